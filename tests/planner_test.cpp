@@ -4,7 +4,7 @@
 
 #include <random>
 #include <set>
-#include <tensorhop/detail/host/batch_planner.hpp>
+#include <tensorhop/detail/batch/planner.hpp>
 
 namespace {
 namespace planning {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <tensorhop/detail/pool/commons.hpp>
+#include <tensorhop/detail/pool/shared_pool.hpp>
 
 #include "report.hpp"
 
@@ -12,19 +12,19 @@ class Claims {
  public:
   /// `holder_of(owner)` groups the leases' owners.
   template <class HolderOf>
-  Claims(const detail::Commons& pool, HolderOf holder_of) : region_(&pool.region) {
+  Claims(const detail::SharedPool& pool, HolderOf holder_of) : region_(&pool.region) {
     using namespace detail;
-    pool.ledger.for_each_lease([&](LeaseId lease, Owner owner) {
-      const BlockId block = pool.ledger.block_of(lease);
-      if (block == 0 || block >= pool.ledger.records().limit()) {
+    pool.leases.for_each_lease([&](LeaseId lease, Owner owner) {
+      const BlockId block = pool.leases.block_of(lease);
+      if (block == 0 || block >= pool.leases.records().limit()) {
         damaged_ = true;
         return;
       }
-      const Record& record = pool.ledger.records()[block];
+      const Record& record = pool.leases.records()[block];
       // The block was copied a moment before its further leases, and may have been free then.
       if (record.owner.load() == owner::none) return;
       if (lies_in_an_arena(record)) {
-        claims_.push_back({Ledger::arena_of(record), record.offset.load() * unit,
+        claims_.push_back({LeaseTable::arena_of(record), record.offset.load() * unit,
                            record.units.load() * unit, holder_of(owner)});
       } else {
         damaged_ = true;
@@ -81,7 +81,8 @@ class Claims {
   /// It does not throw: a damaged table may have millions that do not.
   [[nodiscard]] bool lies_in_an_arena(const detail::Record& record) const {
     if (record.arena.load() >= detail::arena_count) return false;
-    const std::uint64_t units = region_->size_of(detail::Ledger::arena_of(record)) / detail::unit;
+    const std::uint64_t units =
+        region_->size_of(detail::LeaseTable::arena_of(record)) / detail::unit;
     return record.offset.load() < units && record.units.load() <= units - record.offset.load();
   }
 

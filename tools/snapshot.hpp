@@ -20,7 +20,7 @@ class Snapshot {
     const Layout& layout = copy_->region.layout();
     fetch(&header, sizeof header);
     fetch(copy_->region.at<std::byte>(layout.records),
-          copy_->ledger.records().count() * sizeof(Record));
+          copy_->leases.records().count() * sizeof(Record));
     fetch(copy_->region.at<std::byte>(layout.further),
           std::min(header.further_count.load(), max_further_leases) * sizeof(FurtherLease));
   }

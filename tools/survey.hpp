@@ -108,10 +108,10 @@ class Survey {
     }
   }
 
-  std::vector<End> ends(const detail::RosterState& roster, detail::Role role) {
+  std::vector<End> ends(const detail::MembersState& members, detail::Role role) {
     using State = detail::Member::State;
     std::vector<End> found;
-    for (const auto& word : roster.members) {
+    for (const auto& word : members.words) {
       const auto member = detail::Member::unpack(word.load());
       if (member.state == State::vacant || member.role != role) continue;
       if (member.state != State::open) {
@@ -131,9 +131,9 @@ class Survey {
     if (ring.removed()) return;
     Channel channel{name, std::string(state.signature.text.view()), ring.depth(), ring.size()};
     channel.sent = state.ring.tail.load();
-    channel.ended = detail::Roster(state.roster, *pool_).has_ended();
-    channel.producers = ends(state.roster, detail::Role::producer);
-    channel.consumers = ends(state.roster, detail::Role::consumer);
+    channel.ended = detail::Members(state.members, *pool_).has_ended();
+    channel.producers = ends(state.members, detail::Role::producer);
+    channel.consumers = ends(state.members, detail::Role::consumer);
     channel.send_lock = census_.mention(state.ring.send_lock.holder.load());
     channel.receive_lock = census_.mention(state.ring.receive_lock.holder.load());
     report_->channels.push_back(std::move(channel));
@@ -144,7 +144,7 @@ class Survey {
     report_->services.push_back({.name = std::string(state.name.view()),
                                  .type = std::string(state.signature.text.view()),
                                  .submitted = state.tail.load(),
-                                 .servers = ends(state.roster, detail::Role::consumer)});
+                                 .servers = ends(state.members, detail::Role::consumer)});
     names_[entry.owner] = {.kind = "service", .name = report_->services.back().name};
   }
 

@@ -2,8 +2,8 @@
 
 #include <memory>
 #include <string_view>
-#include <tensorhop/detail/host/batch_options.hpp>
-#include <tensorhop/detail/host/batch_runner.hpp>
+#include <tensorhop/batch_options.hpp>
+#include <tensorhop/detail/batch/runner.hpp>
 #include <tensorhop/pool.hpp>
 
 namespace tensorhop {

@@ -2,14 +2,11 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <tensorhop/detail/basics/access.hpp>
 #include <tensorhop/detail/pool/attachment.hpp>
 #include <utility>
 
 namespace tensorhop {
-namespace detail {
-struct Access;
-}
-
 /// Names a buffer in a way that holds in every process. It keeps nothing alive.
 struct Handle {
   std::uint64_t offset = 0;  ///< from the start of the pool's payload
@@ -55,8 +52,8 @@ class Buffer {
     const detail::Attachment& pool = *hold_->attachment;
     pool.birthplace.check();
     if (hold_->data == nullptr) pool.settle(*hold_);
-    const detail::BlockId block = pool.ledger.block_of(hold_->lease);
-    const detail::Record& record = pool.ledger.records()[block];
+    const detail::BlockId block = pool.leases.block_of(hold_->lease);
+    const detail::Record& record = pool.leases.records()[block];
     return {record.offset.load() * detail::unit, hold_->size, pool.region.identity().id, block,
             record.state.load() / detail::Record::generation_step};
   }
@@ -74,26 +71,14 @@ class Buffer {
 
 namespace detail {
 
-/// The library's way into its public classes.
-struct Access {
-  /// Takes over one reference.
-  static Buffer buffer(Hold* hold) noexcept {
-    Buffer buffer;
-    buffer.hold_ = hold;
-    return buffer;
-  }
-  static void adopt(Buffer& empty, Hold* hold) noexcept { empty.hold_ = hold; }
-  static Hold* hold(const Buffer& buffer) noexcept { return buffer.hold_; }
-
-  /// Empties a buffer whose reference has gone elsewhere.
-  static void disown(Buffer& buffer) noexcept { buffer.hold_ = nullptr; }
-
-  template <class T, class... Arguments>
-  static T make(Arguments&&... arguments) {
-    return T(std::forward<Arguments>(arguments)...);
-  }
-  static auto& inside(auto& object) noexcept { return object.inside_; }
-};
+inline Buffer Access::buffer(Hold* hold) noexcept {
+  Buffer buffer;
+  buffer.hold_ = hold;
+  return buffer;
+}
+inline void Access::adopt(Buffer& empty, Hold* hold) noexcept { empty.hold_ = hold; }
+inline Hold* Access::hold(const Buffer& buffer) noexcept { return buffer.hold_; }
+inline void Access::disown(Buffer& buffer) noexcept { buffer.hold_ = nullptr; }
 
 }  // namespace detail
 }  // namespace tensorhop

@@ -3,7 +3,7 @@
 #include <functional>
 #include <memory>
 #include <string_view>
-#include <tensorhop/detail/call/call_options.hpp>
+#include <tensorhop/call_options.hpp>
 #include <tensorhop/detail/call/map_range.hpp>
 #include <tensorhop/message.hpp>
 #include <tensorhop/pool.hpp>

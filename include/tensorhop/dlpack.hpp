@@ -123,7 +123,7 @@ inline std::byte* first_element(const View& view) {
                                   "<tensorhop/cuda.hpp> in it, and link the CUDA runtime."});
   }
   const Record& record = pool.record_of(hold);
-  const Arena arena = Ledger::arena_of(record);
+  const Arena arena = LeaseTable::arena_of(record);
   const std::uint64_t offset = record.offset.load();
   if (!on_device(arena) || pool.region.bytes(arena, offset, hold.size) != nullptr) {
     fail_corrupt("a buffer has changed its arena");
@@ -154,13 +154,13 @@ inline DLTensor describe(Tensor& tensor) {
 inline bool find_in_region(Attachment& pool, Arena arena, std::uint64_t offset, View& view) {
   const PoolLock lock(pool);
   pool.reclaim();
-  const Records& records = pool.ledger.records();
-  BlockId block = pool.ledger.allocator(arena).state().first.load();
+  const Records& records = pool.leases.records();
+  BlockId block = pool.leases.free_lists(arena).state().first.load();
   for (std::uint32_t left = records.count(); block != 0 && left != 0; --left) {
     Record& record = records[block];
     const std::uint64_t inside = offset - record.offset.load() * unit;
     if (inside < record.units.load() * unit) {
-      if (!Ledger::pin(record, record.state.load() / Record::generation_step)) return false;
+      if (!LeaseTable::pin(record, record.state.load() / Record::generation_step)) return false;
       view.buffer = share_block(pool, block);
       view.byte_offset = inside;
       return true;

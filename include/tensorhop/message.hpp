@@ -1,6 +1,6 @@
 #pragma once
 
-#include <tensorhop/detail/channel/codec.hpp>
+#include <tensorhop/detail/wire/codec.hpp>
 
 namespace tensorhop {
 namespace detail {

@@ -122,12 +122,13 @@ inline Buffer Pool::acquire(const Handle& handle) const {
           "Acquire it from the pool that it was allocated in."});
   }
   if (const PoolLock lock(pool);
-      handle.record != 0 && handle.record < pool.ledger.records().count()) {
+      handle.record != 0 && handle.record < pool.leases.records().count()) {
     pool.reclaim();
     const auto block = static_cast<BlockId>(handle.record);
-    Record& record = pool.ledger.records()[block];
-    if (Ledger::arena_of(record) != Arena::system && record.offset.load() * unit == handle.offset &&
-        record.bytes.load() == handle.size && Ledger::pin(record, handle.generation)) {
+    Record& record = pool.leases.records()[block];
+    if (LeaseTable::arena_of(record) != Arena::system &&
+        record.offset.load() * unit == handle.offset && record.bytes.load() == handle.size &&
+        LeaseTable::pin(record, handle.generation)) {
       return share_block(pool, block);
     }
   }
@@ -141,7 +142,7 @@ inline std::optional<Buffer> Pool::find(const void* pointer) const {
   std::optional<Buffer> found;
   if (!mapper) return found;
   const auto address = reinterpret_cast<std::uintptr_t>(pointer);
-  mapper->holds.search(address, [&](detail::Hold* hold) {
+  mapper->local_references.search(address, [&](detail::Hold* hold) {
     Buffer buffer = detail::Access::buffer(hold);
     if (address - reinterpret_cast<std::uintptr_t>(hold->data) <
         std::max<std::size_t>(hold->size, 1)) {
@@ -162,8 +163,8 @@ inline PoolStats Pool::stats() const {
   });
   const PoolLock lock(pool);
   pool.reclaim();
-  pool.ledger.take_idle();
-  const ArenaState& arena = pool.ledger.allocator(Arena::payload).state();
+  pool.leases.take_idle();
+  const ArenaState& arena = pool.leases.free_lists(Arena::payload).state();
   stats.used_bytes = arena.used_units.load() * unit;
   stats.buffers = arena.used_blocks.load();
   return stats;

@@ -5,7 +5,7 @@
 #include <optional>
 #include <stop_token>
 #include <string_view>
-#include <tensorhop/detail/call/duty.hpp>
+#include <tensorhop/detail/call/server_call.hpp>
 #include <tensorhop/message.hpp>
 #include <tensorhop/pool.hpp>
 
@@ -50,9 +50,9 @@ class Call {
   friend class Server<Request, Reply>;
   friend struct detail::Access;
 
-  explicit Call(detail::Duty duty) : inside_(std::move(duty)) {}
+  explicit Call(detail::ServerCall duty) : inside_(std::move(duty)) {}
 
-  detail::Duty inside_;
+  detail::ServerCall inside_;
   Request request_{};
 };
 
@@ -93,7 +93,7 @@ class Server {
     detail::Deadline deadline(wait);
     std::optional<Call<Request, Reply>> call;
     while (const auto index = detail::checked(inside_).claim(deadline)) {
-      call.emplace(Call<Request, Reply>(detail::Duty(inside_, *index)));
+      call.emplace(Call<Request, Reply>(detail::ServerCall(inside_, *index)));
       if (call->inside_.take(call->request_)) break;
       call.reset();
     }

@@ -1,9 +1,9 @@
 #pragma once
 
 #include <memory>
-#include <tensorhop/detail/host/supervisor.hpp>
-#include <tensorhop/detail/host/worker_options.hpp>
+#include <tensorhop/detail/workers/supervisor.hpp>
 #include <tensorhop/pool.hpp>
+#include <tensorhop/worker_options.hpp>
 #include <vector>
 
 namespace tensorhop {

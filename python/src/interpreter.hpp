@@ -126,8 +126,8 @@ bool wait_for(Deadline& deadline, Attempt attempt) {
   }
 }
 
-/// Holds an object that `close` lets go of. A thread that is using it keeps it until it next
-/// checks.
+/// LocalReferences an object that `close` lets go of. A thread that is using it keeps it until it
+/// next checks.
 template <class T>
 class Closable {
  public:

@@ -286,7 +286,7 @@ void kill_a_sender(Line& line, bool published) {
         hop::Producer<Note> producer(pool, Stage::channel);
         Note note = Note::make(pool, casualtys_note);
         const auto block = static_cast<hop::detail::BlockId>(note.second.handle().record);
-        last_lease = &hop::detail::attachment_of(pool).ledger.owner_of(block);
+        last_lease = &hop::detail::attachment_of(pool).leases.owner_of(block);
         producer.send(std::move(note));
       });
 }

@@ -252,14 +252,14 @@ bool has_a_stale_size(const hop::detail::Records& records, const hop::detail::He
 }
 
 CRASH_TEST(CrashRepair, PoolLockAfterHalfASplit) {
-  const auto& records = hop::detail::attachment_of(stage.pool).ledger.records();
+  const auto& records = hop::detail::attachment_of(stage.pool).leases.records();
   kill_when([&] { return has_a_stale_size(records, stage.header); },
             [&] { static_cast<void>(stage.open().allocate(1000)); });
   repairing(stage, true);
 }
 
 CRASH_TEST(CrashRepair, PoolLockAfterHalfAMerge) {
-  const auto& records = hop::detail::attachment_of(stage.pool).ledger.records();
+  const auto& records = hop::detail::attachment_of(stage.pool).leases.records();
   bool merging = false;
   kill_when([&] { return merging && has_a_stale_size(records, stage.header); },
             [&] {

@@ -7,7 +7,7 @@ namespace {
 
 enum class Colour : std::uint8_t { red, green };
 
-/// Holds each kind of message that is not a tensor.
+/// LocalReferences each kind of message that is not a tensor.
 struct Mixed {
   bool flag = true;
   Colour colour = Colour::green;
@@ -53,13 +53,13 @@ class Stock {
     attachment().make_room_for_leases(buffers_.size());
     for (const hop::Buffer& buffer : buffers_) {
       const auto block = static_cast<detail::BlockId>(buffer.handle().record);
-      leases_[block] = attachment().ledger.add_lease(block, owner);
+      leases_[block] = attachment().leases.add_lease(block, owner);
     }
   }
 
   /// Takes back what `owner` still has, and checks that no other lease was lost or left over.
   void settle(detail::Owner owner) const {
-    attachment().ledger.release_all(owner);
+    attachment().leases.release_all(owner);
     require(pool_.stats().buffers == buffers_.size(), "a buffer was freed or leaked");
     require(attachment().header().further_live.load() == 0, "a lease was leaked");
   }
@@ -70,7 +70,7 @@ class Stock {
   void fill_spill(Bytes bytes) const {
     bytes = bytes.first(std::min(bytes.size(), spill_room));
     std::copy(bytes.begin(), bytes.end(), spill().data());
-    attachment().ledger.records()[detail::Access::hold(spill())->lease].bytes.store(bytes.size());
+    attachment().leases.records()[detail::Access::hold(spill())->lease].bytes.store(bytes.size());
     detail::Access::hold(spill())->size = bytes.size();
   }
 
@@ -100,7 +100,7 @@ void receive_dense(const Stock& stock, Bytes input) {
   detail::Deadline deadline = detail::Deadline::never();
   const detail::BlockId block =
       detail::allocate_block(stock.attachment(), 96, deadline, detail::OnTimeout::fail);
-  stock.attachment().ledger.owner_of(block).store(position);
+  stock.attachment().leases.owner_of(block).store(position);
   const auto slot = take<std::array<std::byte, detail::Slot::room>>(input);
   hop::Tensor tensor;
   if (!detail::take_dense(stock.attachment(), slot.data(), position,

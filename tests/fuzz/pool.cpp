@@ -66,7 +66,7 @@ class Scene {
     add(pool.region.at<void>(layout.block_hints), 8);
     add(pool.region.at<void>(layout.further_hints), 8);
     add(pool.region.at<void>(layout.granule_bits), 8);
-    add(pool.region.at<void>(layout.records), (pool.ledger.records().count() + 2) * 64);
+    add(pool.region.at<void>(layout.records), (pool.leases.records().count() + 2) * 64);
     add(pool.region.at<void>(layout.further), (header.further_count.load() + 2) * 16);
 
     auto& channel = named(0, static_cast<detail::ChannelState*>(nullptr));
@@ -75,10 +75,10 @@ class Scene {
     add(&channel.ring.head, 8);
     add(&channel.ring.filled, 32);
     for (detail::Slot& slot : std::span(channel.ring.own_slots, 4)) add(&slot, 64);
-    add(&channel.roster, 48);
+    add(&channel.members, 48);
     add(&named(detail::max_names, static_cast<detail::PublicationState*>(nullptr)) + 1, 48);
     auto& service = named(2 * detail::max_names, static_cast<detail::ServiceState*>(nullptr));
-    add(&service.roster, 32);
+    add(&service.members, 32);
     add(&service.tail, 8);
     add(&service.head, 8);
     add(service.queue, 32);

@@ -6,15 +6,15 @@
 #include <map>
 #include <memory>
 #include <random>
-#include <tensorhop/detail/pool/allocator.hpp>
+#include <tensorhop/detail/memory/free_lists.hpp>
 #include <vector>
 
 namespace {
 
-using tensorhop::detail::Allocator;
 using tensorhop::detail::ArenaState;
 using tensorhop::detail::BlockId;
 using tensorhop::detail::bucket_of;
+using tensorhop::detail::FreeLists;
 using tensorhop::detail::Record;
 using tensorhop::detail::Records;
 using tensorhop::detail::RecordsState;
@@ -31,7 +31,7 @@ struct Extent {
 
 class ModelledArena {
  public:
-  /// How many blocks of one bucket `Allocator::find` compares.
+  /// How many blocks of one bucket `FreeLists::find` compares.
   static constexpr std::size_t crowd = 16;
 
   explicit ModelledArena(std::uint64_t units) : allocator_(*state_, records_, units) {
@@ -176,7 +176,7 @@ class ModelledArena {
   RecordsState records_state_{};
   std::vector<Record> table_ = std::vector<Record>(1024);
   Records records_{records_state_, table_.data(), static_cast<std::uint32_t>(table_.size())};
-  Allocator allocator_;
+  FreeLists allocator_;
   std::map<std::uint64_t, Used> used_;
   std::size_t crowded_requests_ = 0;
 };
@@ -197,7 +197,7 @@ void churn(ModelledArena& arena, std::mt19937_64& random, std::uint64_t largest,
   }
 }
 
-TEST(Allocator, GivesTheBestFitWithoutOverlapAndEndsAsOneFreeBlock) {
+TEST(FreeLists, GivesTheBestFitWithoutOverlapAndEndsAsOneFreeBlock) {
   for (const std::uint64_t units : {64ULL, 5'000ULL, 1ULL << 20, 1ULL << 32}) {
     SCOPED_TRACE(units);
     std::mt19937_64 random(units);
@@ -212,7 +212,7 @@ TEST(Allocator, GivesTheBestFitWithoutOverlapAndEndsAsOneFreeBlock) {
   }
 }
 
-TEST(Allocator, StaysWithinItsBoundWhenABucketIsCrowded) {
+TEST(FreeLists, StaysWithinItsBoundWhenABucketIsCrowded) {
   std::mt19937_64 random(1);
   ModelledArena arena(1 << 20);
   std::vector<std::uint64_t> holes;
@@ -228,7 +228,7 @@ TEST(Allocator, StaysWithinItsBoundWhenABucketIsCrowded) {
   EXPECT_GT(arena.crowded_requests(), 0U);
 }
 
-TEST(Allocator, FindsTheOnlyFitAtTheBackOfACrowdedBucket) {
+TEST(FreeLists, FindsTheOnlyFitAtTheBackOfACrowdedBucket) {
   constexpr std::uint64_t small_holes = 3 * ModelledArena::crowd;
   ModelledArena arena(2050 + 1 + small_holes * (2048 + 1));
   std::vector<std::uint64_t> holes;
@@ -241,7 +241,7 @@ TEST(Allocator, FindsTheOnlyFitAtTheBackOfACrowdedBucket) {
   EXPECT_EQ(arena.allocate(2049), 0U);
 }
 
-TEST(Allocator, RebuildChangesNothingAndNeedsOnlyTheChain) {
+TEST(FreeLists, RebuildChangesNothingAndNeedsOnlyTheChain) {
   std::mt19937_64 random(2);
   ModelledArena arena(1 << 20);
   churn(arena, random, 1 << 16, 2000, [&](int step) {

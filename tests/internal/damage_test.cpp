@@ -38,7 +38,7 @@ TEST(Damage, AMailboxFullOfGarbageDoesNotEndTheCallbackThread) {
 }
 
 detail::Record& record_of(const hop::Pool& pool, const hop::Buffer& buffer) {
-  return detail::attachment_of(pool).ledger.records()[detail::Access::hold(buffer)->lease];
+  return detail::attachment_of(pool).leases.records()[detail::Access::hold(buffer)->lease];
 }
 
 TEST(Damage, ABlockThatIsGivenOutWhileHeldIsCorrupt) {

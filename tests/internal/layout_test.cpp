@@ -79,19 +79,19 @@ constexpr Figure figures[] = {
 
     SIZE(Slot, 256), AT(Slot, sequence, 0), AT(Slot, bytes, 8),
 
-    SIZE(RosterState, 8208), AT(RosterState, status, 0), AT(RosterState, used, 8),
-    AT(RosterState, members, 16),
+    SIZE(MembersState, 8208), AT(MembersState, status, 0), AT(MembersState, used, 8),
+    AT(MembersState, words, 16),
 
     SIZE(Signature, 264), AT(Signature, text, 0), AT(Signature, hash, 256),
 
     SIZE(ChannelState, 25728), AT(ChannelState, ring, 0), AT(ChannelState, signature, 17152),
-    AT(ChannelState, roster, 17416),
+    AT(ChannelState, members, 17416),
 
     SIZE(PublicationState, 520), AT(PublicationState, name, 0),
     AT(PublicationState, signature, 256),
 
     SIZE(ServiceState, 533504), AT(ServiceState, name, 0), AT(ServiceState, signature, 256),
-    AT(ServiceState, roster, 520), AT(ServiceState, tail, 8832), AT(ServiceState, head, 8960),
+    AT(ServiceState, members, 520), AT(ServiceState, tail, 8832), AT(ServiceState, head, 8960),
     AT(ServiceState, filled, 9088), AT(ServiceState, appetite, 9096), AT(ServiceState, queue, 9216),
 
     SIZE(CallRecord, 512), AT(CallRecord, word, 0), AT(CallRecord, parcel, 8),

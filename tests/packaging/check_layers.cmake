@@ -3,13 +3,16 @@
 cmake_minimum_required(VERSION 3.21)
 
 # Lowest first. A layer is its folder under detail/ and the public headers listed for it.
-set(layers basics os pool tensor channel call host umbrella adapters cuda)
-set(public_basics error wait)
+set(layers basics os sync layout memory lease queue pool notify tensor wire naming channel call
+  workers batch cache umbrella adapters cuda)
+set(public_basics dtype error wait)
 set(public_pool pool buffer)
-set(public_tensor dtype shape tensor bundle)
-set(public_channel message channel publish)
-set(public_call client server)
-set(public_host workers batcher)
+set(public_tensor shape tensor bundle)
+set(public_wire message)
+set(public_channel channel publish)
+set(public_call call_options client server)
+set(public_workers worker_options workers)
+set(public_batch batch_options batcher)
 set(public_umbrella tensorhop)
 set(public_adapters dlpack)
 set(public_cuda cuda)

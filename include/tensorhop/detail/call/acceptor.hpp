@@ -10,16 +10,16 @@ class Acceptor {
  public:
   Acceptor(Attachment& pool, std::string_view name, std::string_view signature)
       : service_(pool, name, signature) {
-    service_.roster().probe_all();
+    service_.members().probe_all();
     const PoolLock lock(pool);
-    index_ = service_.roster().join(Role::consumer, service_.label());
+    index_ = service_.members().join(Role::consumer, service_.label());
   }
   Acceptor(const Acceptor&) = delete;
   Acceptor& operator=(const Acceptor&) = delete;
   ~Acceptor() {
     if (pool().birthplace.inherited()) return;
     if (serving_ && pool().seat() != nullptr) pool().seat()->serving.fetch_add(~0U);
-    service_.roster().leave(index_);
+    service_.members().leave(index_);
   }
 
   [[nodiscard]] Attachment& pool() const noexcept { return service_.pool(); }

@@ -1,20 +1,9 @@
 #pragma once
 
 #include <atomic>
-#include <tensorhop/detail/channel/named_block.hpp>
+#include <tensorhop/detail/naming/named_block.hpp>
 
 namespace tensorhop::detail {
-
-/// How servers reach one client. Like a call's record it is reused but never freed, so a late
-/// server can do no more than cause a needless look.
-struct Mailbox {
-  [[nodiscard]] Hints answers() noexcept { return {words, max_calls}; }
-
-  alignas(cache_line) Shared<ParticipantId> holder;
-  Event event;
-  alignas(cache_line) Shared<std::uint64_t> words[Layout::hint_words(max_calls)];
-};
-static_assert(sizeof(Mailbox) == 8832);
 
 /// A pool's call records and mailboxes.
 class CallTable {

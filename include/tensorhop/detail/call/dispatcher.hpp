@@ -27,7 +27,7 @@ class Dispatcher {
 
   /// How many calls keep the servers busy.
   [[nodiscard]] std::size_t appetite() const noexcept {
-    const std::size_t servers = std::max<std::size_t>(service_.roster().count(Role::consumer), 1);
+    const std::size_t servers = std::max<std::size_t>(service_.members().count(Role::consumer), 1);
     return std::clamp<std::size_t>(service_.state().appetite.load(), 4 * servers, max_calls / 4);
   }
 
@@ -171,7 +171,7 @@ class Dispatcher {
   }
 
   [[nodiscard]] bool orphaned() const noexcept {
-    return service_.roster().judge(Role::consumer, false).kind == Roster::Verdict::lost;
+    return service_.members().judge(Role::consumer, false).kind == Members::Verdict::lost;
   }
 
   bool advance(Pending& call, bool orphaned) {
@@ -211,7 +211,7 @@ class Dispatcher {
 
   /// Looks at every open call, but only when there may be something to find.
   void patrol() {
-    service_.roster().probe_all();
+    service_.members().probe_all();
     const std::uint64_t fingerprint = pool().participants.fingerprint();
     const bool orphaned = this->orphaned();
     if (std::exchange(fingerprint_, fingerprint) == fingerprint && !orphaned) return;

@@ -3,7 +3,7 @@
 #include <deque>
 #include <exception>
 #include <functional>
-#include <tensorhop/detail/call/call_options.hpp>
+#include <tensorhop/call_options.hpp>
 #include <tensorhop/detail/call/service.hpp>
 
 namespace tensorhop::detail {

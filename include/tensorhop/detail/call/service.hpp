@@ -1,25 +1,11 @@
 #pragma once
 
 #include <tensorhop/detail/call/call_table.hpp>
-#include <tensorhop/detail/channel/dense.hpp>
-#include <tensorhop/detail/channel/roster.hpp>
+#include <tensorhop/detail/naming/members.hpp>
+#include <tensorhop/detail/sync/waiter.hpp>
+#include <tensorhop/detail/wire/dense.hpp>
 
 namespace tensorhop::detail {
-
-struct ServiceState {
-  SharedText name;
-  Signature signature;
-  RosterState roster;  // its servers, as consumers
-
-  alignas(2 * cache_line) Shared<std::uint64_t> tail;
-  alignas(2 * cache_line) Shared<std::uint64_t> head;
-  alignas(2 * cache_line) Event filled;
-  Shared<std::uint64_t> appetite;  // calls that a server would like in flight, if it is many
-
-  /// 1 + a position, then the index of a call's record.
-  alignas(2 * cache_line) Shared<std::uint64_t> queue[max_calls];
-};
-static_assert(sizeof(ServiceState) == 533'504);
 
 template <class Request, class Reply>
 std::string service_signature() {
@@ -35,17 +21,17 @@ class Service {
         label_(label_for("service", name)),
         block_(open_named<ServiceState>(
             pool, NameKind::service, name,
-            [&](ServiceState& state) { state.signature.write(signature); })),
+            [&](ServiceState& state) { write_signature(state.signature, signature); })),
         state_(&block_.as<ServiceState>()),
-        roster_(state_->roster, pool),
+        members_(state_->members, pool),
         calls_(pool) {
-    state_->signature.check(signature, label_);
+    check_signature(state_->signature, signature, label_);
   }
 
   [[nodiscard]] Attachment& pool() const noexcept { return *pool_; }
   [[nodiscard]] const std::string& label() const noexcept { return label_; }
   [[nodiscard]] ServiceState& state() const noexcept { return *state_; }
-  [[nodiscard]] const Roster& roster() const noexcept { return roster_; }
+  [[nodiscard]] const Members& members() const noexcept { return members_; }
   [[nodiscard]] const CallTable& calls() const noexcept { return calls_; }
   [[nodiscard]] std::uint32_t anchor() const noexcept { return owner::anchor_of(block_.owner); }
 
@@ -142,7 +128,7 @@ class Service {
   std::string label_;
   NamedBlock block_;
   ServiceState* state_;
-  Roster roster_;
+  Members members_;
   CallTable calls_;
   mutable std::atomic<std::uint64_t> head_seen_{0};
 };

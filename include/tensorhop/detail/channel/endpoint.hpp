@@ -1,19 +1,13 @@
 #pragma once
 
 #include <atomic>
-#include <tensorhop/detail/channel/incoming.hpp>
-#include <tensorhop/detail/channel/named_block.hpp>
-#include <tensorhop/detail/channel/outgoing.hpp>
-#include <tensorhop/detail/channel/roster.hpp>
+#include <tensorhop/detail/naming/members.hpp>
+#include <tensorhop/detail/naming/named_block.hpp>
+#include <tensorhop/detail/sync/waiter.hpp>
+#include <tensorhop/detail/wire/incoming.hpp>
+#include <tensorhop/detail/wire/outgoing.hpp>
 
 namespace tensorhop::detail {
-
-struct ChannelState {
-  RingState ring;
-  Signature signature;
-  RosterState roster;
-};
-static_assert(sizeof(ChannelState) == 25'728);
 
 inline void remove_channel(Attachment& pool, const NamedBlock& block, std::string_view label) {
   Deadline deadline(pool.allocate_timeout());
@@ -37,21 +31,21 @@ class Endpoint {
         label_(label_for("channel", name)),
         block_(open(name, signature, wishes)),
         ring_(pool.ring(block_.as<ChannelState>().ring, block_.owner)),
-        roster_(block_.as<ChannelState>().roster, pool),
+        members_(block_.as<ChannelState>().members, pool),
         waiter_(wishes.spin) {
-    block_.as<ChannelState>().signature.check(signature, label_);
+    check_signature(block_.as<ChannelState>().signature, signature, label_);
     grant(wishes);
-    roster_.probe_all();
+    members_.probe_all();
     const PoolLock lock(pool);
-    index_ = roster_.join(role, label_);
-    closed_ = index_ == Roster::after_the_end;
+    index_ = members_.join(role, label_);
+    closed_ = index_ == Members::after_the_end;
   }
 
   Endpoint(const Endpoint&) = delete;
   Endpoint& operator=(const Endpoint&) = delete;
   ~Endpoint() {
     if (pool_->birthplace.inherited() || closed_) return;
-    roster_.leave(index_);
+    members_.leave(index_);
     ring_.notify_both();
   }
 
@@ -111,13 +105,13 @@ class Endpoint {
   void close() noexcept {
     pool_->mark_ready();
     if (closed_.exchange(true)) return;
-    roster_.close(index_);
+    members_.close(index_);
     ring_.notify_both();
   }
 
   [[nodiscard]] bool done() const {
     return !ring_.removed() &&
-           roster_.judge(Role::producer, false).kind == Roster::Verdict::ended && drained(false);
+           members_.judge(Role::producer, false).kind == Members::Verdict::ended && drained(false);
   }
 
  private:
@@ -129,9 +123,9 @@ class Endpoint {
     check_range("depth", wishes.depth, max_depth);
     check_range("producers", wishes.producers, max_producers);
     for (;;) {
-      NamedBlock block =
-          open_named<ChannelState>(*pool_, NameKind::channel, name,
-                                   [&](ChannelState& state) { state.signature.write(signature); });
+      NamedBlock block = open_named<ChannelState>(
+          *pool_, NameKind::channel, name,
+          [&](ChannelState& state) { write_signature(state.signature, signature); });
       if (block.as<ChannelState>().ring.removed.load() == 0) return block;
       const PoolLock lock(*pool_);  // its remover has not got this far, and may never
       unbind_named(*pool_, block.owner);
@@ -152,13 +146,13 @@ class Endpoint {
   }
 
   void grant(const Wishes& wishes) const {
-    check_agrees("producers", wishes.producers, roster_.fixed_producers());
+    check_agrees("producers", wishes.producers, members_.fixed_producers());
     if (wishes.depth && ring_.depth_is_open())
       choose_depth(static_cast<std::uint32_t>(*wishes.depth));
     if (ring_.removed()) return;
     check_agrees("depth", wishes.depth, ring_.depth());
-    if (wishes.producers) roster_.choose_producers(*wishes.producers);
-    check_agrees("producers", wishes.producers, roster_.fixed_producers());
+    if (wishes.producers) members_.choose_producers(*wishes.producers);
+    check_agrees("producers", wishes.producers, members_.fixed_producers());
   }
 
   void choose_depth(std::uint32_t depth) const {
@@ -171,9 +165,9 @@ class Endpoint {
     const BlockId block = Allocation(*pool_, Arena::system, bytes, deadline, OnTimeout::fail).run();
     bool given = false;
     const ScopeExit settle([&] {
-      if (!given) pool_->ledger.release(block);
+      if (!given) pool_->leases.release(block);
     });
-    zero_shared(pool_->ledger.data_of(pool_->ledger.records()[block], bytes), bytes);
+    zero_shared(pool_->leases.data_of(pool_->leases.records()[block], bytes), bytes);
     given = ring_.choose_depth(depth, block, deadline, label_);
   }
 
@@ -197,8 +191,8 @@ class Endpoint {
         ring_.state().emptied, deadline, [this] { return ring_.has_room(); },
         [this](bool probe) {
           if (closed_ || ring_.removed()) fail_closed();
-          const Roster::Verdict consumers = roster_.judge(Role::consumer, probe);
-          if (consumers.kind == Roster::Verdict::lost && !ring_.has_room()) {
+          const Members::Verdict consumers = members_.judge(Role::consumer, probe);
+          if (consumers.kind == Members::Verdict::lost && !ring_.has_room()) {
             fail(Errc::peer_lost, {label_, " is full, and all its consumers have gone. Start ",
                                    "another; the queued messages are kept for it."});
           }
@@ -214,13 +208,13 @@ class Endpoint {
     bool ended = false;
     const auto settled = [&](bool probe) {
       if (ring_.removed()) fail_closed();
-      const Roster::Verdict producers = roster_.judge(Role::producer, probe);
-      if (producers.kind == Roster::Verdict::lost && !ring_.has_message()) {
+      const Members::Verdict producers = members_.judge(Role::producer, probe);
+      if (producers.kind == Members::Verdict::lost && !ring_.has_message()) {
         fail(Errc::peer_lost, {label_, ": a producer", pool_->participants.describe(producers.who),
                                " died or left without close(), and none remains. Start another, ",
                                "or call close() to end the stream."});
       }
-      return ended = producers.kind == Roster::Verdict::ended && drained(probe);
+      return ended = producers.kind == Members::Verdict::ended && drained(probe);
     };
     return waiter_.wait(
                ring_.state().filled, deadline,
@@ -245,7 +239,7 @@ class Endpoint {
   std::string label_;
   NamedBlock block_;
   Ring ring_;
-  Roster roster_;
+  Members members_;
   Waiter waiter_;
   std::uint32_t index_ = 0;
   std::atomic<std::uint32_t> run_{

@@ -1,17 +1,10 @@
 #pragma once
 
-#include <tensorhop/detail/channel/incoming.hpp>
-#include <tensorhop/detail/channel/named_block.hpp>
-#include <tensorhop/detail/channel/outgoing.hpp>
+#include <tensorhop/detail/naming/named_block.hpp>
+#include <tensorhop/detail/wire/incoming.hpp>
+#include <tensorhop/detail/wire/outgoing.hpp>
 
 namespace tensorhop::detail {
-
-/// A lasting parcel follows it. The block never changes once it has its name.
-struct PublicationState {
-  SharedText name;
-  Signature signature;
-};
-static_assert(sizeof(PublicationState) == 520);
 
 inline void publish(Attachment& pool, std::string_view name, std::string_view signature,
                     Outgoing& message) {
@@ -21,7 +14,7 @@ inline void publish(Attachment& pool, std::string_view name, std::string_view si
                                                        : allocate_buffer(pool, size)};
   auto& state = block.as<PublicationState>();
   state.name.write(name);
-  state.signature.write(signature);
+  write_signature(state.signature, signature);
   std::byte* parcel = block.buffer.data() + sizeof state;
   message.write_body(parcel);
 
@@ -42,7 +35,7 @@ inline void lookup(Attachment& pool, std::string_view name, std::string_view sig
   if (!block.buffer) {
     fail(Errc::not_found, {pool.label(), " has no ", label, ". Call publish() before lookup()."});
   }
-  block.as<PublicationState>().signature.check(signature, label);
+  check_signature(block.as<PublicationState>().signature, signature, label);
   message.borrow(std::move(block.buffer), sizeof(PublicationState));
 }
 

@@ -1,8 +1,8 @@
 #pragma once
 
-#include <tensorhop/detail/channel/codec.hpp>
-#include <tensorhop/detail/channel/dense.hpp>
 #include <tensorhop/detail/channel/endpoint.hpp>
+#include <tensorhop/detail/wire/codec.hpp>
+#include <tensorhop/detail/wire/dense.hpp>
 
 /// Sending and receiving a `T`. A null `wait` stands for the plain verb.
 namespace tensorhop::detail {

@@ -109,7 +109,7 @@ inline std::byte* first_element(const Tensor& tensor) {
   }
   Attachment& pool = *hold.attachment;
   const Record& record = pool.record_of(hold);
-  const Arena arena = Ledger::arena_of(record);
+  const Arena arena = LeaseTable::arena_of(record);
   const std::uint64_t offset = record.offset.load();
   if (!on_device(arena) || pool.region.bytes(arena, offset, hold.size) != nullptr) {
     fail_corrupt("a buffer has changed its arena");

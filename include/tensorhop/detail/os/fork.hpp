@@ -8,7 +8,7 @@
 
 namespace tensorhop::detail {
 
-/// Holds off `fork` while it is locked, and tells a child from its parent.
+/// LocalReferences off `fork` while it is locked, and tells a child from its parent.
 class ForkGuard {
  public:
   static ForkGuard& instance() {

@@ -3,13 +3,14 @@
 #include <tensorhop/buffer.hpp>
 #include <tensorhop/detail/pool/trim.hpp>
 #include <tensorhop/detail/pool/usage.hpp>
+#include <tensorhop/detail/sync/waiter.hpp>
 
 namespace tensorhop::detail {
 
 /// Whether running out of time throws, as for a plain verb, or gives an empty result.
 enum class OnTimeout : bool { give_up, fail };
 
-/// One request for memory that the recycler could not serve.
+/// One request for memory that the block cache could not serve.
 class Allocation {
  public:
   Allocation(Attachment& pool, Arena arena, std::size_t bytes, Deadline& deadline,
@@ -51,8 +52,8 @@ class Allocation {
 
   /// Returns whether it got a block.
   bool attempt(Need need) {
-    const Ledger& ledger = pool_->ledger;
-    const Allocator& allocator = ledger.allocator(arena_);
+    const LeaseTable& leases = pool_->leases;
+    const FreeLists& free_lists = leases.free_lists(arena_);
     const PoolLock lock(*pool_, *deadline_);
     if (!lock) [[unlikely]] {
       if (on_timeout_ == OnTimeout::fail) lock.require(*pool_);
@@ -60,43 +61,43 @@ class Allocation {
       return false;
     }
     if (need == Need::committed) {
-      ledger.collect();
+      leases.collect();
     } else {
       pool_->reclaim();
     }
     if (need != Need::last_chance && time_to_hold_back() != over) return false;
     if (!choose()) {
-      ledger.take_idle();
+      leases.take_idle();
       if (!choose() && need == Need::committed) return false;
     }
     if (at_limit()) [[unlikely]]
       fail_at_limit();
     if (block_ == 0) return false;
 
-    ledger.reserve_records();
-    Record& record = ledger.records()[block_];
+    leases.reserve_records();
+    Record& record = leases.records()[block_];
     if (!committed_ && arena_ == Arena::payload) {
       Shared<std::uint64_t>& touched = pool_->header().touched_units;
       touched.store(std::max(touched.load(), record.offset.load() + units_));
     }
-    allocator.take(block_, units_, pool_->self());
+    free_lists.take(block_, units_, pool_->self());
     record.bytes.store(bytes_);
     // A remembered block can be retaken unchecked, so one that is not committed has to wait.
-    if (committed_ && arena_ == Arena::payload) pool_->recycler.note(block_, units_);
+    if (committed_ && arena_ == Arena::payload) pool_->block_cache.note(block_, units_);
     return true;
   }
 
   /// Finds the best block. Returns whether it can be had without committing memory.
   bool choose() {
-    block_ = pool_->ledger.allocator(arena_).find(units_);
+    block_ = pool_->leases.free_lists(arena_).find(units_);
     committed_ = block_ != 0 && pool_->region.is_committed(
-                                    arena_, pool_->ledger.records()[block_].offset.load(), units_);
+                                    arena_, pool_->leases.records()[block_].offset.load(), units_);
     return committed_ && !at_limit();
   }
 
   [[nodiscard]] bool at_limit() const noexcept {
     const std::uint32_t limit = arena_ == Arena::payload ? max_buffers : max_device_buffers;
-    return pool_->ledger.allocator(arena_).state().used_blocks.load() >= limit;
+    return pool_->leases.free_lists(arena_).state().used_blocks.load() >= limit;
   }
 
   bool wait_for_block() {
@@ -127,7 +128,7 @@ class Allocation {
   /// Asks smaller requests to hold back, and tells them of each step towards having room.
   void starve(nanoseconds time) {
     Header& header = pool_->header();
-    const std::uint64_t used = pool_->ledger.allocator(arena_).state().used_units.load();
+    const std::uint64_t used = pool_->leases.free_lists(arena_).state().used_units.load();
     const std::uint64_t other = header.starving_units.load();
     if (other > units_ || used >= least_used_) return;
     least_used_ = used;
@@ -152,13 +153,13 @@ class Allocation {
   bool commit() {
     bool done = false;
     const ScopeExit undo([&] {
-      if (!done) pool_->ledger.release(block_);
+      if (!done) pool_->leases.release(block_);
     });
-    const std::uint64_t offset = pool_->ledger.records()[block_].offset.load();
+    const std::uint64_t offset = pool_->leases.records()[block_].offset.load();
     if (!pool_->region.commit(arena_, offset, units_, *deadline_)) return false;
     if (arena_ == Arena::payload) {
       Deadline brief(over);
-      if (const PoolLock lock{*pool_, brief}) pool_->recycler.note(block_, units_);
+      if (const PoolLock lock{*pool_, brief}) pool_->block_cache.note(block_, units_);
     }
     return done = true;
   }
@@ -184,7 +185,7 @@ class Allocation {
   }
 
   [[noreturn, gnu::cold, gnu::noinline]] void fail_no_room() const {
-    const std::uint64_t used = pool_->ledger.allocator(arena_).state().used_units.load() * unit;
+    const std::uint64_t used = pool_->leases.free_lists(arena_).state().used_units.load() * unit;
     if (on_device(arena_)) {
       fail(Errc::out_of_memory,
            {pool_->label(), ": no room for ", Size{bytes_}, " on GPU ",
@@ -217,9 +218,9 @@ class Allocation {
 inline BlockId retake(Attachment& pool, std::size_t bytes) noexcept {
   const std::uint64_t units = units_for(bytes);
   const BlockId block =
-      pool.header().starving_units.load() <= units ? pool.recycler.retake(units) : 0;
+      pool.header().starving_units.load() <= units ? pool.block_cache.retake(units) : 0;
   if (block != 0) [[likely]]
-    pool.ledger.records().unchecked(block).bytes.store(bytes);
+    pool.leases.records().unchecked(block).bytes.store(bytes);
   return block;
 }
 
@@ -233,7 +234,7 @@ inline BlockId allocate_block(Attachment& pool, std::size_t bytes, Deadline& dea
 
 /// Starts to hold a block of the payload that has just been allocated.
 inline Hold* hold_new(Attachment& pool, BlockId block, std::size_t bytes) {
-  const std::uint64_t offset = pool.ledger.records().unchecked(block).offset.load();
+  const std::uint64_t offset = pool.leases.records().unchecked(block).offset.load();
   std::byte* data = pool.region.bytes(Arena::payload, offset, bytes);
   return pool.hold(block, data, bytes);
 }
@@ -276,8 +277,8 @@ inline Buffer allocate_system(Attachment& pool, std::size_t bytes) {
 
 /// A further lease on a block that cannot go away meanwhile. It needs the pool lock.
 inline Buffer share_block(Attachment& pool, BlockId block) {
-  pool.ledger.reserve_leases(1);
-  return Access::buffer(pool.hold(pool.ledger.add_lease(block, pool.self())));
+  pool.leases.reserve_leases(1);
+  return Access::buffer(pool.hold(pool.leases.add_lease(block, pool.self())));
 }
 
 }  // namespace tensorhop::detail

@@ -2,19 +2,19 @@
 
 #include <memory>
 #include <mutex>
+#include <tensorhop/detail/pool/block_cache.hpp>
 #include <tensorhop/detail/pool/device_regions.hpp>
-#include <tensorhop/detail/pool/holds.hpp>
-#include <tensorhop/detail/pool/recycler.hpp>
+#include <tensorhop/detail/pool/local_references.hpp>
 #include <vector>
 
 namespace tensorhop::detail {
 
 /// One participant: a mapping of a pool, and what this process holds of it. It lives as long as
 /// any `Pool`, `Buffer` or endpoint refers to it. A forked child's copy is never destroyed.
-class Attachment : public Commons {
+class Attachment : public SharedPool {
  public:
   Attachment(File file, const Identity& identity, std::string name)
-      : Commons(std::move(file), identity, std::move(name)) {
+      : SharedPool(std::move(file), identity, std::move(name)) {
     references_.store(1);
     const std::lock_guard listed(*registry_->guard);
     next_ = std::exchange(registry_->first, this);
@@ -43,16 +43,16 @@ class Attachment : public Commons {
 
   /// Starts to hold a lease that is this participant's.
   Hold* hold(LeaseId lease, std::byte* data, std::size_t size, std::uint32_t references = 1) {
-    Hold* hold = holds.start(this, lease, data, size, references);
+    Hold* hold = local_references.start(this, lease, data, size, references);
     retain();
     return hold;
   }
 
   /// The same, with the range that the block's record gives.
   Hold* hold(LeaseId lease) {
-    const Record& record = ledger.records()[ledger.block_of(lease)];
+    const Record& record = leases.records()[leases.block_of(lease)];
     const std::uint64_t size = record.bytes.load();
-    return hold(lease, ledger.data_of(record, size), size);
+    return hold(lease, leases.data_of(record, size), size);
   }
 
   /// Drops references to a hold, and with the last one its lease.
@@ -62,15 +62,17 @@ class Attachment : public Commons {
     if (attachment->birthplace.inherited() || !hold->references.decrement(references)) return;
     if (hold->data == nullptr) [[unlikely]]
       attachment->settle_quietly(*hold);
-    attachment->ledger.release(lease);
-    attachment->recycler.note_release(lease);
+    attachment->leases.release(lease);
+    attachment->block_cache.note_release(lease);
     attachment->drop();
   }
 
   [[nodiscard]] const Record& record_of(const Hold& hold) const {
-    return ledger.records()[ledger.block_of(hold.lease)];
+    return leases.records()[leases.block_of(hold.lease)];
   }
-  [[nodiscard]] Arena arena_of(const Hold& hold) const { return Ledger::arena_of(record_of(hold)); }
+  [[nodiscard]] Arena arena_of(const Hold& hold) const {
+    return LeaseTable::arena_of(record_of(hold));
+  }
 
   /// Null if this process cannot use a GPU.
   [[nodiscard]] const DeviceDriver* driver() const noexcept {
@@ -136,8 +138,8 @@ class Attachment : public Commons {
 
   Birthplace birthplace;
   std::uint32_t seat_number = 0;  // 1 + its index
-  Holds holds{ledger};
-  Recycler recycler{*this};
+  LocalReferences local_references{leases};
+  BlockCache block_cache{*this};
 
  private:
   struct Registry {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include <span>
-#include <tensorhop/detail/pool/commons.hpp>
+#include <tensorhop/detail/pool/pool_lock.hpp>
 
 /// Arenas in a GPU's memory. The pool hands out their offsets and keeps their leases, and knows
 /// nothing else of the device: a `Hold` on such a block has no address.
@@ -29,44 +29,44 @@ inline constinit const DeviceDriver* linked_device_driver = nullptr;
 }
 
 /// Throws `peer_lost` once the participant that reserved the region has gone.
-inline void check_device_owner(const Commons& commons, Arena arena, bool ask_kernel) {
-  const DeviceRegion& region = commons.region.device(arena);
+inline void check_device_owner(const SharedPool& pool, Arena arena, bool ask_kernel) {
+  const DeviceRegion& region = pool.region.device(arena);
   const ParticipantId owner = region.owner.load();
-  if (!commons.participants.is_gone(owner, ask_kernel)) return;
+  if (!pool.participants.is_gone(owner, ask_kernel)) return;
   fail(Errc::peer_lost,
-       {commons.label(), ": its memory on GPU ", region.index.load(), " went with the process",
-        commons.participants.describe(owner), " that reserved it. Release the tensors that were ",
+       {pool.label(), ": its memory on GPU ", region.index.load(), " went with the process",
+        pool.participants.describe(owner), " that reserved it. Release the tensors that were ",
         "there, and reserve the memory again."});
 }
 
 /// Adds a region that this participant owns, in the place of a dead and empty one if need be.
 /// `describe(region)` says which memory it is, and may throw to refuse; it runs under the lock.
 template <class Describe>
-Arena add_device_region(const Commons& commons, std::uint64_t bytes, Describe describe) {
-  commons.participants.probe_all();
-  const PoolLock lock(commons);
-  commons.reclaim();
+Arena add_device_region(const SharedPool& pool, std::uint64_t bytes, Describe describe) {
+  pool.participants.probe_all();
+  const PoolLock lock(pool);
+  pool.reclaim();
   for (auto index = static_cast<std::size_t>(Arena::first_device); index < arena_count; ++index) {
     const auto arena = static_cast<Arena>(index);
-    DeviceRegion& region = commons.region.device(arena);
-    const ArenaState& state = commons.header().arenas[index];
+    DeviceRegion& region = pool.region.device(arena);
+    const ArenaState& state = pool.header().arenas[index];
     const ParticipantId owner = region.owner.load();
-    if ((owner != 0 && !commons.participants.is_gone(owner)) || state.used_blocks.load() != 0) {
+    if ((owner != 0 && !pool.participants.is_gone(owner)) || state.used_blocks.load() != 0) {
       continue;
     }
     describe(region);
     region.units.store(std::min(units_for(bytes), max_capacity / unit));
     if (state.first.load() == 0) {
-      commons.ledger.reserve_records();
-      commons.ledger.allocator(arena).initialise(static_cast<std::uint16_t>(index));
+      pool.leases.reserve_records();
+      pool.leases.free_lists(arena).initialise(static_cast<std::uint16_t>(index));
     } else {
-      commons.ledger.rebuild();  // gives its one free block the new size
-      commons.ledger.collect_all();
+      pool.leases.rebuild();  // gives its one free block the new size
+      pool.leases.collect_all();
     }
-    region.owner.store(commons.participants.self());
+    region.owner.store(pool.participants.self());
     return arena;
   }
-  fail(Errc::limit_exceeded, {commons.label(), " has its limit of ", max_device_regions,
+  fail(Errc::limit_exceeded, {pool.label(), " has its limit of ", max_device_regions,
                               " regions of GPU memory. Release the tensors of dead ones."});
 }
 

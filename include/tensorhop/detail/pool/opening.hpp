@@ -121,9 +121,9 @@ inline AttachmentRef build_pool(std::string_view name, std::uint64_t capacity,
   AttachmentRef pool(new Attachment(std::move(file), identity, std::string(name)));
   pool->region.commit_table(0, pool->region.layout().records);
   write_shared(&pool->header().identity, &identity, sizeof identity);
-  pool->ledger.reserve_records();
+  pool->leases.reserve_records();
   for (const Arena arena : {Arena::payload, Arena::system}) {
-    pool->ledger.allocator(arena).initialise(static_cast<std::uint16_t>(arena));
+    pool->leases.free_lists(arena).initialise(static_cast<std::uint16_t>(arena));
   }
   pool->join([] { return true; });
   return pool;

@@ -1,27 +1,27 @@
 #pragma once
 
 #include <tensorhop/detail/basics/scope_exit.hpp>
-#include <tensorhop/detail/pool/commons.hpp>
+#include <tensorhop/detail/pool/pool_lock.hpp>
 
 namespace tensorhop::detail {
 
 /// Leases the next piece of free payload that covers whole granules, from `block` on; else 0.
 /// It needs the pool lock.
-inline BlockId lease_for_trim(const Commons& commons, BlockId block) {
-  const std::uint64_t granule = commons.region.layout().granule / unit;
-  const std::uint64_t touched = round_up(commons.header().touched_units.load(), granule);
-  const Allocator& allocator = commons.ledger.allocator(Arena::payload);
+inline BlockId lease_for_trim(const SharedPool& pool, BlockId block) {
+  const std::uint64_t granule = pool.region.layout().granule / unit;
+  const std::uint64_t touched = round_up(pool.header().touched_units.load(), granule);
+  const FreeLists& free_lists = pool.leases.free_lists(Arena::payload);
   BlockId leased = 0;
-  commons.ledger.records().walk(block, &Record::next, [&](BlockId id, const Record& record) {
+  pool.leases.records().walk(block, &Record::next, [&](BlockId id, const Record& record) {
     const std::uint64_t offset = record.offset.load();
     if (record.owner.load() != owner::none) return offset < touched;
     const std::uint64_t begin = round_up(offset, granule);
     std::uint64_t end = offset + record.units.load();
-    if (end != allocator.units()) end -= end % granule;
+    if (end != free_lists.units()) end -= end % granule;
     end = std::min({end, touched, begin + 8 * Region::chunk / unit});
     if (begin >= end) return offset < touched;
-    commons.ledger.reserve_records();
-    leased = allocator.take_within(id, begin - offset, end - begin, commons.self());
+    pool.leases.reserve_records();
+    leased = free_lists.take_within(id, begin - offset, end - begin, pool.self());
     return false;
   });
   return leased;
@@ -29,42 +29,42 @@ inline BlockId lease_for_trim(const Commons& commons, BlockId block) {
 
 /// Gives the pages of free blocks back to the system, a piece at a time and unlocked. Returns their
 /// bytes. If the lock cannot be had it throws `timeout` when `strict`, and otherwise stops.
-inline std::size_t trim(const Commons& commons, Deadline deadline, bool strict) {
-  const Ledger& ledger = commons.ledger;
-  commons.participants.probe_all();
+inline std::size_t trim(const SharedPool& pool, Deadline deadline, bool strict) {
+  const LeaseTable& leases = pool.leases;
+  pool.participants.probe_all();
   std::size_t bytes = 0;
   BlockId piece = 0;
   std::uint64_t reached = 0;
-  Shared<std::uint16_t>& trims = commons.participants.own_slot().trims;
+  Shared<std::uint16_t>& trims = pool.participants.own_slot().trims;
   trims.fetch_add(1);  // `pin_payload` sees this, or is seen below
   const ScopeExit done([&] {
-    if (piece != 0) ledger.release(piece);
+    if (piece != 0) leases.release(piece);
     trims.fetch_add(0xffff);
   });
   for (;;) {
-    if (commons.participants.anyone_has(&ParticipantSlot::pins)) return bytes;
+    if (pool.participants.anyone_has(&ParticipantSlot::pins)) return bytes;
     {
       Deadline each = deadline;
-      const PoolLock lock(commons, each);
-      if (strict) lock.require(commons);
+      const PoolLock lock(pool, each);
+      if (strict) lock.require(pool);
       if (!lock) return bytes;
       if (piece == 0) {
-        commons.reclaim();
-        ledger.take_idle();
+        pool.reclaim();
+        leases.take_idle();
       }
       // The last piece is held until now because it marks the place in the chain.
-      const BlockId next = lease_for_trim(
-          commons, piece != 0 ? ledger.records()[piece].next.load()
-                              : ledger.allocator(Arena::payload).state().first.load());
-      if (piece != 0) ledger.release(piece);
+      const BlockId next =
+          lease_for_trim(pool, piece != 0 ? leases.records()[piece].next.load()
+                                          : leases.free_lists(Arena::payload).state().first.load());
+      if (piece != 0) leases.release(piece);
       piece = next;
-      ledger.collect();
+      leases.collect();
       if (piece == 0) return bytes;
     }
-    const Record& record = ledger.records()[piece];
+    const Record& record = leases.records()[piece];
     if (record.offset.load() < reached) fail_corrupt("the blocks are out of order");
     reached = record.offset.load() + 1;
-    bytes += commons.region.uncommit(record.offset.load(), record.units.load());
+    bytes += pool.region.uncommit(record.offset.load(), record.units.load());
   }
 }
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include <map>
-#include <tensorhop/detail/pool/commons.hpp>
+#include <tensorhop/detail/pool/shared_pool.hpp>
 
 namespace tensorhop::detail {
 
@@ -17,21 +17,21 @@ constexpr Owner holder_of(Owner owner) noexcept {
 
 /// The bytes of an arena that each holder has. A shared block counts
 /// for each of its holders. It takes no lock, so it is a little off while the pool is busy.
-inline std::map<Owner, std::uint64_t> bytes_by_holder(const Commons& commons,
+inline std::map<Owner, std::uint64_t> bytes_by_holder(const SharedPool& pool,
                                                       Arena arena = Arena::payload) {
   std::map<Owner, std::uint64_t> bytes;
-  commons.ledger.for_each_lease([&](LeaseId lease, Owner owner) {
-    const Record& record = commons.ledger.records()[commons.ledger.block_of(lease)];
-    if (Ledger::arena_of(record) != arena) return;
+  pool.leases.for_each_lease([&](LeaseId lease, Owner owner) {
+    const Record& record = pool.leases.records()[pool.leases.block_of(lease)];
+    if (LeaseTable::arena_of(record) != arena) return;
     bytes[holder_of(owner)] += record.units.load() * unit;
   });
   return bytes;
 }
 
 /// The largest holders, as in `: 768 MiB by pid 4121, 132 MiB queued in "frames"`.
-[[gnu::cold, gnu::noinline]] inline std::string describe_holders(const Commons& commons,
+[[gnu::cold, gnu::noinline]] inline std::string describe_holders(const SharedPool& pool,
                                                                  Arena arena) {
-  std::map<Owner, std::uint64_t> holders = bytes_by_holder(commons, arena);
+  std::map<Owner, std::uint64_t> holders = bytes_by_holder(pool, arena);
   std::string text;
   for (int listed = 0; listed < 4 && !holders.empty(); ++listed) {
     const auto largest = std::max_element(holders.begin(), holders.end(),
@@ -40,12 +40,12 @@ inline std::map<Owner, std::uint64_t> bytes_by_holder(const Commons& commons,
     holders.erase(largest);
     text += join({listed == 0 ? ": " : ", ", Size{bytes}});
     if (owner::kind_of(holder) == owner::Kind::participant) {
-      text += join({" by pid ", commons.participants.pid_of(owner::participant_of(holder))});
+      text += join({" by pid ", pool.participants.pid_of(owner::participant_of(holder))});
     } else if (holder == all_calls) {
       text += " in calls";
-    } else if (const Entry entry = commons.directory.at(owner::anchor_of(holder))) {
+    } else if (const Entry entry = pool.directory.at(owner::anchor_of(holder))) {
       text += join({owner::anchor_of(holder) < max_names ? " queued in \"" : " published as \"",
-                    commons.directory.content<SharedText>(entry).view(), "\""});
+                    pool.directory.content<SharedText>(entry).view(), "\""});
     }
   }
   return text;

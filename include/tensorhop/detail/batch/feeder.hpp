@@ -1,0 +1,293 @@
+#pragma once
+
+#include <tensorhop/detail/batch/planner.hpp>
+#include <tensorhop/detail/batch/tally.hpp>
+#include <tensorhop/detail/call/caller.hpp>
+
+namespace tensorhop::detail {
+
+/// The model's side of a batcher: it queues parts, sends what the planner picks, and shares out the
+/// answers. Any thread may `feed`; one at a time may `collect`.
+///
+/// Its mutex is never held during a copy or a wait.
+class Feeder {
+ public:
+  using Batch = Planner<Part>::Batch;
+
+  Feeder(Attachment& pool, std::string_view model, const BatchOptions& options, BatchLimits limits)
+      : options_(&options),
+        caller_(std::make_shared<Caller>(pool, model, service_signature<Bundle, Bundle>())),
+        planner_(limits) {}
+
+  [[nodiscard]] const Service& model() const noexcept { return caller_->dispatcher().service(); }
+  [[nodiscard]] std::size_t workers() const noexcept {
+    return model().members().count(Role::consumer);
+  }
+
+  /// Whether the queue can take so many rows. Only the thread that calls `add` may rely on it.
+  [[nodiscard]] bool has_room(std::size_t rows) {
+    const std::lock_guard lock(mutex_);
+    const auto fits = [&] {
+      return rows <= options_->max_queue && planner_.queued_rows() <= options_->max_queue - rows;
+    };
+    if (!fits()) sweep(now(), std::chrono::microseconds(1));
+    return fits();
+  }
+
+  void add(const std::string& kind, Part part) {
+    const std::lock_guard lock(mutex_);
+    if (part.index == 0) tally_.queued();
+    planner_.add(kind, std::move(part));
+  }
+
+  /// Sends the batches that are due. Returns how long it may be until the next call.
+  nanoseconds feed() {
+    for (;;) {
+      std::unique_lock lock(mutex_);
+      const nanoseconds time = now();
+      planner_.set_workers(workers());
+      if (looks_.due(time)) {
+        sweep(time, std::chrono::microseconds(10));
+        recall_unwanted();
+      }
+      Batch parts = planner_.take(time, is_wanted);
+      if (parts.empty()) {
+        return planner_.idle() ? nanoseconds::max() : std::min(planner_.due() - time, tick);
+      }
+      lock.unlock();
+      send(std::move(parts));
+    }
+  }
+
+  /// Waits for a batch to end, and deals with it.
+  void collect(Deadline& deadline) {
+    std::size_t id = 0;
+    const auto take_id = [&] {
+      if (ended_.empty()) return false;
+      id = ended_.front()->item;
+      ended_.pop_front();
+      return true;
+    };
+    if (!caller_->dispatcher().pump(deadline, take_id)) return;
+    std::unique_lock lock(mutex_);
+    Trip trip = end_trip(id);
+    answering_ = true;
+    lock.unlock();
+    const ScopeExit done([&] {
+      trip = {};
+      lock.lock();
+      answering_ = false;
+    });
+    settle(trip);
+  }
+
+  /// Nothing more will be added. Returns whether all has been answered.
+  [[nodiscard]] bool drain() {
+    const std::lock_guard lock(mutex_);
+    planner_.close();
+    return planner_.idle() && !answering_;
+  }
+
+  /// Ends all waits for the model and for memory. Every request fails from now on, for this reason.
+  void halt(const Failure& why) {
+    if (const std::lock_guard lock(mutex_); !halted_) halted_ = why;
+    halt_.request_stop();
+  }
+
+  /// Fails what is left. It has been halted, and no other thread feeds or collects any more.
+  void clear() {
+    const std::lock_guard lock(mutex_);
+    planner_.sweep([this](const Part& part) {
+      part.request->fail(*halted_);
+      return false;
+    });
+    for (const auto& [id, trip] : trips_) {
+      for (const Part& part : trip.parts) part.request->fail(*halted_);
+      planner_.ended();
+    }
+    trips_.clear();
+  }
+
+  [[nodiscard]] BatchStats stats() const {
+    model().members().probe_all();
+    const std::lock_guard lock(mutex_);
+    BatchStats stats = tally_.stats();
+    stats.queued_rows = planner_.queued_rows();
+    stats.workers = workers();
+    stats.batches_in_flight = planner_.in_flight();
+    stats.delay = planner_.delay();
+    return stats;
+  }
+
+ private:
+  /// A batch on its way through the model.
+  struct Trip {
+    Batch parts;
+    std::unique_ptr<Flight> flight;
+    std::optional<nanoseconds> started;  // since when a worker has been free for it
+    bool recalled = false;
+  };
+
+  /// Frees what cancelled requests hold. The longer the queue the more rarely it looks, so that
+  /// this takes a fixed share of the time.
+  void sweep(nanoseconds time, nanoseconds pause_a_row) {
+    if (static_cast<std::size_t>((time - swept_at_) / pause_a_row) < planner_.queued_rows()) return;
+    swept_at_ = time;
+    planner_.sweep(is_wanted);
+  }
+
+  /// Takes back the batches that no worker has begun, if they hold a request that is not wanted.
+  void recall_unwanted() {
+    Dispatcher& dispatcher = caller_->dispatcher();
+    for (auto& [id, trip] : trips_) {
+      Pending& call = trip.flight->call();
+      const auto queued = [&] {
+        return !call.settled() && call.record()->state().phase() == CallState::queued;
+      };
+      if (!dispatcher.glance(queued)) continue;
+      if (std::all_of(trip.parts.begin(), trip.parts.end(), is_wanted)) continue;
+      trip.recalled = true;
+      dispatcher.cancel(call);
+    }
+  }
+
+  void send(Batch parts) {
+    Trip trip;
+    bool gathered = false;
+    try {
+      Bundle request = gather(parts, *options_, {&caller_->pool(), Wait()});
+      gathered = true;
+      // The dispatcher would say the same, but only after a tick for each batch.
+      if (model().members().judge(Role::consumer, false).kind == Members::Verdict::lost) {
+        fail(Errc::peer_lost, {model().label(), " has lost all its servers, and none is due. ",
+                               "Start one, or raise WorkerOptions::max_restarts."});
+      }
+      trip.flight = std::make_unique<Flight>(caller_, request, call_options(parts));
+    } catch (const std::exception&) {
+      const std::lock_guard lock(mutex_);
+      planner_.ended();
+      // A full pool makes for smaller batches, down to single parts, which need no memory.
+      if (!gathered && parts.size() > 1) return halve(std::move(parts));
+      return fail_all(parts, Failure::current());
+    }
+    const std::lock_guard lock(mutex_);
+    const nanoseconds time = now();
+    tally_.sent(parts, time);
+    trip.parts = std::move(parts);
+    if (trips_.size() < workers()) trip.started = time;
+    Pending& call = trip.flight->call();
+    call.item = next_id_++;
+    trips_.emplace(call.item, std::move(trip));
+    caller_->dispatcher().watch(call, &ended_, nullptr);
+  }
+
+  /// The call ends with its last caller's deadline, so the model can tell when to give up.
+  [[nodiscard]] CallOptions call_options(const Batch& parts) const {
+    CallOptions call{.timeout = options_->model_call.timeout, .stop = halt_.get_token()};
+    nanoseconds last{0};
+    for (const Part& part : parts) last = std::max(last, part.request->deadline());
+    if (last != nanoseconds::max()) {
+      call.timeout = std::min(last - now(), call.timeout.value_or(nanoseconds::max()));
+    }
+    return call;
+  }
+
+  /// Its worker goes on to the oldest batch that was waiting.
+  Trip end_trip(std::size_t id) {
+    Trip trip = std::move(trips_.extract(id).mapped());
+    std::size_t free = workers();
+    for (auto next = trips_.begin(); next != trips_.end() && free != 0; ++next, --free) {
+      if (!next->second.started) next->second.started = now();
+    }
+    return trip;
+  }
+
+  void settle(Trip& trip) {
+    const nanoseconds time = now();
+    Bundle output;
+    try {
+      output = trip.flight->get<Bundle>();
+      check_output(output, measure_batch(trip.parts), *options_, model().label());
+    } catch (const Error& error) {
+      const std::lock_guard lock(mutex_);
+      planner_.ended();
+      if (trip.recalled) return planner_.repeat(std::move(trip.parts), options_->max_rows);
+      return recover(std::move(trip.parts), error);
+    }
+    {
+      const std::lock_guard lock(mutex_);
+      const nanoseconds model_time = std::max(time - trip.started.value_or(time), over);
+      if (trip.started) tally_.timed(model_time);
+      planner_.succeeded(time, trip.parts.size(), model_time);
+    }
+    for (Part& part : trip.parts) part.inputs = {};
+    feed();  // the worker comes before the callers
+    share_out(trip.parts, std::move(output));
+  }
+
+  void share_out(const Batch& parts, Bundle output) {
+    const Room room{&caller_->pool(), Wait(caller_->pool().allocate_timeout(), halt_.get_token())};
+    std::size_t row = 0;
+    for (const Part& part : parts) {
+      const std::size_t first = std::exchange(row, row + part.rows);
+      if (!is_wanted(part)) continue;
+      try {
+        Bundle share = share_of(output, first, part, *options_, room);
+        if (&part == &parts.back()) output = {};  // so that the last reply moves the leases
+        part.request->deliver(part.index, std::move(share), room);
+      } catch (const std::exception&) {
+        const std::lock_guard lock(mutex_);
+        part.request->fail(halted_.value_or(Failure::current()));
+      }
+    }
+  }
+
+  /// Finds out whose fault it was. Only a part that fails alone takes the blame.
+  void recover(Batch parts, const Error& error) {
+    const Failure failure{static_cast<Errc>(error.code().value()), error.what()};
+    if (halted_) return fail_all(parts, failure);
+    if (std::none_of(parts.begin(), parts.end(), is_wanted)) return;
+    tally_.failed();
+    const bool died = !error.is_remote() && failure.code == Errc::peer_lost;
+    const bool hung = !error.is_remote() && failure.code == Errc::timeout;
+    if (parts.size() > 1) {
+      if (!died && !hung) return halve(std::move(parts));
+      // Each halving would cost another restart, or another timeout.
+      for (Part& part : parts) part.suspect = died;
+      return planner_.repeat(std::move(parts), 1);
+    }
+    Part& part = parts.front();
+    if (died && (part.suspect || part.retries != 0)) {
+      if (!std::exchange(part.suspect, false)) --part.retries;
+      return planner_.repeat(std::move(parts), 1);
+    }
+    planner_.note_failure_alone();
+    part.request->fail(failure);
+  }
+
+  void halve(Batch parts) {
+    const std::size_t half = (parts.size() + 1) / 2;
+    planner_.repeat(std::move(parts), half);
+  }
+
+  void fail_all(const Batch& parts, const Failure& failure) {
+    for (const Part& part : parts) part.request->fail(halted_.value_or(failure));
+  }
+
+  const BatchOptions* options_;
+  std::shared_ptr<Caller> caller_;
+  std::stop_source halt_;
+  std::deque<Pending*> ended_;  // the dispatcher's mutex guards it, so it outlives the calls
+
+  mutable std::mutex mutex_;
+  Planner<Part> planner_;
+  std::map<std::size_t, Trip> trips_;  // in the order of their sending
+  std::size_t next_id_ = 0;
+  Tally tally_;
+  Metronome looks_;
+  nanoseconds swept_at_{0};
+  std::optional<Failure> halted_;
+  bool answering_ = false;
+};
+
+}  // namespace tensorhop::detail

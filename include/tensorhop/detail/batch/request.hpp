@@ -1,0 +1,135 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <mutex>
+#include <tensorhop/detail/batch/rows.hpp>
+#include <tensorhop/server.hpp>
+
+namespace tensorhop::detail {
+
+/// What became of the queued requests that got no reply.
+struct Outcomes {
+  std::atomic<std::size_t> errors{0};
+  std::atomic<std::size_t> cancelled{0};
+};
+
+/// A client's call, shared by the parts that it was cut into. Any thread may use it.
+class BatchRequest {
+ public:
+  BatchRequest(Call<Bundle, Bundle> call, std::size_t parts, Outcomes& outcomes)
+      : call_(std::move(call)),
+        deadline_(call_.deadline() ? call_.deadline()->time_since_epoch() : nanoseconds::max()),
+        outcomes_(&outcomes),
+        shares_(parts > 1 ? parts : 0),
+        missing_(parts) {}
+  BatchRequest(const BatchRequest&) = delete;
+  BatchRequest& operator=(const BatchRequest&) = delete;
+  ~BatchRequest() {
+    if (open_) ++outcomes_->cancelled;
+  }
+
+  [[nodiscard]] nanoseconds deadline() const noexcept { return deadline_; }
+
+  /// False once it has failed, or its caller has lost interest.
+  [[nodiscard]] bool wanted() const {
+    const std::lock_guard lock(mutex_);
+    return open_ && !call_.cancelled();
+  }
+
+  /// The first failure of any part is the request's.
+  void fail(const Failure& failure) {
+    const std::lock_guard lock(mutex_);
+    if (!open_ || call_.cancelled()) return;
+    open_ = false;
+    shares_.clear();
+    ++outcomes_->errors;
+    call_.fail(failure.code, failure.text);
+  }
+
+  /// Takes the output for one part, and replies if that was the last. If it throws, call `fail`.
+  void deliver(std::size_t part, Bundle share, const Room& room) {
+    // Others ask `wanted` only for parts that are missing, so the waits below hold up nobody.
+    const std::lock_guard lock(mutex_);
+    if (!open_) return;
+    if (!shares_.empty()) {
+      shares_[part] = std::exchange(share, {});
+      if (--missing_ != 0) return;
+      share = put_together(room);
+    }
+    Access::inside(call_).reply(share, Deadline(room.wait).token());
+    open_ = false;
+  }
+
+ private:
+  Bundle put_together(const Room& room) {
+    const std::vector<Bundle> shares = std::exchange(shares_, {});
+    const std::string kind = kind_of(shares.front(), {});
+    std::vector<const Bundle*> all;
+    for (const Bundle& share : shares) {
+      all.push_back(&share);
+      if (kind_of(share, {}) == kind) continue;
+      detail::fail(Errc::remote,
+                   {"the request was split, and the model gave", text_of(shares.front()),
+                    " for one part but", text_of(share), " for another. Send fewer rows at once."});
+    }
+    return stack_all(all, {}, room);
+  }
+
+  static std::string text_of(const Bundle& bundle) {
+    std::string text;
+    for (const Tensor& tensor : bundle) text += join({" ", Access::inside(tensor).text()});
+    return text.empty() ? " nothing" : text;
+  }
+
+  mutable std::mutex mutex_;
+  Call<Bundle, Bundle> call_;
+  nanoseconds deadline_;
+  Outcomes* outcomes_;
+  std::vector<Bundle> shares_;  // if it was split
+  std::size_t missing_;
+  bool open_ = true;
+};
+
+/// Rows of one request that fit in a batch. Most requests are one part.
+struct Part : Measure {
+  std::shared_ptr<BatchRequest> request{};
+  std::size_t index = 0;
+  Bundle inputs{};
+  nanoseconds arrival{0};
+  std::size_t retries = 0;  // after deaths while it is alone
+  bool suspect = false;     // it was in a batch whose worker died, and has a retry more for that
+  bool sent = false;
+};
+
+inline bool is_wanted(const Part& part) { return part.request->wanted(); }
+
+inline Measure measure_batch(const std::vector<Part>& parts) noexcept {
+  Measure batch{0, 0, parts.front().padded};
+  for (const Part& part : parts) {
+    batch.rows += part.rows;
+    batch.length = std::max(batch.length, part.length);
+  }
+  return batch;
+}
+
+/// The model's request. A part that is alone goes uncopied if it can, and needs no memory. For
+/// several it throws if there is no room.
+inline Bundle gather(std::vector<Part>& parts, const BatchOptions& options, const Room& room) {
+  std::vector<const Bundle*> inputs;
+  inputs.reserve(parts.size());
+  for (const Part& part : parts) inputs.push_back(&part.inputs);
+  if (parts.size() > 1) return stack_all(inputs, options.pad, room);
+
+  Part& part = parts.front();
+  try {
+    // A model may write to its request, so a retry that the user did not allow needs a copy.
+    if (part.suspect) return stack_all(inputs, options.pad, room);
+    for (Tensor& tensor : Access::inside(part.inputs)) tensor = packed(tensor, room);
+  } catch (const Error&) {
+    part.suspect = false;
+  }
+  return part.retries != 0 ? part.inputs : std::exchange(part.inputs, {});
+}
+
+}  // namespace tensorhop::detail

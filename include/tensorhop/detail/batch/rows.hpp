@@ -1,0 +1,210 @@
+#pragma once
+
+#include <tensorhop/batch_options.hpp>
+#include <tensorhop/bundle.hpp>
+#include <tensorhop/detail/batch/padding.hpp>
+
+// Putting rows of tensors together, and taking them apart.
+namespace tensorhop::detail {
+
+inline std::size_t extent_of(const Tensor& tensor, std::size_t axis) noexcept {
+  return static_cast<std::size_t>(tensor.shape()[axis]);
+}
+
+inline Tensor slice_of(const Tensor& tensor, std::size_t axis, std::size_t first,
+                       std::size_t count) {
+  return tensor.slice(axis, static_cast<std::int64_t>(first),
+                      static_cast<std::int64_t>(first + count));
+}
+
+/// Where a copy gets its memory, and how long it may wait for that.
+struct Room {
+  Attachment* pool;
+  Wait wait;
+
+  Buffer operator()(std::size_t bytes) const {
+    Deadline deadline(wait);
+    Hold* hold = allocate(*pool, bytes, deadline, OnTimeout::fail);
+    if (hold == nullptr) fail(Errc::cancelled, {pool->label(), ": an allocation was cancelled."});
+    return Access::buffer(hold);
+  }
+};
+
+/// Copies the rows of `source` to `to`, and fills each up to `pitch` bytes.
+inline void copy_rows(const Tensor& source, std::byte* to, std::size_t pitch, const Element& pad) {
+  const std::size_t rows = extent_of(source, 0);
+  if (source.nbytes() == rows * pitch) return Access::inside(source).gather(to);
+  const std::size_t own = source.nbytes() / rows;
+  for (std::size_t row = 0; row < rows; ++row, to += pitch) {
+    if (!source.is_contiguous()) {
+      const Tensor strided = slice_of(source, 0, row, 1);
+      Access::inside(strided).gather(to);
+    } else if (own != 0) {
+      std::memcpy(to, source.raw() + row * own, own);
+    }
+    fill_elements(to + own, pitch - own, pad, size_of(source.dtype()));
+  }
+}
+
+/// A new row-major tensor with the rows of all `sources`. They agree in dtype, rank and the extents
+/// past axis 1; on that axis, `pad` makes up the difference.
+inline Tensor stack(const std::vector<const Tensor*>& sources, const Element& pad,
+                    const Room& room) {
+  Tensor whole;
+  View& view = Access::inside(whole);
+  view.name.assign(sources.front()->name());
+  view.dtype = sources.front()->dtype();
+  view.shape = sources.front()->shape();
+  view.shape[0] = 0;
+  for (const Tensor* source : sources) {
+    view.shape[0] += source->shape()[0];
+    if (view.shape.size() > 1) view.shape[1] = std::max(view.shape[1], source->shape()[1]);
+  }
+  const std::size_t bytes = view.measure();
+  const std::size_t per_row = view.count == 0 ? 0 : view.count / extent_of(whole, 0);
+  if (view.dtype != DType::string) {
+    view.buffer = room(bytes);
+    const std::size_t pitch = per_row * size_of(view.dtype);
+    std::byte* to = view.first();
+    for (const Tensor* source : sources) {
+      copy_rows(*source, to, pitch, pad);
+      to += extent_of(*source, 0) * pitch;
+    }
+    return whole;
+  }
+  std::vector<std::string_view> texts(view.count);
+  std::size_t first_row = 0;
+  for (const Tensor* source : sources) {
+    for (std::size_t index = 0; index < source->size(); ++index) {
+      const std::size_t own = source->size() / extent_of(*source, 0);
+      texts[(first_row + index / own) * per_row + index % own] = source->string_at(index);
+    }
+    first_row += extent_of(*source, 0);
+  }
+  write_strings(
+      view, [&](std::size_t index) { return texts[index]; }, room);
+  return whole;
+}
+
+/// Row-major, and a view if it can be.
+inline Tensor packed(const Tensor& tensor, const Room& room) {
+  return tensor.is_contiguous() ? tensor.reshape(tensor.shape()) : stack({&tensor}, {}, room);
+}
+
+/// Stacks the tensors of each name. The bundles agree, but for what `pad` allows.
+inline Bundle stack_all(const std::vector<const Bundle*>& bundles,
+                        const std::map<std::string, double>& pad, const Room& room) {
+  Bundle whole;
+  std::vector<const Tensor*> sources(bundles.size());
+  for (const Tensor& first : *bundles.front()) {
+    for (std::size_t i = 0; i < bundles.size(); ++i) sources[i] = &bundles[i]->at(first.name());
+    const auto value = pad.find(std::string(first.name()));
+    const double with = value == pad.end() ? 0 : value->second;
+    whole.add(stack(sources, padding_element(first.dtype(), with).value(), room));
+  }
+  return whole;
+}
+
+/// Equal for bundles that can be stacked: it spells out the names and dtypes, and each extent but
+/// for the rows and what `pad` allows to differ.
+inline std::string kind_of(const Bundle& bundle, const std::map<std::string, double>& pad) {
+  std::vector<const Tensor*> sorted;
+  sorted.reserve(bundle.size());
+  for (const Tensor& tensor : bundle) sorted.push_back(&tensor);
+  std::sort(sorted.begin(), sorted.end(),
+            [](const Tensor* a, const Tensor* b) { return a->name() < b->name(); });
+  std::string kind;
+  for (const Tensor* tensor : sorted) {
+    const Shape& shape = tensor->shape();
+    const std::size_t fixed = pad.contains(std::string(tensor->name())) ? 2 : 1;
+    kind += {static_cast<char>(tensor->name().size()), static_cast<char>(tensor->dtype()),
+             static_cast<char>(shape.size()), static_cast<char>(fixed)};
+    kind += tensor->name();
+    kind.append(reinterpret_cast<const char*>(shape.begin() + fixed),
+                (shape.size() - fixed) * sizeof(std::int64_t));
+  }
+  return kind;
+}
+
+/// How much a request or a batch holds.
+struct Measure {
+  std::size_t rows = 0;
+  std::size_t length = 1;  // on axis 1 of its longest padded input
+  bool padded = false;     // whether it has such an input
+};
+
+/// Throws `invalid_argument` for a request that cannot be batched.
+inline Measure measure_request(const Bundle& request, const BatchOptions& options) {
+  if (request.empty()) fail(Errc::invalid_argument, {"the request is empty. Give it a tensor."});
+  Measure measure;
+  const Tensor& first = *request.begin();
+  for (const Tensor& tensor : request) {
+    const auto refuse = [&](Pieces why) {
+      Access::inside(tensor).refuse(Errc::invalid_argument, why);
+    };
+    if (tensor.shape().empty()) refuse({"it has no rows. Give it an axis 0."});
+    if (tensor.device() != Device{}) refuse({"it is on a device. Batch tensors on the CPU."});
+    measure.rows = extent_of(first, 0);
+    if (extent_of(tensor, 0) != measure.rows) {
+      refuse({"\"", first.name(), "\" has ", measure.rows,
+              " rows. Give all tensors of a request the same axis 0."});
+    }
+    const auto pad = options.pad.find(std::string(tensor.name()));
+    if (pad == options.pad.end()) continue;
+    if (tensor.shape().size() < 2) {
+      refuse({"BatchOptions::pad names it, but it has no axis 1. Shape it as [rows, length]."});
+    }
+    if (!padding_element(tensor.dtype(), pad->second)) {
+      refuse({"its dtype cannot hold the padding ", std::to_string(pad->second),
+              ". Send another dtype, or change BatchOptions::pad."});
+    }
+    const std::size_t length = extent_of(tensor, 1);
+    if (measure.padded && length != measure.length && !options.trim.empty()) {
+      refuse({"another padded input has length ", measure.length,
+              ", so there is no one length to trim to. Give them the same axis 1."});
+    }
+    measure.length = measure.padded ? std::max(measure.length, length) : length;
+    measure.padded = true;
+  }
+  return measure;
+}
+
+inline bool is_trimmed(const Tensor& output, const Measure& measure, const BatchOptions& options) {
+  return measure.padded &&
+         std::find(options.trim.begin(), options.trim.end(), output.name()) != options.trim.end();
+}
+
+/// Throws `remote` unless the model's answer can be shared out.
+inline void check_output(const Bundle& output, const Measure& batch, const BatchOptions& options,
+                         std::string_view model) {
+  for (const Tensor& tensor : output) {
+    const auto refuse = [&](Pieces why) {
+      fail(Errc::remote, {model, " gave the output ", Access::inside(tensor).text(), join(why)});
+    };
+    if (tensor.shape().empty() || extent_of(tensor, 0) != batch.rows) {
+      refuse({" for ", batch.rows, " rows. Have it return one row for each, on axis 0."});
+    }
+    if (tensor.device() != Device{}) refuse({" on a device. Have it return tensors on the CPU."});
+    if (is_trimmed(tensor, batch, options) &&
+        (tensor.shape().size() < 2 || extent_of(tensor, 1) < batch.length)) {
+      refuse({" for length ", batch.length, ". Have it keep that length on axis 1, or take it out ",
+              "of BatchOptions::trim."});
+    }
+  }
+}
+
+/// One request's share of an output that has been checked.
+inline Bundle share_of(const Bundle& output, std::size_t first_row, const Measure& own,
+                       const BatchOptions& options, const Room& room) {
+  Bundle share;
+  for (const Tensor& tensor : output) {
+    Tensor rows = slice_of(tensor, 0, first_row, own.rows);
+    if (is_trimmed(tensor, own, options)) rows = slice_of(rows, 1, 0, own.length);
+    // Rows that overlap must not reach two callers, each of whom may write to its own.
+    const bool apart = tensor.is_contiguous() || own.rows == extent_of(tensor, 0);
+    share.add(apart ? packed(rows, room) : stack({&rows}, {}, room));
+  }
+  return share;
+}
+
+}  // namespace tensorhop::detail

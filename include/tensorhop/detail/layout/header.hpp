@@ -1,0 +1,95 @@
+#pragma once
+
+#include <tensorhop/detail/layout/blocks.hpp>
+#include <tensorhop/detail/layout/names.hpp>
+#include <tensorhop/detail/layout/participants.hpp>
+#include <tensorhop/detail/layout/seats.hpp>
+#include <tensorhop/detail/sync/dirty_set.hpp>
+#include <tensorhop/detail/sync/event.hpp>
+
+namespace tensorhop::detail {
+
+/// Raise it with any change to a structure in shared memory, or to a limit.
+inline constexpr std::uint32_t layout_version = 1;
+inline constexpr std::uint64_t pool_magic = 0x504f'4852'534e'4554;  // "TENSRHOP"
+
+/// The start of a pool's file. It is written before anyone can open the pool, and never again.
+struct Identity {
+  std::uint64_t magic;
+  std::uint32_t version;  // stays at this offset in every version
+  std::uint32_t named;
+  std::uint64_t id;
+  std::uint64_t capacity;
+  std::int64_t allocate_timeout;
+};
+static_assert(sizeof(Identity) == 40);
+
+struct Header {
+  Identity identity;
+
+  // Read on the hot path, and written only when memory is short.
+  alignas(cache_line) Event room;
+  Shared<std::uint64_t> starving_units;    // the largest request that waits
+  Shared<std::int64_t> starving_progress;  // when memory last came nearer to it
+
+  alignas(cache_line) Shared<std::uint64_t> joins;
+  Shared<std::uint32_t> slots_used;
+  Shared<std::uint32_t> call_slabs;
+  Event seats_changed;
+  Shared<std::uint32_t> sweep_wanted;
+  Shared<std::uint32_t> call_cursor;  // where the search for an unused call record goes on
+
+  // The pool lock, and what it guards.
+  alignas(cache_line) SharedLock lock;
+  RecordsState records;
+  Shared<std::uint32_t> records_committed;
+  Shared<BlockId> remembered;
+  Shared<std::uint32_t> further_count;  // entries that were ever used
+  Shared<std::uint32_t> further_committed;
+  Shared<std::uint32_t> further_live;
+  Shared<std::uint32_t> further_unused;  // 1 + an index
+  Shared<std::uint64_t> touched_units;   // no payload page past this was ever committed
+  Shared<std::uint32_t> anchor_serial;
+  ArenaState arenas[arena_count];
+
+  ParticipantSlot participants[max_participants];
+  Seat seats[max_seats];
+  Anchor anchors[anchor_count];
+  DeviceRegion devices[max_device_regions];
+};
+static_assert(sizeof(Header) == 201'408);
+
+/// Where the parts of a pool's file lie. All follows from the capacity.
+struct Layout {
+  /// Tables and arenas start on a multiple of this, the largest page size.
+  static constexpr std::uint64_t page = 64 << 10;
+
+  explicit constexpr Layout(std::uint64_t payload_bytes) noexcept
+      : capacity(payload_bytes),
+        granule(std::max(page, std::bit_ceil(capacity) >> 20)),
+        // A free block may lie beside each used one, and the other arenas need some as well.
+        record_limit(
+            static_cast<std::uint32_t>(std::min(capacity / unit, std::uint64_t{2} * max_buffers) +
+                                       2 * arena_count * max_device_buffers)),
+        further_hints(block_hints + 8 * DirtySet::words_for(record_limit)),
+        granule_bits(further_hints + 8 * DirtySet::words_for(max_further_leases)),
+        records(round_up(granule_bits + (system_arena_bytes + capacity) / granule / 8 + 16, page)),
+        further(records + round_up(record_limit * sizeof(Record), page)),
+        system_arena(round_up(further + max_further_leases * sizeof(FurtherLease), granule)),
+        payload_arena(system_arena + system_arena_bytes),
+        size(payload_arena + round_up(capacity, granule)) {}
+
+  std::uint64_t capacity;
+  std::uint64_t granule;  // arenas are committed and trimmed in pieces of this size
+  std::uint32_t record_limit;
+  std::uint64_t block_hints = sizeof(Header);
+  std::uint64_t further_hints;
+  std::uint64_t granule_bits;
+  std::uint64_t records;  // all before this is committed from the start
+  std::uint64_t further;
+  std::uint64_t system_arena;
+  std::uint64_t payload_arena;
+  std::uint64_t size;
+};
+
+}  // namespace tensorhop::detail

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <string_view>
+#include <tensorhop/detail/layout/owner.hpp>
+#include <tensorhop/detail/os/shared.hpp>
+
+namespace tensorhop::detail {
+
+enum class NameKind : std::uint8_t { channel, publication, service };
+inline constexpr std::uint32_t calls_per_slab = 128;
+
+// The anchors of names come first, by kind. These hold blocks that stay once they have been made.
+inline constexpr std::uint32_t first_slab_anchor = 2 * max_names + max_services;
+inline constexpr std::uint32_t first_mailbox_anchor =
+    first_slab_anchor + max_calls / calls_per_slab;
+inline constexpr std::uint32_t anchor_count = first_mailbox_anchor + max_clients;
+static_assert(anchor_count <= 1U << owner::anchor_bits);
+
+/// Keeps a named block alive, and with it every lease whose owner has the same serial number.
+struct Anchor {
+  Shared<std::uint64_t> word;  // serial number, then block; 0 if unused
+  Shared<std::uint64_t> hash;  // of the name
+};
+static_assert(sizeof(Anchor) == 16);
+
+/// Up to 255 bytes of text. Every named block starts with one.
+class SharedText {
+ public:
+  void write(std::string_view text) noexcept {
+    text = text.substr(0, max_name_bytes);
+    bytes_.write(0, text.data(), text.size());
+    size_.store(static_cast<std::uint8_t>(text.size()));
+  }
+  [[nodiscard]] std::string_view view() const noexcept {
+    return {reinterpret_cast<const char*>(bytes_.data()), size_.load()};
+  }
+
+ private:
+  Shared<std::uint8_t> size_;
+  SharedBytes<max_name_bytes> bytes_;
+};
+static_assert(sizeof(SharedText) == 256);
+
+/// The message type of a channel, publication or service.
+struct Signature {
+  SharedText text;
+  Shared<std::uint64_t> hash;
+};
+static_assert(sizeof(Signature) == 264);
+
+/// A lasting parcel follows it. The block never changes once it has its name.
+struct PublicationState {
+  SharedText name;
+  Signature signature;
+};
+static_assert(sizeof(PublicationState) == 520);
+
+}  // namespace tensorhop::detail

@@ -1,0 +1,185 @@
+#pragma once
+
+#include <tensorhop/detail/layout/header.hpp>
+#include <tensorhop/detail/os/mapping.hpp>
+#include <tensorhop/detail/os/named_file.hpp>
+
+namespace tensorhop::detail {
+
+/// How errors name a pool.
+inline std::string pool_label(std::string_view name) {
+  return name.empty() ? "unnamed pool" : join({"pool \"", name, "\""});
+}
+
+/// A pool's file, mapped, and which of its pages are backed by memory.
+class Region {
+ public:
+  /// `identity` has been checked against the file.
+  Region(File file, const Identity& identity, std::string name)
+      : identity_(identity),
+        layout_(identity.capacity),
+        file_(std::move(file)),
+        mapping_(file_, layout_.size),
+        name_(std::move(name)),
+        label_(pool_label(name_)) {}
+
+  [[nodiscard]] const Identity& identity() const noexcept { return identity_; }
+  [[nodiscard]] const Layout& layout() const noexcept { return layout_; }
+  [[nodiscard]] const File& file() const noexcept { return file_; }
+  [[nodiscard]] const std::string& name() const noexcept { return name_; }
+  [[nodiscard]] const std::string& label() const noexcept { return label_; }
+
+  template <class T>
+  [[nodiscard]] T* at(std::uint64_t offset) const noexcept {
+    return reinterpret_cast<T*>(mapping_.data() + offset);
+  }
+  [[nodiscard]] Header& header() const noexcept { return *at<Header>(0); }
+
+  [[nodiscard]] std::uint64_t start_of(Arena arena) const noexcept {
+    return arena == Arena::payload ? layout_.payload_arena : layout_.system_arena;
+  }
+  [[nodiscard]] std::uint64_t size_of(Arena arena) const noexcept {
+    if (on_device(arena)) return std::min(device(arena).units.load(), max_capacity / unit) * unit;
+    return arena == Arena::payload ? layout_.capacity : system_arena_bytes;
+  }
+  [[nodiscard]] DeviceRegion& device(Arena arena) const noexcept {
+    return header().devices[static_cast<int>(arena) - static_cast<int>(Arena::first_device)];
+  }
+
+  /// Turns a range that was read from shared memory into a pointer; null on a device.
+  [[nodiscard]] std::byte* bytes(Arena arena, std::uint64_t units, std::uint64_t size) const {
+    const std::uint64_t limit = size_of(arena);
+    if (units >= limit / unit || size > limit - units * unit) [[unlikely]] {
+      fail_corrupt("a buffer lies outside its arena");
+    }
+    return on_device(arena) ? nullptr : at<std::byte>(start_of(arena) + units * unit);
+  }
+
+  /// In units.
+  [[nodiscard]] std::uint64_t payload_offset(const std::byte* data) const noexcept {
+    return static_cast<std::uint64_t>(data - at<std::byte>(layout_.payload_arena)) / unit;
+  }
+
+  /// Commits whole pages of the header or a table.
+  void commit_table(std::uint64_t offset, std::uint64_t size) const {
+    if (offset + size > layout_.system_arena) fail_corrupt("a table outgrows its place");
+    if (!file_.commit(offset, size) || !mapping_.populate(offset, size)) fail_to_commit(size);
+  }
+
+  [[nodiscard]] bool is_committed(Arena arena, std::uint64_t offset, std::uint64_t units) const {
+    if (on_device(arena)) return true;
+    const auto [begin, end] = granules_touching(arena, offset, units);
+    return next_granule(begin, end, false) == end;
+  }
+
+  /// Commits a range that the caller has leased. Returns false if the memory cannot be had, or if
+  /// the deadline is stopped.
+  [[nodiscard]] bool commit(Arena arena, std::uint64_t offset, std::uint64_t units,
+                            const Deadline& deadline) const {
+    // Faulting pages in at once is faster than by touch, but a huge tensor may be used sparsely.
+    const bool eager = units * unit <= 4 * chunk;
+    const auto [begin, end] = granules_touching(arena, offset, units);
+    for (std::uint64_t first = next_granule(begin, end, false); first != end;) {
+      const std::uint64_t last = next_granule(first, std::min(end, first + per_chunk()), true);
+      if (last != first) {
+        if (deadline.stopped()) return false;
+        if (!file_.commit(offset_of(first), (last - first) * layout_.granule)) return false;
+        // A failed fallocate takes back every untouched page of its range, whoever committed it.
+        // So the granules that a neighbour may be committing too are always touched.
+        if ((eager || first == begin) && !populate(first, eager ? last : first + 1)) return false;
+        if (!eager && last == end && !populate(last - 1, last)) return false;
+        for_words(first, last, [](auto& word, std::uint64_t mask) { word.fetch_or(mask); });
+      }
+      first = next_granule(last, end, false);
+    }
+    return true;
+  }
+
+  /// Commits all the payload while no trim can run. It faults pages in, since a failed `fallocate`
+  /// would take back those of others. Returns false if the memory cannot be had.
+  [[nodiscard]] bool commit_unleased() const noexcept {
+    const std::uint64_t end = (layout_.size - layout_.system_arena) / layout_.granule;
+    for (std::uint64_t first = system_arena_bytes / layout_.granule; first < end; ++first) {
+      if (!populate(first, first + 1)) return false;
+      word_of(first).fetch_or(std::uint64_t{1} << first % 64);
+    }
+    return true;
+  }
+
+  /// Gives back whole granules of the payload, which the caller has leased. Returns their bytes.
+  [[nodiscard]] std::uint64_t uncommit(std::uint64_t offset, std::uint64_t units) const {
+    const auto [begin, end] = granules_touching(Arena::payload, offset, units);
+    std::uint64_t count = 0;
+    for_words(begin, end, [&](auto& word, std::uint64_t mask) {
+      count += static_cast<std::uint64_t>(std::popcount(word.fetch_and(~mask) & mask));
+    });
+    file_.punch(offset_of(begin), (end - begin) * layout_.granule);
+    return count * layout_.granule;
+  }
+
+  [[noreturn, gnu::cold, gnu::noinline]] void fail_to_commit(std::uint64_t size) const {
+    if (identity_.named == 0) {
+      fail(Errc::out_of_memory, {label_, ": the system has no memory left for ", Size{size},
+                                 ". Release tensors sooner, or give the machine more memory."});
+    }
+    fail(Errc::out_of_memory,
+         {label_, ": ", named_file::folder, " has no room for ", Size{size}, " (",
+          Size{named_file::free_bytes()},
+          " is free). Enlarge it (docker run --shm-size), or use an unnamed pool."});
+  }
+
+  /// Long work goes in pieces of this size, so that it can be stopped and holds up nobody.
+  static constexpr std::uint64_t chunk = 4 << 20;
+
+ private:
+  struct Granules {
+    std::uint64_t begin, end;
+  };
+
+  [[nodiscard]] Granules granules_touching(Arena arena, std::uint64_t offset,
+                                           std::uint64_t units) const {
+    const int shift = std::countr_zero(layout_.granule);
+    const auto start = static_cast<std::uint64_t>(bytes(arena, offset, units * unit) -
+                                                  at<std::byte>(layout_.system_arena));
+    return {start >> shift, (start + units * unit + layout_.granule - 1) >> shift};
+  }
+
+  [[nodiscard]] std::uint64_t per_chunk() const noexcept { return chunk / layout_.granule; }
+  [[nodiscard]] std::uint64_t offset_of(std::uint64_t granule) const noexcept {
+    return layout_.system_arena + granule * layout_.granule;
+  }
+  [[nodiscard]] bool populate(std::uint64_t first, std::uint64_t last) const noexcept {
+    return mapping_.populate(offset_of(first), (last - first) * layout_.granule);
+  }
+  [[nodiscard]] Shared<std::uint64_t>& word_of(std::uint64_t granule) const noexcept {
+    return at<Shared<std::uint64_t>>(layout_.granule_bits)[granule / 64];
+  }
+
+  /// The first granule in the range that is `committed`, or is not; else `end`.
+  [[nodiscard]] std::uint64_t next_granule(std::uint64_t from, std::uint64_t end,
+                                           bool committed) const noexcept {
+    for (; from < end; from = (from | 63) + 1) {
+      const std::uint64_t word = word_of(from).load();
+      const std::uint64_t bits = (committed ? word : ~word) >> from % 64;
+      if (bits != 0) return std::min(end, from + static_cast<unsigned>(std::countr_zero(bits)));
+    }
+    return end;
+  }
+
+  template <class Change>
+  void for_words(std::uint64_t from, std::uint64_t end, Change change) const {
+    for (; from < end; from = (from | 63) + 1) {
+      const std::uint64_t count = std::min(end - from, 64 - from % 64);
+      change(word_of(from), ~std::uint64_t{0} >> (64 - count) << from % 64);
+    }
+  }
+
+  Identity identity_;
+  Layout layout_;
+  File file_;
+  Mapping mapping_;
+  std::string name_;
+  std::string label_;
+};
+
+}  // namespace tensorhop::detail

@@ -1,0 +1,83 @@
+#pragma once
+
+#include <tensorhop/detail/pool/allocation.hpp>
+
+namespace tensorhop::detail {
+
+inline void write_signature(Signature& stored, std::string_view signature) noexcept {
+  stored.text.write(signature);
+  stored.hash.store(hash_of(signature));
+}
+
+inline void check_signature(const Signature& stored, std::string_view signature,
+                            std::string_view label) {
+  if (stored.hash.load() == hash_of(signature)) return;
+  fail(Errc::type_mismatch, {label, " is for ", stored.text.view(), ", not ", signature,
+                             ". Use the same message type on both sides, or another name."});
+}
+
+/// Checks a name, and returns how errors refer to it.
+inline std::string label_for(const char* kind, std::string_view name) {
+  check_name_length(kind, name);
+  if (name.empty()) fail(Errc::invalid_argument, {"a ", kind, " needs a name that is not empty."});
+  return join({kind, " \"", name, "\""});
+}
+
+/// A named block, held so that it stays even if its name is removed.
+struct NamedBlock {
+  Buffer buffer;
+  Owner owner = owner::none;
+
+  template <class State>
+  [[nodiscard]] State& as() const {
+    if (buffer.size() < sizeof(State)) fail_corrupt("a named block is too small");
+    return *reinterpret_cast<State*>(buffer.data());
+  }
+};
+
+/// The buffer is empty if there is no such name. It needs the pool lock.
+inline NamedBlock find_named(Attachment& pool, NameKind kind, std::string_view name) {
+  const Entry entry = pool.directory.find(kind, name);
+  if (!entry) return {};
+  pool.make_room_for_leases(1);
+  return {share_block(pool, entry.block), entry.owner};
+}
+
+/// Gives a block to a prepared owner, and binds its name. It needs the pool lock, and room for one
+/// more lease.
+inline void bind_named(const Attachment& pool, const Buffer& buffer, Owner owner) {
+  const BlockId block = pool.leases.block_of(Access::hold(buffer)->lease);
+  pool.leases.add_lease(block, owner);
+  pool.directory.bind({block, owner});
+}
+
+/// Finds the name, or binds it to a zeroed `State` that `initialise` has filled in.
+template <class State, class Initialise>
+NamedBlock open_named(Attachment& pool, NameKind kind, std::string_view name,
+                      Initialise initialise) {
+  NamedBlock fresh;
+  for (;;) {
+    {
+      const PoolLock lock(pool);
+      if (NamedBlock found = find_named(pool, kind, name); found.buffer) return found;
+      if (fresh.buffer) {
+        pool.make_room_for_leases(1);
+        fresh.owner = pool.directory.prepare(kind, name);
+        bind_named(pool, fresh.buffer, fresh.owner);
+        return fresh;
+      }
+    }
+    fresh.buffer = allocate_system(pool, sizeof(State));
+    fresh.as<SharedText>().write(name);
+    initialise(fresh.as<State>());
+  }
+}
+
+/// Frees a name and all that it holds, unless that has been done. It needs the pool lock.
+inline void unbind_named(const Attachment& pool, Owner owner) {
+  if (!pool.directory.is_current(owner)) return;
+  pool.directory.unbind(owner);
+  pool.sweep();
+}
+
+}  // namespace tensorhop::detail

@@ -1,0 +1,84 @@
+#pragma once
+
+#include <tensorhop/detail/queue/call_record.hpp>
+#include <tensorhop/detail/queue/ring.hpp>
+
+namespace tensorhop::detail {
+
+/// One participant's view of all that is shared, and the rules for reclaiming it.
+struct SharedPool {
+  SharedPool(File file, const Identity& identity, std::string name)
+      : region(std::move(file), identity, std::move(name)) {}
+  SharedPool(const SharedPool&) = delete;
+  SharedPool& operator=(const SharedPool&) = delete;
+  ~SharedPool() = default;
+
+  [[nodiscard]] Owner self() const noexcept { return owner::participant(participants.self()); }
+  [[nodiscard]] Header& header() const noexcept { return region.header(); }
+  [[nodiscard]] const std::string& label() const noexcept { return region.label(); }
+  [[nodiscard]] nanoseconds allocate_timeout() const noexcept {
+    return nanoseconds(region.identity().allocate_timeout);
+  }
+
+  [[nodiscard]] Ring ring(RingState& state, Owner owner) const noexcept {
+    return {state, owner, region, participants, leases};
+  }
+
+  [[nodiscard]] bool has_ended(Owner owner) const {
+    switch (owner::kind_of(owner)) {
+      case owner::Kind::anchored:
+        return !directory.is_current(owner);
+      case owner::Kind::attempt:
+        return attempt_has_ended(directory, participants, owner);
+      default:
+        return participants.is_gone(owner::participant_of(owner));
+    }
+  }
+
+  /// Frees the leases of every owner that is known to have ended. It needs the pool lock.
+  void sweep() const {
+    directory.for_each(NameKind::channel, [this](const Entry& entry) {
+      const Ring channel = ring(directory.content<RingState>(entry), entry.owner);
+      channel.recover();
+      if (channel.removed()) directory.unbind(entry.owner);  // its remover may have died
+    });
+    leases.for_each_lease([this](LeaseId lease, Owner owner) {
+      // The swap fails if the owner passed the lease on before it ended. It leaves the lease with
+      // an owner that has ended and that nobody else takes from, in case this sweep is killed.
+      if (has_ended(owner) && leases.owner_of(lease).replace(owner, owner::orphan)) {
+        leases.release(lease);
+      }
+    });
+    leases.collect_all();
+  }
+
+  /// For an owner that has ended without a death. It takes no lock.
+  void ask_for_sweep() const noexcept {
+    header().sweep_wanted.exchange(1);
+    header().room.notify();
+  }
+
+  /// Frees what is released, and what was held by those known to be dead. It needs the pool lock.
+  void reclaim() const {
+    participants.sweep_once([this] { sweep(); });
+    if (header().sweep_wanted.load() != 0 && header().sweep_wanted.exchange(0) != 0) sweep();
+    leases.collect();
+  }
+
+  /// Makes sure that `LeaseTable::add_lease` can be called this many times. It needs the pool lock.
+  void make_room_for_leases(std::size_t count) const {
+    leases.collect();
+    if (header().further_live.load() + count > max_further_leases) [[unlikely]] {
+      participants.probe_all();
+      reclaim();
+    }
+    leases.reserve_leases(count);
+  }
+
+  Region region;
+  Participants participants{region};
+  LeaseTable leases{region};
+  Directory directory{region, leases};
+};
+
+}  // namespace tensorhop::detail

@@ -1,0 +1,109 @@
+#pragma once
+
+#include <cstring>
+#include <tensorhop/detail/lease/lease_table.hpp>
+
+namespace tensorhop::detail {
+
+constexpr std::uint64_t hash_of(std::string_view text) noexcept {
+  std::uint64_t hash = 0xcbf2'9ce4'8422'2325;  // FNV-1a
+  for (const char c : text) hash = (hash ^ static_cast<unsigned char>(c)) * 0x100'0000'01b3;
+  return hash;
+}
+
+/// A name's block, and the owner of the leases that last as long as the name refers to it.
+struct Entry {
+  BlockId block = 0;
+  Owner owner = owner::none;
+
+  explicit operator bool() const noexcept { return block != 0; }
+};
+
+/// The names of a pool's channels, publications and services. Changes need the pool lock.
+class Directory {
+ public:
+  Directory(const Region& region, const LeaseTable& leases) noexcept
+      : region_(&region), leases_(&leases) {}
+
+  [[nodiscard]] Entry at(std::uint32_t index) const noexcept {
+    if (index >= anchor_count) return {};
+    const std::uint64_t word = anchor(index).word.load();
+    return {static_cast<BlockId>(word),
+            owner::anchored(index, static_cast<std::uint32_t>(word >> 32))};
+  }
+
+  /// Whether an anchored owner has not ended.
+  [[nodiscard]] bool is_current(Owner owner) const noexcept {
+    const Entry entry = at(owner::anchor_of(owner));
+    return entry && owner::serial_of(entry.owner) == owner::serial_of(owner);
+  }
+
+  /// The start of an entry's block, as a `T`.
+  template <class T>
+  [[nodiscard]] T& content(const Entry& entry) const {
+    std::byte* data = leases_->data_of(leases_->records()[entry.block], sizeof(T));
+    if (data == nullptr) fail_corrupt("a name's block is on a device");
+    return *reinterpret_cast<T*>(data);
+  }
+
+  template <class Visit>
+  void for_each(NameKind kind, Visit visit) const {
+    for (std::uint32_t index = first(kind); index < first(kind) + limit(kind); ++index) {
+      if (const Entry entry = at(index)) visit(entry);
+    }
+  }
+
+  [[nodiscard]] Entry find(NameKind kind, std::string_view name) const {
+    const std::uint64_t hash = hash_of(name);
+    for (std::uint32_t index = first(kind); index < first(kind) + limit(kind); ++index) {
+      if (anchor(index).hash.load() != hash) continue;
+      const Entry entry = at(index);
+      if (entry && content<SharedText>(entry).view() == name) return entry;
+    }
+    return {};
+  }
+
+  /// A new owner for the name, in the place of its present one if it has any. Give it its leases
+  /// and then `bind` it, all under one holding of the lock.
+  [[nodiscard]] Owner prepare(NameKind kind, std::string_view name) const {
+    if (const Entry entry = find(kind, name)) return prepare(owner::anchor_of(entry.owner));
+    for (std::uint32_t index = first(kind); index < first(kind) + limit(kind); ++index) {
+      if (at(index)) continue;
+      anchor(index).hash.store(hash_of(name));
+      return prepare(index);
+    }
+    constexpr std::array advice{" channels. Free some with remove_channel().",
+                                " published names. Free some with unpublish().",
+                                " services. Use fewer names."};
+    fail(Errc::limit_exceeded, {region_->label(), " has no room for \"", name, "\": the limit is ",
+                                limit(kind), advice[static_cast<std::size_t>(kind)]});
+  }
+
+  [[nodiscard]] Owner prepare(std::uint32_t index) const noexcept {
+    return owner::anchored(index, region_->header().anchor_serial.fetch_add(1) + 1);
+  }
+
+  /// With one write, ends the name's previous owner. A sweep then frees what that one held.
+  void bind(const Entry& entry) const noexcept {
+    anchor(owner::anchor_of(entry.owner))
+        .word.store(std::uint64_t{owner::serial_of(entry.owner)} << 32 | entry.block);
+  }
+
+  void unbind(Owner owner) const noexcept { anchor(owner::anchor_of(owner)).word.store(0); }
+
+ private:
+  static constexpr std::uint32_t first(NameKind kind) noexcept {
+    return static_cast<std::uint32_t>(kind) * max_names;
+  }
+  static constexpr std::uint32_t limit(NameKind kind) noexcept {
+    return kind == NameKind::service ? max_services : max_names;
+  }
+  [[nodiscard]] Anchor& anchor(std::uint32_t index) const noexcept {
+    return region_->header().anchors[index];
+  }
+
+  const Region* region_;
+  const LeaseTable* leases_;
+};
+
+}  // namespace tensorhop::detail

@@ -1,0 +1,245 @@
+#pragma once
+
+#include <tensorhop/detail/layout/channels.hpp>
+#include <tensorhop/detail/lease/lock.hpp>
+#include <tensorhop/detail/queue/directory.hpp>
+
+namespace tensorhop::detail {
+
+enum class Outcome : std::uint8_t {
+  done,
+  blocked,  // full, or empty
+  locked,   // the deadline ended while another held the lock
+  closed
+};
+
+/// A bounded queue whose positions own the leases of their messages. It lives in this layer
+/// because any participant must be able to take those back from a sender or receiver that died.
+class Ring {
+ public:
+  Ring(RingState& state, Owner owner, const Region& region, const Participants& participants,
+       const LeaseTable& leases) noexcept
+      : state_(&state),
+        owner_(owner),
+        region_(&region),
+        participants_(&participants),
+        leases_(&leases) {}
+
+  [[nodiscard]] RingState& state() const noexcept { return *state_; }
+  [[nodiscard]] Owner owner() const noexcept { return owner_; }
+  [[nodiscard]] bool removed() const noexcept { return state_->removed.load() != 0; }
+  [[nodiscard]] std::uint32_t depth() const { return slots().depth; }
+
+  [[nodiscard]] bool depth_is_open() const noexcept {
+    return state_->geometry.load() == 0 && state_->tail.load() == 0;
+  }
+
+  [[nodiscard]] std::size_t size() const {
+    const std::uint64_t head = state_->head.load();
+    std::uint64_t tail = state_->tail.load();
+    if (is_published(tail)) ++tail;
+    return removed() || tail < head ? 0 : std::min<std::uint64_t>(tail - head, depth());
+  }
+
+  [[nodiscard]] const Slot* next_message() const {
+    const std::uint64_t head = state_->head.load();
+    const Slot& slot = slots()[head];
+    return slot.sequence.load() == head + 1 ? &slot : nullptr;
+  }
+  [[nodiscard]] bool has_message() const { return next_message() != nullptr; }
+  /// Starts to fetch later slots. Returns the one after the next, if it has a message.
+  [[nodiscard]] const Slot* look_ahead() const {
+    const Slots slots = this->slots();
+    const std::uint64_t head = state_->head.load();
+    if (slots[head + 1].sequence.load() != head + 2) return nullptr;
+    prefetch(&slots[head + 3]);
+    return &slots[head + 1];
+  }
+
+  [[nodiscard]] bool has_room() const {
+    const std::uint64_t tail = state_->tail.load();
+    return tail < state_->head.load() + depth();
+  }
+
+  /// `fill(slot, owner)` writes the message and gives its leases to the owner, or declines by
+  /// returning false. It must not throw.
+  template <class Fill>
+  Outcome push(Deadline& deadline, Fill fill) const {
+    {
+      const LockGuard lock(state_->send_lock, *participants_, deadline);
+      if (!lock) [[unlikely]]
+        return Outcome::locked;
+      if (lock.needs_repair()) [[unlikely]]
+        repair_send();
+      if (removed()) [[unlikely]]
+        return Outcome::closed;
+      const Slots slots = this->slots();
+      const std::uint64_t tail = state_->tail.load();
+      if (tail >= state_->head_seen.load() + slots.depth) {
+        state_->head_seen.store(state_->head.load());
+        if (tail >= state_->head_seen.load() + slots.depth) return Outcome::blocked;
+      }
+      Slot& slot = slots[tail];
+      if (!fill(slot, owner::position(owner_, tail))) [[unlikely]]
+        return Outcome::closed;
+      slot.sequence.exchange(tail + 1);  // the send itself
+      state_->tail.store(tail + 1);
+      // Gets ready for the next message while this one travels.
+      const std::uint64_t end = state_->head_seen.load() + slots.depth;
+      if (tail + 2 < end) prefetch_for_write(&slots[tail + 2]);
+      if (tail + 1 == end) state_->head_seen.store(state_->head.load());
+    }
+    state_->filled.notify();
+    return Outcome::done;
+  }
+
+  /// `take(slot, owner)` copies the message and takes its leases from the owner. If it throws, the
+  /// message is dropped.
+  template <class Take>
+  Outcome pop(Deadline& deadline, Take take) const {
+    {
+      const LockGuard lock(state_->receive_lock, *participants_, deadline);
+      if (!lock) [[unlikely]]
+        return Outcome::locked;
+      if (lock.needs_repair()) [[unlikely]]
+        repair_receive();
+      if (removed()) [[unlikely]]
+        return Outcome::closed;
+      const std::uint64_t head = state_->head.load();
+      const Slot& slot = slots()[head];
+      if (slot.sequence.load() != head + 1) return Outcome::blocked;
+      state_->taken.store(head + 1);  // from here on, a death loses the message
+      try {
+        take(slot, owner::position(owner_, head));
+      } catch (...) {
+        repair_receive();
+        throw;
+      }
+      state_->head.exchange(head + 1);
+    }
+    state_->emptied.notify();
+    return Outcome::done;
+  }
+
+  /// Chooses the depth, unless it has been chosen or a message has been sent. Slots beyond the
+  /// ring's own come in `block`, zeroed. Returns whether it did, and so took the block's lease.
+  bool choose_depth(std::uint32_t depth, BlockId block, Deadline& deadline,
+                    std::string_view label) const {
+    const LockGuard lock(state_->send_lock, *participants_, deadline);
+    lock.require(*participants_, label);
+    if (lock.needs_repair()) repair_send();
+    if (removed() || !depth_is_open()) return false;
+    std::uint64_t offset = 0;
+    if (block != 0) {
+      offset = leases_->records()[block].offset.load();
+      leases_->owner_of(block).store(owner::slots(owner_));
+    }
+    state_->geometry.store(offset << 32 | depth);
+    return true;
+  }
+
+  /// After this no lease moves in or out, so the ring's owner may be ended.
+  void remove(Deadline& deadline, std::string_view label) const {
+    {
+      const LockGuard send(state_->send_lock, *participants_, deadline);
+      send.require(*participants_, label);
+      if (send.needs_repair()) repair_send();
+      const LockGuard receive(state_->receive_lock, *participants_, deadline);
+      receive.require(*participants_, label);
+      if (receive.needs_repair()) repair_receive();
+      state_->removed.exchange(1);
+    }
+    notify_both();
+  }
+
+  void notify_both() const noexcept {
+    state_->filled.notify();
+    state_->emptied.notify();
+  }
+
+  /// Repairs each side whose lock is held by a participant that is known to be dead.
+  void recover() const {
+    if (const LockGuard lock{state_->send_lock, *participants_, LockGuard::FromTheDead{}}) {
+      repair_send();
+    }
+    if (const LockGuard lock{state_->receive_lock, *participants_, LockGuard::FromTheDead{}}) {
+      repair_receive();
+    }
+  }
+
+ private:
+  struct Slots {
+    Slot* first;
+    std::uint32_t depth;
+    std::uint32_t mask;
+
+    Slot& operator[](std::uint64_t position) const noexcept { return first[position & mask]; }
+  };
+
+  [[nodiscard]] Slots slots() const {
+    // Pairs with the release in `learn_slots`, which publishes the other two.
+    Slot* first = first_.load(std::memory_order_acquire);
+    if (first == nullptr) {
+      if (state_->geometry.load() == 0) {
+        return {state_->own_slots, RingState::default_depth, RingState::default_depth - 1};
+      }
+      first = learn_slots();
+    }
+    return {first, depth_.load(std::memory_order_relaxed), mask_.load(std::memory_order_relaxed)};
+  }
+
+  /// A chosen depth is final, so it is checked only once.
+  [[gnu::noinline]] Slot* learn_slots() const {
+    const std::uint64_t geometry = state_->geometry.load();
+    const auto depth = static_cast<std::uint32_t>(geometry);
+    if (depth == 0 || depth > max_depth) fail_corrupt("a channel's depth is out of range");
+    const std::uint32_t count = std::bit_ceil(depth);
+    Slot* first = depth <= RingState::default_depth
+                      ? state_->own_slots
+                      : reinterpret_cast<Slot*>(
+                            region_->bytes(Arena::system, geometry >> 32, count * sizeof(Slot)));
+    depth_.store(depth, std::memory_order_relaxed);
+    mask_.store(count - 1, std::memory_order_relaxed);
+    first_.store(first, std::memory_order_release);
+    return first;
+  }
+
+  [[nodiscard]] bool is_published(std::uint64_t position) const {
+    return slots()[position].sequence.load() == position + 1;
+  }
+
+  /// Completes a send that was published, and undoes one that was not.
+  [[gnu::cold, gnu::noinline]] void repair_send() const {
+    if (removed()) return;
+    if (state_->geometry.load() == 0) leases_->release_all(owner::slots(owner_));
+    const std::uint64_t tail = state_->tail.load();
+    if (is_published(tail)) {
+      state_->tail.store(tail + 1);
+    } else {
+      leases_->release_all(owner::position(owner_, tail));
+    }
+    state_->filled.notify();
+  }
+
+  /// Drops a message that was half taken.
+  [[gnu::cold, gnu::noinline]] void repair_receive() const {
+    if (removed()) return;
+    const std::uint64_t head = state_->head.load();
+    if (state_->taken.load() == head + 1) {
+      leases_->release_all(owner::position(owner_, head));
+      state_->head.exchange(head + 1);
+    }
+    state_->emptied.notify();
+  }
+
+  RingState* state_;
+  Owner owner_;
+  const Region* region_;
+  const Participants* participants_;
+  const LeaseTable* leases_;
+  mutable std::atomic<Slot*> first_{nullptr};
+  mutable std::atomic<std::uint32_t> depth_{0};
+  mutable std::atomic<std::uint32_t> mask_{0};
+};
+
+}  // namespace tensorhop::detail

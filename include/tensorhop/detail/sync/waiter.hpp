@@ -1,0 +1,73 @@
+#pragma once
+
+#include <atomic>
+#include <optional>
+#include <tensorhop/detail/sync/event.hpp>
+
+namespace tensorhop::detail {
+
+/// Says yes once a `tick`, across calls and threads.
+class Metronome {
+ public:
+  bool due(nanoseconds time) noexcept {
+    // Relaxed, and pairs with nothing: a stale value means one probe more.
+    if (time.count() < next_.load(std::memory_order_relaxed)) return false;
+    next_.store((time + tick).count(), std::memory_order_relaxed);
+    return true;
+  }
+
+ private:
+  std::atomic<std::int64_t> next_{0};
+};
+
+/// How one endpoint waits: it spins while that has been paying, then sleeps.
+class Waiter {
+ public:
+  explicit Waiter(std::optional<nanoseconds> spin = {}) noexcept : fixed_(spin) {}
+
+  /// Waits until `ready()`, which is cheap, or `settled(probe)`, which looks for every other way
+  /// for the wait to end, and asks the kernel about peers if `probe` is true. Returns false if the
+  /// deadline ends first. It also returns true once the clock reaches `alarm`.
+  template <class Ready, class Settled>
+  bool wait(Event& event, Deadline& deadline, Ready ready, Settled settled,
+            nanoseconds alarm = nanoseconds::max()) {
+    const nanoseconds start = now();
+    const nanoseconds limit = std::min(spin_time(event), deadline.left(start));
+    for (nanoseconds time = start; time - start < limit && !deadline.stopped(); time = now()) {
+      for (int turn = 0; turn < 64; ++turn) {
+        if (ready()) return true;
+        relax();
+      }
+      if (time - start > longest_spin && settled(probes_.due(time))) return true;
+    }
+    nanoseconds last = start;
+    const bool done = sleep_until(event, deadline, [&](nanoseconds time) {
+      last = time;
+      return ready() || settled(probes_.due(time)) ? over : std::clamp(alarm - time, over, tick);
+    });
+    if (done || last - start > longest_spin) learn(last - start);
+    return done;
+  }
+
+ private:
+  /// Longer than it takes to wake a peer, or two sleepers would never get back to spinning.
+  static constexpr nanoseconds longest_spin = std::chrono::microseconds(50);
+
+  [[nodiscard]] nanoseconds spin_time(const Event& event) const noexcept {
+    if (fixed_) return *fixed_;
+    if (event.last_woken_from_this_cpu()) return nanoseconds(0);
+    return nanoseconds(spin_.load(std::memory_order_relaxed));
+  }
+
+  void learn(nanoseconds waited) noexcept {
+    const std::int64_t halved = spin_.load(std::memory_order_relaxed) / 2;
+    spin_.store(waited < 2 * longest_spin ? longest_spin.count() : halved,
+                std::memory_order_relaxed);
+  }
+
+  std::optional<nanoseconds> fixed_;
+  std::atomic<std::int64_t> spin_{longest_spin.count()};  // a hint, so relaxed: pairs with nothing
+  Metronome probes_;
+};
+
+}  // namespace tensorhop::detail
