@@ -67,6 +67,9 @@ class Producer {
   [[nodiscard]] std::size_t size() const { return detail::checked(endpoint_).size(); }
 
  private:
+  friend struct detail::Access;
+  [[nodiscard]] detail::Source& source() const { return detail::checked(endpoint_); }
+
   std::unique_ptr<detail::Endpoint> endpoint_;
 };
 
@@ -96,6 +99,9 @@ class Consumer {
   [[nodiscard]] std::size_t size() const { return detail::checked(endpoint_).size(); }
 
  private:
+  friend struct detail::Access;
+  [[nodiscard]] detail::Source& source() const { return detail::checked(endpoint_); }
+
   std::unique_ptr<detail::Endpoint> endpoint_;
 };
 

@@ -158,9 +158,8 @@ inline PoolStats Pool::stats() const {
   const Attachment& pool = inside_.checked();
   PoolStats stats{.capacity = pool.region.layout().capacity,
                   .committed_bytes = pool.region.file().committed_bytes()};
-  pool.participants.for_each([&](ParticipantId id) {
-    if (!pool.participants.probe(id)) ++stats.participants;
-  });
+  pool.participants.probe_all();
+  pool.participants.for_each([&](ParticipantId) { ++stats.participants; });
   const PoolLock lock(pool);
   pool.reclaim();
   pool.leases.take_idle();

@@ -80,9 +80,12 @@ class Inspection {
 
   void participants() const {
     require(header_.lock.holder.load() == 0, "the pool lock is free");
+    require(header_.deaths_swept.load() == header_.lookout.deaths.load(),
+            "every death has been swept");
     for (std::uint32_t slot = 0; slot < header_.slots_used.load(); ++slot) {
       const std::uint64_t word = header_.participants[slot].word.load();
-      require((word & inner::ParticipantSlot::unswept) == 0, "every death has been swept", slot);
+      require((word & inner::ParticipantSlot::unannounced) == 0, "every death has been counted",
+              slot);
       require(word == 0 || (word & inner::ParticipantSlot::gone) != 0 || kernel_knows(word),
               "every death has been noticed", slot);
     }
@@ -197,7 +200,7 @@ class Inspection {
 
   [[nodiscard]] bool is_alive(std::uint64_t id) const {
     const std::uint64_t word = header_.participants[id % inner::max_participants].word.load();
-    return id != 0 && (word & ~inner::ParticipantSlot::unswept) == id && kernel_knows(id);
+    return id != 0 && (word & ~inner::ParticipantSlot::unannounced) == id && kernel_knows(id);
   }
 
  private:

@@ -59,6 +59,18 @@ class Shadow {
   hop::detail::SparseArray<std::byte> copy_;
 };
 
+/// Whether a write belongs to the pool's probe, which falls due by the clock.
+bool is_timekeeping(const void* written) {
+  using hop::detail::Header;
+  const auto* byte = static_cast<const std::byte*>(written);
+  if (byte == nullptr) return false;
+  const std::byte* page = byte - reinterpret_cast<std::uintptr_t>(byte) % 4096;
+  const auto offset = static_cast<std::size_t>(byte - page) - offsetof(Header, lookout);
+  return (offset == offsetof(hop::detail::Lookout, next_probe) ||
+          offset == offsetof(hop::detail::Lookout, sleeps)) &&
+         std::memcmp(page, &hop::detail::pool_magic, sizeof hop::detail::pool_magic) == 0;
+}
+
 /// Returns the child's CLD_ code once it has stopped or ended; else 0, with WNOHANG.
 int fate_of(pid_t pid, int flags = 0) {
   siginfo_t info{};
@@ -135,6 +147,7 @@ void Trial::watch(Action operation) const {
   if (fate_ == Fate::spared && guarded_file_ >= 0) shadow.emplace(guarded_file_, guarded_bytes_);
   const Hook count = [&](const void* written, std::size_t bytes) {
     if (shadow) shadow->allow(written, bytes);
+    if (!plan_.concurrent && is_timekeeping(written)) return;  // The count must not vary.
     if (++board_->steps != point_) return;
     if (testing::Test::HasFailure()) _exit(1);
     static_cast<void>(raise(fate_ == Fate::stopped ? SIGSTOP : SIGKILL));

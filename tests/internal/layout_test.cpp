@@ -30,7 +30,7 @@ constexpr Layout largest(max_capacity);
 
 // clang-format off
 constexpr Figure figures[] = {
-    FIGURE(layout_version, 1), FIGURE(pool_magic, 0x504f4852534e4554),
+    FIGURE(layout_version, 2), FIGURE(pool_magic, 0x504f4852534e4554),
     FIGURE(hash_of("Tensor"), 0xcb42b9cdc2ad49e4), FIGURE(unit, 256), FIGURE(bucket_of(1000), 190),
     FIGURE(owner::participant(1025), 0x4000000000000401),
     FIGURE(owner::position(owner::anchored(2, 3), 4), 0x80000000c00a0004),
@@ -41,15 +41,23 @@ constexpr Figure figures[] = {
     SIZE(Identity, 40), AT(Identity, magic, 0), AT(Identity, version, 8), AT(Identity, named, 12),
     AT(Identity, id, 16), AT(Identity, capacity, 24), AT(Identity, allocate_timeout, 32),
 
-    SIZE(Header, 201408), AT(Header, identity, 0), AT(Header, room, 64),
-    AT(Header, starving_units, 72), AT(Header, starving_progress, 80), AT(Header, joins, 128),
-    AT(Header, slots_used, 136), AT(Header, call_slabs, 140), AT(Header, seats_changed, 144),
-    AT(Header, sweep_wanted, 152), AT(Header, call_cursor, 156), AT(Header, lock, 192),
-    AT(Header, records, 200), AT(Header, records_committed, 208), AT(Header, remembered, 212),
-    AT(Header, further_count, 216), AT(Header, further_committed, 220),
-    AT(Header, further_live, 224), AT(Header, further_unused, 228), AT(Header, touched_units, 232),
-    AT(Header, anchor_serial, 240), AT(Header, arenas, 256), AT(Header, participants, 64768),
-    AT(Header, seats, 72960), AT(Header, anchors, 138496), AT(Header, devices, 199936),
+    SIZE(Header, 217984), AT(Header, identity, 0), AT(Header, room, 64),
+    AT(Header, starving_units, 80), AT(Header, starving_progress, 88), AT(Header, joins, 256),
+    AT(Header, slots_used, 264), AT(Header, call_slabs, 268), AT(Header, seats_changed, 272),
+    AT(Header, sweep_wanted, 288), AT(Header, call_cursor, 292), AT(Header, lock, 320),
+    AT(Header, records, 344), AT(Header, records_committed, 352), AT(Header, remembered, 356),
+    AT(Header, further_count, 360), AT(Header, further_committed, 364),
+    AT(Header, further_live, 368), AT(Header, further_unused, 372), AT(Header, touched_units, 376),
+    AT(Header, anchor_serial, 384), AT(Header, arenas, 448), AT(Header, participants, 64960),
+    AT(Header, seats, 73152), AT(Header, anchors, 138688), AT(Header, devices, 200128),
+
+    AT(Header, lookout, 128), AT(Header, deaths_swept, 336), AT(Header, ready_set_holders, 201584),
+
+    SIZE(Lookout, 128), AT(Lookout, deaths, 0), AT(Lookout, changes, 8), AT(Lookout, next_probe, 16),
+    AT(Lookout, sleeps, 64), SIZE(SharedLock, 16), AT(SharedLock, heir, 8),
+
+    SIZE(ReadySet, 17024), AT(ReadySet, words, 64), SIZE(Signal<1>, 32), AT(Signal<1>, counts, 16),
+    AT(Signal<1>, watches, 24), FIGURE(small.ready_sets, 51052544),
 
     SIZE(ParticipantSlot, 16), AT(ParticipantSlot, word, 0), AT(ParticipantSlot, pid, 8),
     AT(ParticipantSlot, pins, 12), AT(ParticipantSlot, trims, 14),
@@ -71,11 +79,11 @@ constexpr Figure figures[] = {
     SIZE(FurtherLease, 16), AT(FurtherLease, owner, 0), AT(FurtherLease, block, 8),
     AT(FurtherLease, next_unused, 12),
 
-    SIZE(RingState, 17152), AT(RingState, name, 0), AT(RingState, send_lock, 256),
-    AT(RingState, tail, 264), AT(RingState, head_seen, 272), AT(RingState, receive_lock, 384),
-    AT(RingState, taken, 392), AT(RingState, head, 512), AT(RingState, filled, 640),
-    AT(RingState, emptied, 648), AT(RingState, geometry, 656), AT(RingState, removed, 664),
-    AT(RingState, own_slots, 768),
+    SIZE(RingState, 25600), AT(RingState, name, 0), AT(RingState, send_lock, 256),
+    AT(RingState, tail, 272), AT(RingState, head_seen, 280), AT(RingState, receive_lock, 384),
+    AT(RingState, taken, 400), AT(RingState, head, 512), AT(RingState, filled, 768),
+    AT(RingState, emptied, 4992), AT(RingState, geometry, 640), AT(RingState, removed, 648),
+    AT(RingState, own_slots, 9216),
 
     SIZE(Slot, 256), AT(Slot, sequence, 0), AT(Slot, bytes, 8),
 
@@ -84,15 +92,15 @@ constexpr Figure figures[] = {
 
     SIZE(Signature, 264), AT(Signature, text, 0), AT(Signature, hash, 256),
 
-    SIZE(ChannelState, 25728), AT(ChannelState, ring, 0), AT(ChannelState, signature, 17152),
-    AT(ChannelState, members, 17416),
+    SIZE(ChannelState, 34176), AT(ChannelState, ring, 0), AT(ChannelState, signature, 25600),
+    AT(ChannelState, members, 25864),
 
     SIZE(PublicationState, 520), AT(PublicationState, name, 0),
     AT(PublicationState, signature, 256),
 
     SIZE(ServiceState, 533504), AT(ServiceState, name, 0), AT(ServiceState, signature, 256),
     AT(ServiceState, members, 520), AT(ServiceState, tail, 8832), AT(ServiceState, head, 8960),
-    AT(ServiceState, filled, 9088), AT(ServiceState, appetite, 9096), AT(ServiceState, queue, 9216),
+    AT(ServiceState, filled, 9088), AT(ServiceState, appetite, 9104), AT(ServiceState, queue, 9216),
 
     SIZE(CallRecord, 512), AT(CallRecord, word, 0), AT(CallRecord, parcel, 8),
     AT(CallRecord, attempt, 448), AT(CallRecord, caller, 456), AT(CallRecord, holder, 464),
@@ -102,16 +110,16 @@ constexpr Figure figures[] = {
     SIZE(Mailbox, 8832), AT(Mailbox, holder, 0), AT(Mailbox, event, 8), AT(Mailbox, words, 64),
 
     FIGURE(small.granule, 65536), FIGURE(small.record_limit, 528384),
-    FIGURE(small.further_hints, 269056), FIGURE(small.granule_bits, 402240),
+    FIGURE(small.further_hints, 285632), FIGURE(small.granule_bits, 418816),
     FIGURE(small.records, 458752), FIGURE(small.further, 34275328),
-    FIGURE(small.system_arena, 51052544), FIGURE(small.payload_arena, 319488000),
-    FIGURE(small.size, 320536576),
+    FIGURE(small.system_arena, 85917696), FIGURE(small.payload_arena, 354353152),
+    FIGURE(small.size, 355401728),
 
     FIGURE(largest.granule, 1048576), FIGURE(largest.record_limit, 2621440),
-    FIGURE(largest.further_hints, 534336), FIGURE(largest.granule_bits, 667520),
+    FIGURE(largest.further_hints, 550912), FIGURE(largest.granule_bits, 684096),
     FIGURE(largest.records, 851968), FIGURE(largest.further, 168624128),
-    FIGURE(largest.system_arena, 185597952), FIGURE(largest.payload_arena, 454033408),
-    FIGURE(largest.size, 1099965661184),
+    FIGURE(largest.system_arena, 221249536), FIGURE(largest.payload_arena, 489684992),
+    FIGURE(largest.size, 1100001312768),
 };
 // clang-format on
 

@@ -16,6 +16,8 @@ struct Access {
   static T make(Arguments&&... arguments) {
     return T(std::forward<Arguments>(arguments)...);
   }
+  /// What a selector waits for in place of a public object.
+  static auto& source(auto& object) { return object.source(); }
   static auto& inside(auto& object) noexcept { return object.inside_; }
 
   // These four are defined in buffer.hpp.

@@ -46,7 +46,8 @@ class Feeder {
       std::unique_lock lock(mutex_);
       const nanoseconds time = now();
       planner_.set_workers(workers());
-      if (looks_.due(time)) {
+      if (time >= next_look_) {
+        next_look_ = time + tick;
         sweep(time, std::chrono::microseconds(10));
         recall_unwanted();
       }
@@ -284,7 +285,7 @@ class Feeder {
   std::map<std::size_t, Trip> trips_;  // in the order of their sending
   std::size_t next_id_ = 0;
   Tally tally_;
-  Metronome looks_;
+  nanoseconds next_look_{0};
   nanoseconds swept_at_{0};
   std::optional<Failure> halted_;
   bool answering_ = false;

@@ -97,7 +97,7 @@ class BatchRunner {
     guard([&] {
       while (!stop.stop_requested()) {
         const Wait wait(feeder_.feed(), stop);
-        progress_.notify();
+        progress_.notify_all();
         Deadline deadline(wait);
         feeder_.collect(deadline);
       }
@@ -127,7 +127,7 @@ class BatchRunner {
     front().state().appetite.store(0);
     server_.reset();
     finished_ = true;
-    finish_.notify();
+    finish_.notify_all();
   }
 
   /// An error that is no one request's, such as a damaged pool, ends the batcher.

@@ -31,7 +31,7 @@ class Acceptor {
 
   /// Whether a caller has gone. It asks the kernel once a tick.
   [[nodiscard]] bool has_lost(ParticipantId caller) noexcept {
-    if (probes_.due(roughly_now())) pool().participants.probe_all();
+    pool().participants.keep_watch(roughly_now());
     return pool().participants.is_gone(caller);
   }
 
@@ -45,7 +45,7 @@ class Acceptor {
       if (const auto call = service_.claim()) return call;
       if (!waiter_.wait(
               service_.state().filled, deadline, [this] { return service_.has_entry(); },
-              [this](bool) { return done(); })) {
+              [this] { return done(); })) {
         break;
       }
     }
@@ -54,8 +54,7 @@ class Acceptor {
 
  private:
   Service service_;
-  Waiter waiter_;
-  Metronome probes_;
+  Waiter waiter_{pool().participants};
   std::uint32_t index_ = 0;
   std::atomic<bool> serving_{false};
 };

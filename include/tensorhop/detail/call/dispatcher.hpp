@@ -58,9 +58,9 @@ class Dispatcher {
   bool wait(Pending& call, Deadline& deadline) {
     if (call.settled()) return true;
     const CallRecord& record = service_.calls()[call.index()];
-    const auto settled = [&](bool probe) {
+    const auto settled = [&] {
       const std::lock_guard lock(mutex_);
-      if (probe) patrol();
+      patrol();
       return advance(call, orphaned());
     };
     const auto ready = [&] {
@@ -98,14 +98,13 @@ class Dispatcher {
     for (;;) {
       std::unique_lock lock(mutex_);
       const std::uint32_t wakes = wakes_;
-      if (patrols_.due(now())) patrol();  // answers that keep coming must not hide a death
+      patrol();  // answers that keep coming must not hide a death
       take_hints();
       if (enough()) return true;
       const nanoseconds alarm = alarms_.empty() ? nanoseconds::max() : alarms_.begin()->first;
       lock.unlock();
       const auto ready = [&] { return mailbox_->answers().any() || wakes_ != wakes; };
-      const auto settled = [&](bool probe) {
-        if (!probe) return false;
+      const auto settled = [&] {
         const std::lock_guard again(mutex_);
         patrol();
         return wakes_ != wakes;
@@ -128,7 +127,7 @@ class Dispatcher {
   /// Makes every waiting thread look again.
   void wake() noexcept {
     ++wakes_;
-    mailbox_->event.notify();
+    mailbox_->event.notify_all();
   }
 
   void cancel(Pending& call) {
@@ -211,8 +210,8 @@ class Dispatcher {
 
   /// Looks at every open call, but only when there may be something to find.
   void patrol() {
-    service_.members().probe_all();
-    const std::uint64_t fingerprint = pool().participants.fingerprint();
+    pool().participants.keep_watch(roughly_now());
+    const std::uint64_t fingerprint = pool().participants.changes();
     const bool orphaned = this->orphaned();
     if (std::exchange(fingerprint_, fingerprint) == fingerprint && !orphaned) return;
     bool settled = false;
@@ -233,8 +232,7 @@ class Dispatcher {
   Service service_;
   std::uint32_t mailbox_index_;
   Mailbox* mailbox_;
-  Waiter waiter_;
-  Metronome patrols_;
+  Waiter waiter_{pool().participants};
   std::atomic<std::uint32_t> wakes_{0};
 
   std::mutex mutex_;

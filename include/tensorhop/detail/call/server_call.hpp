@@ -181,7 +181,7 @@ class ServerCall {
       if (record.word.replace(state.word(), next.word())) break;
     }
     if (state.has(CallState::watched)) mailbox_->answers().add(owner::call_of(attempt_));
-    mailbox_->event.notify();
+    mailbox_->event.notify_all();
     if (leases && (dropped_ || pool().participants.is_gone(caller_))) pool().ask_for_sweep();
   }
 

@@ -1,8 +1,8 @@
 #pragma once
 
 #include <tensorhop/detail/call/call_table.hpp>
+#include <tensorhop/detail/lease/waiter.hpp>
 #include <tensorhop/detail/naming/members.hpp>
-#include <tensorhop/detail/sync/waiter.hpp>
 #include <tensorhop/detail/wire/dense.hpp>
 
 namespace tensorhop::detail {
@@ -52,7 +52,7 @@ class Service {
             !place(tail).replace(entry, (tail + 1) * max_calls + call)) {
           continue;
         }
-        state_->filled.notify();
+        state_->filled.notify_one();
         state_->tail.replace(tail, tail + 1);
         return true;
       }

@@ -3,7 +3,7 @@
 #include <atomic>
 #include <tensorhop/detail/naming/members.hpp>
 #include <tensorhop/detail/naming/named_block.hpp>
-#include <tensorhop/detail/sync/waiter.hpp>
+#include <tensorhop/detail/notify/selector.hpp>
 #include <tensorhop/detail/wire/incoming.hpp>
 #include <tensorhop/detail/wire/outgoing.hpp>
 
@@ -17,7 +17,7 @@ inline void remove_channel(Attachment& pool, const NamedBlock& block, std::strin
 }
 
 /// One end of a channel, whatever its message type.
-class Endpoint {
+class Endpoint final : public Source {
  public:
   struct Wishes {
     std::optional<std::size_t> depth;
@@ -32,7 +32,8 @@ class Endpoint {
         block_(open(name, signature, wishes)),
         ring_(pool.ring(block_.as<ChannelState>().ring, block_.owner)),
         members_(block_.as<ChannelState>().members, pool),
-        waiter_(wishes.spin) {
+        waiter_(pool.participants, wishes.spin),
+        role_(role) {
     check_signature(block_.as<ChannelState>().signature, signature, label_);
     grant(wishes);
     members_.probe_all();
@@ -44,12 +45,13 @@ class Endpoint {
   Endpoint(const Endpoint&) = delete;
   Endpoint& operator=(const Endpoint&) = delete;
   ~Endpoint() {
+    leave_selectors();
     if (pool_->birthplace.inherited() || closed_) return;
     members_.leave(index_);
-    ring_.notify_both();
+    tell_other_side();
   }
 
-  [[nodiscard]] Attachment& pool() const noexcept { return *pool_; }
+  [[nodiscard]] Attachment& pool() const noexcept override { return *pool_; }
   [[nodiscard]] const std::string& label() const noexcept { return label_; }
   [[nodiscard]] std::size_t size() const { return ring_.size(); }
 
@@ -75,7 +77,8 @@ class Endpoint {
       if (outcome == Outcome::done) [[likely]]
         break;
       if (outcome == Outcome::closed) fail_closed();
-      if (outcome == Outcome::locked || !wait_for_room(deadline)) return false;
+      if (outcome == Outcome::locked) return pass_wake_on();
+      if (!wait_for_room(deadline)) return false;
     }
     message.sent();
     return true;
@@ -98,7 +101,7 @@ class Endpoint {
       if (outcome == Outcome::done) [[likely]]
         return true;
       if (outcome == Outcome::closed) fail_closed();
-      if (outcome == Outcome::locked) return false;
+      if (outcome == Outcome::locked) return pass_wake_on();
     }
   }
 
@@ -106,13 +109,31 @@ class Endpoint {
     pool_->mark_ready();
     if (closed_.exchange(true)) return;
     members_.close(index_);
-    ring_.notify_both();
+    tell_other_side();
+    pool_->ready_sets.notify_all(signal());  // Other threads may be sending.
   }
 
   [[nodiscard]] bool done() const {
     return !ring_.removed() &&
-           members_.judge(Role::producer, false).kind == Members::Verdict::ended && drained(false);
+           members_.judge(Role::producer, false).kind == Members::Verdict::ended && drained();
   }
+
+  [[nodiscard]] bool is_ready() override {
+    if (role_ == Role::producer) {
+      return closed_ || ring_.removed() || ring_.has_room() ||
+             members_.judge(Role::consumer, false).kind == Members::Verdict::lost;
+    }
+    return ring_.removed() || ring_.has_message() ||
+           members_.judge(Role::producer, false).kind == Members::Verdict::lost || done();
+  }
+
+  /// No signal says when a closed producer lets go of the lock, which `drained` waits for.
+  [[nodiscard]] nanoseconds alarm() const noexcept override {
+    return role_ == Role::consumer && members_.has_ended() ? now() + tick / 8 : nanoseconds::max();
+  }
+
+  void watch(Watch watch) override { pool_->ready_sets.watch(signal(), watch, label_); }
+  void unwatch(Watch watch) noexcept override { pool_->ready_sets.unwatch(signal(), watch); }
 
  private:
   static constexpr std::uint32_t long_run = 3;
@@ -171,27 +192,46 @@ class Endpoint {
     given = ring_.choose_depth(depth, block, deadline, label_);
   }
 
+  /// What this end waits for.
+  [[nodiscard]] Signal<max_watches>& signal() const noexcept {
+    return role_ == Role::producer ? ring_.state().emptied : ring_.state().filled;
+  }
+
+  /// This end has left or closed, which matters only if it was the last.
+  void tell_other_side() const noexcept {
+    if (members_.judge(role_, false).kind == Members::Verdict::awaited) return;
+    pool_->ready_sets.notify_all(role_ == Role::producer ? ring_.state().filled
+                                                         : ring_.state().emptied);
+  }
+
+  /// For a thread that gives up, and may have been woken for a message or a slot. Returns false.
+  [[gnu::noinline]] bool pass_wake_on() const noexcept {
+    signal().sleepers.notify_one();
+    return false;
+  }
+
   /// Whether no message is left, nor being written by a producer that another thread has closed.
-  [[nodiscard]] bool drained(bool probe) const {
+  [[nodiscard]] bool drained() const {
     const ParticipantId sender = ring_.state().send_lock.holder.load();
-    return (sender == 0 || pool_->participants.is_gone(sender, probe)) && !ring_.has_message();
+    return (sender == 0 || pool_->participants.is_gone(sender)) && !ring_.has_message();
   }
 
   /// In a fast stream, two ends that work on the same slot spend their time taking its cache lines
   /// from each other. So the one that has caught up lets the other get ahead.
-  void stand_back(Deadline& deadline, const Event& event) const {
-    if (ring_.depth() >= 16 && deadline.timeout() != over && !event.last_woken_from_this_cpu()) {
+  void stand_back(Deadline& deadline) const {
+    if (ring_.depth() >= 16 && deadline.timeout() != over &&
+        !signal().sleepers.last_woken_from_this_cpu()) {
       for (const nanoseconds end = now() + head_start; now() < end;) relax();
     }
   }
 
   [[gnu::noinline]] bool wait_for_room(Deadline& deadline) {
-    stand_back(deadline, ring_.state().emptied);
+    stand_back(deadline);
     return waiter_.wait(
-        ring_.state().emptied, deadline, [this] { return ring_.has_room(); },
-        [this](bool probe) {
+        signal().sleepers, deadline, [this] { return ring_.has_room(); },
+        [this] {
           if (closed_ || ring_.removed()) fail_closed();
-          const Members::Verdict consumers = members_.judge(Role::consumer, probe);
+          const Members::Verdict consumers = members_.judge(Role::consumer, false);
           if (consumers.kind == Members::Verdict::lost && !ring_.has_room()) {
             fail(Errc::peer_lost, {label_, " is full, and all its consumers have gone. Start ",
                                    "another; the queued messages are kept for it."});
@@ -202,22 +242,21 @@ class Endpoint {
 
   /// Returns false if the deadline or the stream ends first.
   [[gnu::noinline]] bool wait_for_message(Deadline& deadline) {
-    if (run_.load(std::memory_order_relaxed) == long_run)
-      stand_back(deadline, ring_.state().filled);
+    if (run_.load(std::memory_order_relaxed) == long_run) stand_back(deadline);
     run_.store(0, std::memory_order_relaxed);
     bool ended = false;
-    const auto settled = [&](bool probe) {
+    const auto settled = [&] {
       if (ring_.removed()) fail_closed();
-      const Members::Verdict producers = members_.judge(Role::producer, probe);
+      const Members::Verdict producers = members_.judge(Role::producer, false);
       if (producers.kind == Members::Verdict::lost && !ring_.has_message()) {
         fail(Errc::peer_lost, {label_, ": a producer", pool_->participants.describe(producers.who),
                                " died or left without close(), and none remains. Start another, ",
                                "or call close() to end the stream."});
       }
-      return ended = producers.kind == Members::Verdict::ended && drained(probe);
+      return ended = producers.kind == Members::Verdict::ended && drained();
     };
     return waiter_.wait(
-               ring_.state().filled, deadline,
+               signal().sleepers, deadline,
                [this] {
                  const Slot* slot = ring_.next_message();
                  if (slot == nullptr) return false;
@@ -241,6 +280,7 @@ class Endpoint {
   Ring ring_;
   Members members_;
   Waiter waiter_;
+  Role role_;
   std::uint32_t index_ = 0;
   std::atomic<std::uint32_t> run_{
       0};  // messages since it last waited; a hint, so it pairs with nothing

@@ -2,8 +2,8 @@
 
 #include <tensorhop/detail/layout/members.hpp>
 #include <tensorhop/detail/layout/names.hpp>
+#include <tensorhop/detail/layout/notification.hpp>
 #include <tensorhop/detail/layout/participants.hpp>
-#include <tensorhop/detail/sync/event.hpp>
 
 namespace tensorhop::detail {
 
@@ -31,20 +31,21 @@ struct RingState {
 
   alignas(2 * cache_line) Shared<std::uint64_t> head;
 
-  alignas(2 * cache_line) Event filled;
-  Event emptied;
-  Shared<std::uint64_t> geometry;  // the slots' offset in units, then a chosen depth; else zeros
-  Shared<std::uint32_t> removed;   // set under both locks
+  alignas(2 * cache_line) Shared<std::uint64_t> geometry;  // the slots' offset in units, then a
+                                                           // chosen depth; else zeros
+  Shared<std::uint32_t> removed;                           // set under both locks
 
+  alignas(2 * cache_line) Signal<max_watches> filled;
+  alignas(2 * cache_line) Signal<max_watches> emptied;
   alignas(2 * cache_line) Slot own_slots[default_depth];
 };
-static_assert(sizeof(RingState) == 17'152);
+static_assert(sizeof(RingState) == 25'600);
 
 struct ChannelState {
   RingState ring;
   Signature signature;
   MembersState members;
 };
-static_assert(sizeof(ChannelState) == 25'728);
+static_assert(sizeof(ChannelState) == 34'176);
 
 }  // namespace tensorhop::detail

@@ -2,6 +2,7 @@
 
 #include <tensorhop/detail/layout/blocks.hpp>
 #include <tensorhop/detail/layout/names.hpp>
+#include <tensorhop/detail/layout/notification.hpp>
 #include <tensorhop/detail/layout/participants.hpp>
 #include <tensorhop/detail/layout/seats.hpp>
 #include <tensorhop/detail/sync/dirty_set.hpp>
@@ -10,7 +11,7 @@
 namespace tensorhop::detail {
 
 /// Raise it with any change to a structure in shared memory, or to a limit.
-inline constexpr std::uint32_t layout_version = 1;
+inline constexpr std::uint32_t layout_version = 2;
 inline constexpr std::uint64_t pool_magic = 0x504f'4852'534e'4554;  // "TENSRHOP"
 
 /// The start of a pool's file. It is written before anyone can open the pool, and never again.
@@ -32,6 +33,8 @@ struct Header {
   Shared<std::uint64_t> starving_units;    // the largest request that waits
   Shared<std::int64_t> starving_progress;  // when memory last came nearer to it
 
+  Lookout lookout;
+
   alignas(cache_line) Shared<std::uint64_t> joins;
   Shared<std::uint32_t> slots_used;
   Shared<std::uint32_t> call_slabs;
@@ -41,6 +44,7 @@ struct Header {
 
   // The pool lock, and what it guards.
   alignas(cache_line) SharedLock lock;
+  Shared<std::uint64_t> deaths_swept;
   RecordsState records;
   Shared<std::uint32_t> records_committed;
   Shared<BlockId> remembered;
@@ -56,8 +60,9 @@ struct Header {
   Seat seats[max_seats];
   Anchor anchors[anchor_count];
   DeviceRegion devices[max_device_regions];
+  Shared<std::uint64_t> ready_set_holders[max_selectors];
 };
-static_assert(sizeof(Header) == 201'408);
+static_assert(sizeof(Header) % cache_line == 0);  // A test pins its size and offsets.
 
 /// Where the parts of a pool's file lie. All follows from the capacity.
 struct Layout {
@@ -75,7 +80,8 @@ struct Layout {
         granule_bits(further_hints + 8 * DirtySet::words_for(max_further_leases)),
         records(round_up(granule_bits + (system_arena_bytes + capacity) / granule / 8 + 16, page)),
         further(records + round_up(record_limit * sizeof(Record), page)),
-        system_arena(round_up(further + max_further_leases * sizeof(FurtherLease), granule)),
+        ready_sets(further + max_further_leases * sizeof(FurtherLease)),
+        system_arena(round_up(ready_sets + max_selectors * sizeof(ReadySet), granule)),
         payload_arena(system_arena + system_arena_bytes),
         size(payload_arena + round_up(capacity, granule)) {}
 
@@ -87,6 +93,7 @@ struct Layout {
   std::uint64_t granule_bits;
   std::uint64_t records;  // all before this is committed from the start
   std::uint64_t further;
+  std::uint64_t ready_sets;
   std::uint64_t system_arena;
   std::uint64_t payload_arena;
   std::uint64_t size;

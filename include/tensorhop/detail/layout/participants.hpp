@@ -5,15 +5,16 @@
 
 namespace tensorhop::detail {
 
-/// One word that names its holder.
 struct SharedLock {
-  Shared<ParticipantId> holder;
+  Shared<ParticipantId> holder;  // or 0
+  Shared<std::int64_t> heir;     // when the waiter whose turn is next began to wait, or 0
 };
-static_assert(sizeof(SharedLock) == 8);
+static_assert(sizeof(SharedLock) == 16);
 
 struct ParticipantSlot {
   static constexpr std::uint64_t gone = std::uint64_t{1} << 63;
-  static constexpr std::uint64_t unswept = std::uint64_t{1} << 62;  // someone died in this slot
+  /// Someone died in this slot, and the count of deaths may not say so yet.
+  static constexpr std::uint64_t unannounced = std::uint64_t{1} << 62;
 
   Shared<std::uint64_t> word;   // an id and the two flags
   Shared<std::uint32_t> pid;    // for messages only
@@ -21,5 +22,14 @@ struct ParticipantSlot {
   Shared<std::uint16_t> trims;  // that are under way
 };
 static_assert(sizeof(ParticipantSlot) == 16);
+
+/// What the pool has learnt of deaths, and when it asks the kernel next.
+struct Lookout {
+  Shared<std::uint64_t> deaths;
+  Shared<std::uint64_t> changes;     // deaths, and other changes that no signal announces
+  Shared<std::uint64_t> next_probe;  // on the monotonic clock; odd while a probe is under way
+  alignas(cache_line) Shared<std::uint32_t> sleeps;  // that have begun since the last probe
+};
+static_assert(sizeof(Lookout) == 128);
 
 }  // namespace tensorhop::detail

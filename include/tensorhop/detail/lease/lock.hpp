@@ -6,7 +6,10 @@ namespace tensorhop::detail {
 
 /// The one way to lock. If the lock came from a dead holder, repair what it guards before use.
 ///
-/// Unlocking is a plain store and wakes nobody: waiters spin, yield, and then nap.
+/// Waiters spin, yield and then nap, and whoever comes first has the lock. That is fast, and not
+/// fair, so the oldest of those that have waited long makes itself the heir. Then nobody else takes
+/// the lock, and unlocking wakes the heir. One that leaves a free lock alone has been killed or
+/// stopped, and loses its turn.
 class LockGuard {
  public:
   /// Takes the lock only if its holder is known to be dead.
@@ -14,7 +17,7 @@ class LockGuard {
 
   LockGuard(SharedLock& lock, const Participants& participants, Deadline& deadline) noexcept
       : lock_(&lock) {
-    if (!lock.holder.replace(0, participants.self())) [[unlikely]]
+    if (lock.heir.load() != 0 || !lock.holder.replace(0, participants.self())) [[unlikely]]
       contend(participants, deadline);
   }
 
@@ -29,7 +32,11 @@ class LockGuard {
   LockGuard(const LockGuard&) = delete;
   LockGuard& operator=(const LockGuard&) = delete;
   ~LockGuard() {
-    if (lock_ != nullptr) lock_->holder.store(0);
+    if (lock_ == nullptr) return;
+    lock_->holder.store(0);
+    // The load may overtake the store. A wake that is missed so costs the heir one nap.
+    if (lock_->heir.load() != 0) [[unlikely]]
+      wake_heir();
   }
 
   /// False if the deadline ended first.
@@ -48,27 +55,71 @@ class LockGuard {
   /// Even a `Wait` of zero allows this long, for a holder that has merely been preempted.
   static constexpr nanoseconds brief = std::chrono::milliseconds(20);
 
+  static constexpr nanoseconds long_wait = std::chrono::microseconds(500);
+  static constexpr nanoseconds heirs_time = std::chrono::milliseconds(4);
+
+  [[gnu::noinline]] void wake_heir() const noexcept { futex_wake_all(lock_->holder); }
+
+  /// Reads the holder. Returns whether there is none, or a dead one.
+  bool is_free(const Participants& participants) noexcept {
+    holder_ = lock_->holder.load();
+    return holder_ == 0 || participants.is_gone(holder_);
+  }
+
   [[gnu::noinline]] void contend(const Participants& participants, Deadline& deadline) noexcept {
     constexpr int spins = 200;
-    constexpr int yields = spins + 2;
+    constexpr int yields = 2;
+    for (int turn = 0; turn < spins + yields; ++turn) {
+      if (is_free(participants) && lock_->heir.load() == 0 &&
+          lock_->holder.replace(holder_, participants.self())) {
+        return;
+      }
+      turn < spins ? relax() : yield_cpu();
+    }
+    if (!wait_for_turn(participants, deadline)) lock_ = nullptr;
+  }
+
+  bool wait_for_turn(const Participants& participants, Deadline& deadline) noexcept {
+    const nanoseconds since = now();
+    const std::int64_t own = since.count();
+    const ScopeExit resign([&] {
+      if (lock_->heir.load() == own) lock_->heir.replace(own, 0);
+    });
     Deadline at_least(brief);
-    Backoff backoff;
-    for (int turn = 0;; turn = std::min(turn + 1, yields)) {
-      holder_ = lock_->holder.load();
-      if (holder_ == 0 || participants.is_gone(holder_, turn == yields)) {
-        if (lock_->holder.replace(holder_, participants.self())) return;
-      } else if (turn < spins) {
-        relax();
-      } else if (turn < yields) {
-        yield_cpu();
+    Backoff backoff(2 * tick);
+    std::int64_t absent_heir = 0;
+    nanoseconds absent_since = since;
+    for (bool last_look = false;;) {
+      const bool free = is_free(participants);
+      const std::int64_t heir = lock_->heir.load();
+      if (free && (heir == 0 || heir == own || last_look)) {
+        if (lock_->holder.replace(holder_, participants.self())) return true;
+        continue;
+      }
+      const nanoseconds time = now();
+      if (time - since >= long_wait && (heir == 0 || heir > own)) {
+        lock_->heir.replace(heir, own);
+        continue;
+      }
+      if (!free || std::exchange(absent_heir, heir) != heir) absent_since = time;
+      if (time - absent_since >= heirs_time) {
+        lock_->heir.replace(heir, 0);
+        continue;
+      }
+
+      participants.keep_watch(time);
+      const nanoseconds left = std::max(deadline.left(time), at_least.left(time));
+      const bool giving_up = left == over || deadline.stopped();
+      if (!free && (heir == own || giving_up) && participants.probe(holder_)) {
+        last_look = giving_up;
+      } else if (giving_up) {
+        if (std::exchange(last_look, true)) return false;
+      } else if (heir == own) {
+        backoff.sleep_on(lock_->holder, static_cast<std::uint32_t>(holder_), std::min(left, tick));
       } else {
-        const nanoseconds time = now();
-        const nanoseconds left = std::max(deadline.left(time), at_least.left(time));
-        if (left == over || deadline.stopped()) break;
-        backoff.sleep(left);
+        backoff.sleep(free ? std::min(left, heirs_time) : left);
       }
     }
-    lock_ = nullptr;
   }
 
   SharedLock* lock_;

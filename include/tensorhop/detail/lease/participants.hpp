@@ -46,7 +46,7 @@ class Participants {
 
   /// Whether it is known to have left or died. That is final.
   [[nodiscard]] bool is_gone(ParticipantId id) const noexcept {
-    return (slot(id).word.load() & ~ParticipantSlot::unswept) != id ||
+    return (slot(id).word.load() & ~ParticipantSlot::unannounced) != id ||
            id >> participant_id_bits != 0;  // garbage, which `probe` could never mark
   }
 
@@ -55,9 +55,10 @@ class Participants {
     if (is_gone(id)) return true;
     if (id == self_ || region_->file().is_locked(id / max_participants, 1)) return false;
     while (!is_gone(id)) {
-      const std::uint64_t alive = id | (slot(id).word.load() & ParticipantSlot::unswept);
-      slot(id).word.replace(alive, id | ParticipantSlot::gone | ParticipantSlot::unswept);
+      const std::uint64_t alive = id | (slot(id).word.load() & ParticipantSlot::unannounced);
+      slot(id).word.replace(alive, id | ParticipantSlot::gone | ParticipantSlot::unannounced);
     }
+    announce_death(slot(id));
     return true;
   }
 
@@ -69,23 +70,55 @@ class Participants {
   template <class Visit>
   void for_each(Visit visit) const {
     for (const ParticipantSlot& entry : slots()) {
-      const std::uint64_t word = entry.word.load() & ~ParticipantSlot::unswept;
+      const std::uint64_t word = entry.word.load() & ~ParticipantSlot::unannounced;
       if (word != 0 && (word & ParticipantSlot::gone) == 0) visit(word);
     }
   }
 
-  /// Changes whenever somebody joins, leaves or is found dead.
-  [[nodiscard]] std::uint64_t fingerprint() const noexcept {
-    std::uint64_t mixed = 0;
-    for (const ParticipantSlot& entry : slots()) {
-      mixed = std::rotl(mixed ^ entry.word.load(), 23) * 0x9e37'79b9'7f4a'7c15;
-    }
-    return mixed;
-  }
-
+  /// Asks the kernel about everyone. That costs by the square of their number, so it is for what is
+  /// rare, such as being about to fail.
   void probe_all() const noexcept {
     for_each([this](ParticipantId id) { probe(id); });
+    for (ParticipantSlot& entry : slots()) announce_death(entry);
   }
+
+  /// Probes everyone, unless somebody has within the last tick. Whoever waits, or works on for
+  /// long, calls this.
+  void keep_watch(nanoseconds time) const noexcept {
+    if (until_probe(header_->lookout.next_probe.load(), time) == over) [[unlikely]]
+      take_turn_to_probe();
+  }
+
+  /// For an answer that a death just before it could change, and that may be asked for often. It
+  /// probes at once if that takes only a few system calls, and otherwise keeps watch.
+  void refresh() const noexcept {
+    constexpr std::size_t few = 8;
+    return slots().size() <= few ? probe_all() : keep_watch(now());
+  }
+
+  /// How long a waiter that has kept watch may sleep.
+  ///
+  /// Any waiter may be the only one left that can run, so each wakes by itself. The first of a tick
+  /// wakes in time to probe, and the others just after it, all at one moment, which costs far less
+  /// than waking one by one. Those of a crowd sleep through every other probe.
+  [[nodiscard]] nanoseconds time_to_sleep(nanoseconds time) const noexcept {
+    constexpr std::uint32_t crowd = 16;
+    constexpr nanoseconds just_after = std::chrono::milliseconds(2);
+    const std::uint64_t next = header_->lookout.next_probe.load();
+    const nanoseconds pause = std::max(until_probe(next, time), nanoseconds(1));
+    if (next % 2 != 0) return pause;
+    const std::uint32_t earlier = header_->lookout.sleeps.fetch_add(1);
+    return pause + (earlier == 0 ? over : just_after) + (earlier < crowd ? over : tick);
+  }
+
+  /// Rises after each death. Leases need sweeping when it has.
+  [[nodiscard]] std::uint64_t deaths() const noexcept { return header_->lookout.deaths.load(); }
+
+  /// Rises after each death and each `note_change`. Selectors then ask all their sources.
+  [[nodiscard]] std::uint64_t changes() const noexcept { return header_->lookout.changes.load(); }
+
+  /// For a rare change that may end a wait, and that no signal announces.
+  void note_change() const noexcept { header_->lookout.changes.fetch_add(1); }
 
   [[nodiscard]] ParticipantSlot& own_slot() const noexcept { return slot(self_); }
 
@@ -107,22 +140,37 @@ class Participants {
     return known ? join({" (pid ", pid_of(id), ")"}) : "";
   }
 
-  /// Calls `sweep` if anyone has died since the last one. Only the pool lock's holder may.
-  template <class Sweep>
-  void sweep_once(Sweep sweep) const {
-    std::array<std::uint64_t, max_participants> before;  // NOLINT: filled as far as it is read
-    const std::span<ParticipantSlot> entries = slots();
-    std::uint64_t flags = 0;
-    for (std::size_t i = 0; i < entries.size(); ++i) flags |= before[i] = entries[i].word.load();
-    if ((flags & ParticipantSlot::unswept) == 0) return;
-    sweep();
-    for (std::size_t i = 0; i < entries.size(); ++i) {
-      if ((before[i] & ParticipantSlot::unswept) == 0) continue;
-      entries[i].word.replace(before[i], before[i] & ~ParticipantSlot::unswept);
-    }
+ private:
+  /// A time that is too far ahead to be right has come.
+  static nanoseconds until_probe(std::uint64_t next, nanoseconds time) noexcept {
+    const nanoseconds ahead(
+        static_cast<std::int64_t>(next - static_cast<std::uint64_t>(time.count())));
+    return ahead > over && ahead <= 2 * tick ? std::min(ahead, tick) : over;
   }
 
- private:
+  /// If the prober is killed or stopped, the probe is due again after a moment.
+  [[gnu::noinline]] void take_turn_to_probe() const noexcept {
+    constexpr nanoseconds moment = std::chrono::milliseconds(5);
+    Lookout& lookout = header_->lookout;
+    const std::uint64_t next = lookout.next_probe.load();
+    const nanoseconds time = now();
+    const std::uint64_t under_way = static_cast<std::uint64_t>((time + moment).count()) | 1;
+    if (until_probe(next, time) != over || !lookout.next_probe.replace(next, under_way)) return;
+    probe_all();
+    lookout.sleeps.store(0);
+    lookout.next_probe.replace(under_way,
+                               static_cast<std::uint64_t>((time + tick).count()) / 2 * 2);
+  }
+
+  /// Anyone may finish this for a prober that was killed or stopped. Counting twice is harmless.
+  void announce_death(ParticipantSlot& entry) const noexcept {
+    const std::uint64_t word = entry.word.load();
+    if ((word & ParticipantSlot::unannounced) == 0) return;
+    header_->lookout.deaths.fetch_add(1);
+    note_change();
+    entry.word.replace(word, word & ~ParticipantSlot::unannounced);
+  }
+
   [[nodiscard]] ParticipantSlot& slot(ParticipantId id) const noexcept {
     return header_->participants[slot_of(id)];
   }
@@ -138,11 +186,9 @@ class Participants {
         ++index;
         continue;
       }
-      for (std::uint32_t used = 0; (used = header_->slots_used.load()) <= index;) {
-        header_->slots_used.replace(used, index + 1);
-      }
+      header_->slots_used.raise_to(index + 1);
       const ParticipantId id = serial * max_participants + index;
-      if (!entry.word.replace(word, id | (word & ParticipantSlot::unswept))) continue;
+      if (!entry.word.replace(word, id | (word & ParticipantSlot::unannounced))) continue;
       entry.pid.store(own_pid());
       entry.pins.store(0);
       entry.trims.store(0);

@@ -4,6 +4,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <bit>
 #include <chrono>
 #include <climits>
 #include <ctime>
@@ -27,15 +28,35 @@ inline timespec to_timespec(nanoseconds time) noexcept {
   return {time.count() / second, time.count() % second};
 }
 
-/// Sleeps while `word` is `expected`, for at most `limit`. It may return early for any reason.
-inline void futex_wait(const Shared<std::uint32_t>& word, std::uint32_t expected,
-                       nanoseconds limit) noexcept {
-  const timespec timeout = to_timespec(limit);
-  ::syscall(SYS_futex, &word, FUTEX_WAIT, expected, &timeout, nullptr, 0);
+/// One bit of 32, by which a wake can pick among the sleepers on a word.
+enum class FutexTag : std::uint32_t { any = FUTEX_BITSET_MATCH_ANY };
+
+inline FutexTag own_futex_tag() noexcept {
+  static thread_local const char anchor = 0;
+  return FutexTag{1U << (reinterpret_cast<std::uintptr_t>(&anchor) * 0x9e37'79b9'7f4a'7c15 >> 59)};
 }
 
-inline void futex_wake_all(const Shared<std::uint32_t>& word) noexcept {
-  ::syscall(SYS_futex, &word, FUTEX_WAKE, INT_MAX, nullptr, nullptr, 0);
+// The kernel looks at the low half of a word, which comes first on both targets.
+static_assert(std::endian::native == std::endian::little);
+
+/// Sleeps while the low half of `word` is `expected`, for at most `limit`. It may return early for
+/// any reason.
+inline void futex_wait(const Shared<std::uint64_t>& word, std::uint32_t expected, nanoseconds limit,
+                       FutexTag tag = FutexTag::any) noexcept {
+  const timespec end = to_timespec(std::chrono::steady_clock::now().time_since_epoch() + limit);
+  ::syscall(SYS_futex, &word, FUTEX_WAIT_BITSET, expected, &end, nullptr, tag);
+}
+
+/// Returns false only if nobody was asleep.
+inline bool futex_wake_one(const Shared<std::uint64_t>& word) noexcept {
+  const long woken = ::syscall(SYS_futex, &word, FUTEX_WAKE, 1, nullptr, nullptr, 0);
+  step();
+  return woken != 0;
+}
+
+inline void futex_wake_all(const Shared<std::uint64_t>& word,
+                           FutexTag tag = FutexTag::any) noexcept {
+  ::syscall(SYS_futex, &word, FUTEX_WAKE_BITSET, INT_MAX, nullptr, nullptr, tag);
   step();
 }
 

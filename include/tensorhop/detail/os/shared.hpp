@@ -57,6 +57,10 @@ class Shared {
     return done;
   }
 
+  void raise_to(T least) noexcept {
+    for (T value = load(); value < least && !replace(value, least);) value = load();
+  }
+
   // Not atomic: for counts that a lock guards.
   void increase(T amount) noexcept { store(load() + amount); }
   void decrease(T amount) noexcept { store(load() - amount); }

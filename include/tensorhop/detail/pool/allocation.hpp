@@ -1,9 +1,9 @@
 #pragma once
 
 #include <tensorhop/buffer.hpp>
+#include <tensorhop/detail/lease/waiter.hpp>
 #include <tensorhop/detail/pool/trim.hpp>
 #include <tensorhop/detail/pool/usage.hpp>
-#include <tensorhop/detail/sync/waiter.hpp>
 
 namespace tensorhop::detail {
 
@@ -104,11 +104,11 @@ class Allocation {
     if (locked_out_) return false;
     Header& header = pool_->header();
     const ScopeExit stop_starving([&] {
-      if (starving_ && header.starving_units.replace(units_, 0)) header.room.notify();
+      if (starving_ && header.starving_units.replace(units_, 0)) header.room.notify_all();
     });
-    Metronome probes;
+    pool_->participants.refresh();
     const auto look = [&](nanoseconds time) {
-      if (probes.due(time)) pool_->participants.probe_all();
+      pool_->participants.keep_watch(time);
       if (on_device(arena_)) check_device_owner(*pool_, arena_, false);
       const bool last = deadline_->left(time) == over;
       // Holding back may leave a `try_` function empty-handed, but is no reason to throw.

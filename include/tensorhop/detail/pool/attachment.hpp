@@ -156,7 +156,7 @@ class Attachment : public SharedPool {
 
   [[gnu::noinline]] void announce() const noexcept {
     seat()->ready.exchange(1);
-    header().seats_changed.notify();
+    header().seats_changed.notify_all();
   }
 
   [[gnu::noinline]] void destroy() noexcept {

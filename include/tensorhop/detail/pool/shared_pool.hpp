@@ -21,7 +21,7 @@ struct SharedPool {
   }
 
   [[nodiscard]] Ring ring(RingState& state, Owner owner) const noexcept {
-    return {state, owner, region, participants, leases};
+    return {state, owner, region, participants, leases, ready_sets};
   }
 
   [[nodiscard]] bool has_ended(Owner owner) const {
@@ -55,12 +55,16 @@ struct SharedPool {
   /// For an owner that has ended without a death. It takes no lock.
   void ask_for_sweep() const noexcept {
     header().sweep_wanted.exchange(1);
-    header().room.notify();
+    header().room.notify_all();
   }
 
   /// Frees what is released, and what was held by those known to be dead. It needs the pool lock.
   void reclaim() const {
-    participants.sweep_once([this] { sweep(); });
+    if (const std::uint64_t deaths = participants.deaths();
+        deaths != header().deaths_swept.load()) {
+      sweep();
+      header().deaths_swept.store(deaths);
+    }
     if (header().sweep_wanted.load() != 0 && header().sweep_wanted.exchange(0) != 0) sweep();
     leases.collect();
   }
@@ -77,6 +81,7 @@ struct SharedPool {
 
   Region region;
   Participants participants{region};
+  ReadySets ready_sets{region, participants};
   LeaseTable leases{region};
   Directory directory{region, leases};
 };

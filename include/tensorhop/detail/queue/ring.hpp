@@ -3,6 +3,7 @@
 #include <tensorhop/detail/layout/channels.hpp>
 #include <tensorhop/detail/lease/lock.hpp>
 #include <tensorhop/detail/queue/directory.hpp>
+#include <tensorhop/detail/queue/ready_sets.hpp>
 
 namespace tensorhop::detail {
 
@@ -18,12 +19,13 @@ enum class Outcome : std::uint8_t {
 class Ring {
  public:
   Ring(RingState& state, Owner owner, const Region& region, const Participants& participants,
-       const LeaseTable& leases) noexcept
+       const LeaseTable& leases, const ReadySets& ready_sets) noexcept
       : state_(&state),
         owner_(owner),
         region_(&region),
         participants_(&participants),
-        leases_(&leases) {}
+        leases_(&leases),
+        ready_sets_(&ready_sets) {}
 
   [[nodiscard]] RingState& state() const noexcept { return *state_; }
   [[nodiscard]] Owner owner() const noexcept { return owner_; }
@@ -89,7 +91,7 @@ class Ring {
       if (tail + 2 < end) prefetch_for_write(&slots[tail + 2]);
       if (tail + 1 == end) state_->head_seen.store(state_->head.load());
     }
-    state_->filled.notify();
+    ready_sets_->notify_one(state_->filled);
     return Outcome::done;
   }
 
@@ -117,7 +119,7 @@ class Ring {
       }
       state_->head.exchange(head + 1);
     }
-    state_->emptied.notify();
+    ready_sets_->notify_one(state_->emptied);
     return Outcome::done;
   }
 
@@ -149,12 +151,8 @@ class Ring {
       if (receive.needs_repair()) repair_receive();
       state_->removed.exchange(1);
     }
-    notify_both();
-  }
-
-  void notify_both() const noexcept {
-    state_->filled.notify();
-    state_->emptied.notify();
+    ready_sets_->notify_all(state_->filled);
+    ready_sets_->notify_all(state_->emptied);
   }
 
   /// Repairs each side whose lock is held by a participant that is known to be dead.
@@ -218,7 +216,7 @@ class Ring {
     } else {
       leases_->release_all(owner::position(owner_, tail));
     }
-    state_->filled.notify();
+    ready_sets_->notify_all(state_->filled);
   }
 
   /// Drops a message that was half taken.
@@ -229,7 +227,7 @@ class Ring {
       leases_->release_all(owner::position(owner_, head));
       state_->head.exchange(head + 1);
     }
-    state_->emptied.notify();
+    ready_sets_->notify_all(state_->emptied);
   }
 
   RingState* state_;
@@ -237,6 +235,7 @@ class Ring {
   const Region* region_;
   const Participants* participants_;
   const LeaseTable* leases_;
+  const ReadySets* ready_sets_;
   mutable std::atomic<Slot*> first_{nullptr};
   mutable std::atomic<std::uint32_t> depth_{0};
   mutable std::atomic<std::uint32_t> mask_{0};

@@ -7,7 +7,7 @@
 
 namespace tensorhop::detail {
 
-/// No sleep is longer, so a death or a lost wake-up is noticed within this time.
+/// How often a pool looks for deaths. A waiter looks for itself after one tick, or in a crowd two.
 inline constexpr nanoseconds tick = std::chrono::milliseconds(40);
 
 /// What a look at a condition returns when the wait is over. Else it returns how long it may be
@@ -50,13 +50,19 @@ class Deadline {
 /// Pauses that grow, for a condition that no event announces.
 class Backoff {
  public:
-  void sleep(nanoseconds limit) noexcept {
-    const Shared<std::uint32_t> nothing{};
-    futex_wait(nothing, 0, std::min(pause_, limit));
-    pause_ = std::min(2 * pause_, tick / 2);
+  explicit Backoff(nanoseconds longest = tick / 2) noexcept : longest_(longest) {}
+
+  void sleep(nanoseconds limit) noexcept { sleep_on({}, 0, limit); }
+
+  /// The pause ends early at a wake on `word`, or if its low half is not `expected`.
+  void sleep_on(const Shared<std::uint64_t>& word, std::uint32_t expected,
+                nanoseconds limit) noexcept {
+    futex_wait(word, expected, std::min(pause_, limit));
+    pause_ = std::min(2 * pause_, longest_);
   }
 
  private:
+  nanoseconds longest_;
   nanoseconds pause_ = std::chrono::microseconds(20);
 };
 

@@ -123,7 +123,7 @@ class Supervisor {
       if (stopping_) worker.stop(now());
     }
     if (exited) {
-      pool_->header().seats_changed.notify();
+      pool_->header().seats_changed.notify_all();
       report_exit(index, worker);
     }
     if (stopping_ || worker.time_to_start(now()) != over) return;
@@ -171,7 +171,7 @@ class Supervisor {
       const std::lock_guard lock(mutex_);
       change();
     }
-    pool_->header().seats_changed.notify();
+    pool_->header().seats_changed.notify_all();
   }
 
   AttachmentRef pool_;

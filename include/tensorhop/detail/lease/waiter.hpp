@@ -2,35 +2,26 @@
 
 #include <atomic>
 #include <optional>
-#include <tensorhop/detail/sync/event.hpp>
+#include <tensorhop/detail/lease/participants.hpp>
 
 namespace tensorhop::detail {
-
-/// Says yes once a `tick`, across calls and threads.
-class Metronome {
- public:
-  bool due(nanoseconds time) noexcept {
-    // Relaxed, and pairs with nothing: a stale value means one probe more.
-    if (time.count() < next_.load(std::memory_order_relaxed)) return false;
-    next_.store((time + tick).count(), std::memory_order_relaxed);
-    return true;
-  }
-
- private:
-  std::atomic<std::int64_t> next_{0};
-};
 
 /// How one endpoint waits: it spins while that has been paying, then sleeps.
 class Waiter {
  public:
-  explicit Waiter(std::optional<nanoseconds> spin = {}) noexcept : fixed_(spin) {}
+  explicit Waiter(const Participants& participants, std::optional<nanoseconds> spin = {}) noexcept
+      : participants_(&participants), fixed_(spin) {}
 
-  /// Waits until `ready()`, which is cheap, or `settled(probe)`, which looks for every other way
-  /// for the wait to end, and asks the kernel about peers if `probe` is true. Returns false if the
-  /// deadline ends first. It also returns true once the clock reaches `alarm`.
+  /// Waits until `ready()`, which is cheap, or `settled()`, which looks for every other way for the
+  /// wait to end, such as a death that the pool has recorded. Returns false if the deadline ends
+  /// first. It also returns true once the clock reaches `alarm`.
   template <class Ready, class Settled>
   bool wait(Event& event, Deadline& deadline, Ready ready, Settled settled,
             nanoseconds alarm = nanoseconds::max()) {
+    const auto has_settled = [&](nanoseconds time) {
+      participants_->keep_watch(time);
+      return settled();
+    };
     const nanoseconds start = now();
     const nanoseconds limit = std::min(spin_time(event), deadline.left(start));
     for (nanoseconds time = start; time - start < limit && !deadline.stopped(); time = now()) {
@@ -38,12 +29,15 @@ class Waiter {
         if (ready()) return true;
         relax();
       }
-      if (time - start > longest_spin && settled(probes_.due(time))) return true;
+      if (time - start > longest_spin && has_settled(time)) return true;
     }
     nanoseconds last = start;
-    const bool done = sleep_until(event, deadline, [&](nanoseconds time) {
+    const auto look = [&](nanoseconds time) {
       last = time;
-      return ready() || settled(probes_.due(time)) ? over : std::clamp(alarm - time, over, tick);
+      return ready() || has_settled(time) ? over : std::max(alarm - time, over);
+    };
+    const bool done = sleep_until(event, deadline, look, [this](nanoseconds time) {
+      return participants_->time_to_sleep(time);
     });
     if (done || last - start > longest_spin) learn(last - start);
     return done;
@@ -65,9 +59,9 @@ class Waiter {
                 std::memory_order_relaxed);
   }
 
+  const Participants* participants_;
   std::optional<nanoseconds> fixed_;
   std::atomic<std::int64_t> spin_{longest_spin.count()};  // a hint, so relaxed: pairs with nothing
-  Metronome probes_;
 };
 
 }  // namespace tensorhop::detail
