@@ -29,7 +29,12 @@ class Wait {
   Wait(std::chrono::duration<Rep, Period> timeout, std::stop_token stop) noexcept
       : timeout_(saturate(timeout)), stop_(std::move(stop)) {}
 
-  [[nodiscard]] static Wait forever() noexcept { return {std::stop_token()}; }
+  /// Waits with no limit. It has two names, because Qt defines `forever` as a macro.
+  [[nodiscard]] static Wait unlimited() noexcept { return {std::stop_token()}; }
+#pragma push_macro("forever")
+#undef forever
+  [[nodiscard]] static Wait forever() noexcept { return unlimited(); }
+#pragma pop_macro("forever")
 
  private:
   friend class detail::Deadline;

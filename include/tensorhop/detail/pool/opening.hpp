@@ -1,46 +1,11 @@
 #pragma once
 
-#include <cinttypes>
 #include <cstdlib>
 #include <tensorhop/detail/pool/attachment.hpp>
+#include <tensorhop/detail/pool/inheritance.hpp>
 
 /// Creating pools and attaching to them.
 namespace tensorhop::detail {
-
-/// What `Workers` tells a worker, through its environment.
-struct Inheritance {
-  static constexpr const char* variable = "TENSORHOP_WORKER";
-
-  int descriptor = -1;
-  std::uint64_t pool = 0;
-  std::uint32_t seat = 0;
-  std::size_t index = 0;
-  std::size_t count = 0;
-  std::string name;
-
-  [[nodiscard]] std::string text() const {
-    return join({descriptor, ":", pool, ":", seat, ":", index, ":", count, ":", name});
-  }
-
-  static std::optional<Inheritance> find() {
-    const char* text = std::getenv(variable);  // NOLINT(concurrency-mt-unsafe)
-    Inheritance found;
-    int name_at = 0;
-    if (text == nullptr) return std::nullopt;
-    // NOLINTNEXTLINE(cert-err34-c): the host wrote these numbers
-    std::sscanf(text, "%d:%" SCNu64 ":%" SCNu32 ":%zu:%zu:%n", &found.descriptor, &found.pool,
-                &found.seat, &found.index, &found.count, &name_at);
-    if (name_at == 0 || found.seat >= max_seats) return std::nullopt;
-    found.name = text + name_at;
-    return found;
-  }
-
-  static Inheritance require() {
-    if (auto found = find()) return *std::move(found);
-    fail(Errc::not_found, {"this process was not started by tensorhop::Workers (", variable,
-                           " is not set). Start it from its host, or use Pool::open()."});
-  }
-};
 
 inline void check_pool_name(std::string_view name) {
   check_name_length("pool", name);

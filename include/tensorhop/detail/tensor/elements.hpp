@@ -8,7 +8,7 @@ namespace tensorhop::detail {
 
 /// `std::complex`, recognised without the cost of including it.
 template <class T>
-concept Complex =
+concept ComplexNumber =
     std::floating_point<typename T::value_type> && std::is_trivially_copyable_v<T> &&
     sizeof(T) == 2 * sizeof(typename T::value_type) && requires(const T& value) { value.imag(); };
 
@@ -22,7 +22,7 @@ constexpr DType dtype_of() noexcept {
     return static_cast<DType>(static_cast<int>(narrowest) + std::countr_zero(sizeof(T)));
   } else if constexpr (std::same_as<T, float> || std::same_as<T, double>) {
     return sizeof(T) == 4 ? DType::float32 : DType::float64;
-  } else if constexpr (Complex<T> && sizeof(T) <= 16) {
+  } else if constexpr (ComplexNumber<T> && sizeof(T) <= 16) {
     return sizeof(T) == 8 ? DType::complex64 : DType::complex128;
   } else {
     return DType::string;
