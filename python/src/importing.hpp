@@ -17,8 +17,6 @@ inline Buffer allocate(detail::Attachment& pool, std::size_t bytes, Deadline& de
     Deadline slice(wait);
     if (slice.timeout() != detail::over) {
       slice = Deadline(std::min(slice.timeout(), deadline.left(detail::now())));
-    } else if (pool.header().starving_units.load() > detail::units_for(bytes)) {
-      return false;  // only a request that may wait holds back for a larger one
     } else if (bytes >= slow_to_commit) {
       scope.emplace();
     }

@@ -114,6 +114,7 @@ inline nanoseconds duration_of(Timeout seconds) {
 template <class Attempt>
 bool wait_for(Deadline& deadline, Attempt attempt) {
   constexpr nanoseconds slice = std::chrono::milliseconds(100);
+  const detail::KeptPlace place_in_queue_for_room;
   for (nanoseconds left{0};;) {
     {
       std::optional<Unlocked> scope;

@@ -31,7 +31,7 @@ class Acceptor {
 
   /// Whether a caller has gone. It asks the kernel once a tick.
   [[nodiscard]] bool has_lost(ParticipantId caller) noexcept {
-    pool().participants.keep_watch(roughly_now());
+    waiter_.refresh(roughly_now());
     return pool().participants.is_gone(caller);
   }
 

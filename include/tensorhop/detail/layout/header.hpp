@@ -4,6 +4,7 @@
 #include <tensorhop/detail/layout/names.hpp>
 #include <tensorhop/detail/layout/notification.hpp>
 #include <tensorhop/detail/layout/participants.hpp>
+#include <tensorhop/detail/layout/room.hpp>
 #include <tensorhop/detail/layout/seats.hpp>
 #include <tensorhop/detail/sync/dirty_set.hpp>
 #include <tensorhop/detail/sync/event.hpp>
@@ -28,11 +29,6 @@ static_assert(sizeof(Identity) == 40);
 struct Header {
   Identity identity;
 
-  // Read on the hot path, and written only when memory is short.
-  alignas(cache_line) Event room;
-  Shared<std::uint64_t> starving_units;    // the largest request that waits
-  Shared<std::int64_t> starving_progress;  // when memory last came nearer to it
-
   Lookout lookout;
 
   alignas(cache_line) Shared<std::uint64_t> joins;
@@ -54,6 +50,7 @@ struct Header {
   Shared<std::uint32_t> further_unused;  // 1 + an index
   Shared<std::uint64_t> touched_units;   // no payload page past this was ever committed
   Shared<std::uint32_t> anchor_serial;
+  RoomState room;
   ArenaState arenas[arena_count];
 
   ParticipantSlot participants[max_participants];

@@ -68,7 +68,7 @@ class LeaseTable {
       further_[lease - records_.limit()].owner.exchange(owner::released);
       further_hints_.add(lease - records_.limit());
     }
-    header_->room.notify_all();
+    header_->room.notify();
   }
 
   /// Calls `visit(lease, owner)` for each lease that is held.

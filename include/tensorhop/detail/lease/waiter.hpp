@@ -23,6 +23,7 @@ class Waiter {
       return settled();
     };
     const nanoseconds start = now();
+    if (deadline.timeout() < tick) refresh(start);
     const nanoseconds limit = std::min(spin_time(event), deadline.left(start));
     for (nanoseconds time = start; time - start < limit && !deadline.stopped(); time = now()) {
       for (int turn = 0; turn < 64; ++turn) {
@@ -43,6 +44,16 @@ class Waiter {
     return done;
   }
 
+  /// For a look that cannot wait for the pool's next probe. In a pool of few participants, the
+  /// first one in a tick sees a death that came just before it.
+  void refresh(nanoseconds time) noexcept {
+    // Relaxed, and pairs with nothing: a stale value means one probe more.
+    if (time < next_refresh_.load(std::memory_order_relaxed))
+      return participants_->keep_watch(time);
+    next_refresh_.store(time + tick, std::memory_order_relaxed);
+    participants_->refresh();
+  }
+
  private:
   /// Longer than it takes to wake a peer, or two sleepers would never get back to spinning.
   static constexpr nanoseconds longest_spin = std::chrono::microseconds(50);
@@ -61,6 +72,7 @@ class Waiter {
 
   const Participants* participants_;
   std::optional<nanoseconds> fixed_;
+  std::atomic<nanoseconds> next_refresh_{over};
   std::atomic<std::int64_t> spin_{longest_spin.count()};  // a hint, so relaxed: pairs with nothing
 };
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include <tensorhop/buffer.hpp>
-#include <tensorhop/detail/lease/waiter.hpp>
+#include <tensorhop/detail/pool/room_queue.hpp>
 #include <tensorhop/detail/pool/trim.hpp>
 #include <tensorhop/detail/pool/usage.hpp>
 
@@ -20,7 +20,9 @@ class Allocation {
         bytes_(bytes),
         units_(units_for(bytes)),
         arena_(arena),
-        on_timeout_(on_timeout) {}
+        on_timeout_(on_timeout),
+        own_place_(pool, arena, units_),
+        place_(&own_place_) {}
 
   /// Returns a committed block that is this participant's, or 0.
   [[gnu::noinline]] BlockId run() {
@@ -28,7 +30,8 @@ class Allocation {
       check_device_owner(*pool_, arena_, false);
     if (bytes_ > pool_->region.size_of(arena_)) [[unlikely]]
       fail_too_large();
-    if (attempt(Need::committed) && committed_) [[likely]]
+    if (RoomPlace* kept = KeptPlace::find(*pool_, arena_, units_)) place_ = kept;
+    if (attempt(Need::committed)) [[likely]]
       return block_;
     for (bool trimmed = false;; trimmed = true) {
       if (!wait_for_block()) return 0;
@@ -41,31 +44,37 @@ class Allocation {
   }
 
  private:
-  /// How long smaller requests hold back for a waiting one that gets no nearer.
-  static constexpr nanoseconds patience = std::chrono::milliseconds(50);
-
   enum class Need : std::uint8_t {
-    committed,   // take only memory that is committed already
-    any,         // reclaim from the dead first
-    last_chance  // and do not hold back for a larger request
+    committed,   // It takes only memory that is committed already.
+    any,         // It reclaims from the dead first.
+    in_turn,     // And it joins the queue if it gets nothing.
+    last_chance  // It would throw next, so it passes older requests.
   };
 
   /// Returns whether it got a block.
   bool attempt(Need need) {
-    const LeaseTable& leases = pool_->leases;
-    const FreeLists& free_lists = leases.free_lists(arena_);
     const PoolLock lock(*pool_, *deadline_);
     if (!lock) [[unlikely]] {
       if (on_timeout_ == OnTimeout::fail) lock.require(*pool_);
       locked_out_ = true;
       return false;
     }
+    const bool taken = take(need, lock);
+    if (!taken && need == Need::in_turn) {
+      place_->stay(lock);
+    } else if (taken && place_->is_contested()) [[unlikely]] {
+      place_->finish(lock);
+    }
+    return taken;
+  }
+
+  bool take(Need need, const PoolLock& lock) {
+    const LeaseTable& leases = pool_->leases;
     if (need == Need::committed) {
       leases.collect();
     } else {
       pool_->reclaim();
     }
-    if (need != Need::last_chance && time_to_hold_back() != over) return false;
     if (!choose()) {
       leases.take_idle();
       if (!choose() && need == Need::committed) return false;
@@ -73,6 +82,9 @@ class Allocation {
     if (at_limit()) [[unlikely]]
       fail_at_limit();
     if (block_ == 0) return false;
+    if (place_->is_contested() && need != Need::last_chance && !place_->may_take(block_, lock)) {
+      return false;
+    }
 
     leases.reserve_records();
     Record& record = leases.records()[block_];
@@ -80,7 +92,7 @@ class Allocation {
       Shared<std::uint64_t>& touched = pool_->header().touched_units;
       touched.store(std::max(touched.load(), record.offset.load() + units_));
     }
-    free_lists.take(block_, units_, pool_->self());
+    leases.free_lists(arena_).take(block_, units_, pool_->self());
     record.bytes.store(bytes_);
     // A remembered block can be retaken unchecked, so one that is not committed has to wait.
     if (committed_ && arena_ == Arena::payload) pool_->block_cache.note(block_, units_);
@@ -102,52 +114,29 @@ class Allocation {
 
   bool wait_for_block() {
     if (locked_out_) return false;
-    Header& header = pool_->header();
-    const ScopeExit stop_starving([&] {
-      if (starving_ && header.starving_units.replace(units_, 0)) header.room.notify_all();
-    });
-    pool_->participants.refresh();
-    const auto look = [&](nanoseconds time) {
-      pool_->participants.keep_watch(time);
+    const Participants& participants = pool_->participants;
+    const auto ends_wait = [this](Need need) {
       if (on_device(arena_)) check_device_owner(*pool_, arena_, false);
-      const bool last = deadline_->left(time) == over;
-      // Holding back may leave a `try_` function empty-handed, but is no reason to throw.
-      const bool insist = last && on_timeout_ == OnTimeout::fail;
-      if (attempt(insist ? Need::last_chance : Need::any) || locked_out_) return over;
-      if (arena_ == Arena::system) fail_at_limit();
-      if (const nanoseconds pause = time_to_hold_back(); pause != over)
-        return std::min(pause, tick);
-      if (!last && arena_ == Arena::payload) starve(time);
-      return tick;
+      return attempt(need) || locked_out_;
     };
-    if (sleep_until(header.room, *deadline_, look)) return !locked_out_;
-    if (on_timeout_ == OnTimeout::fail) fail_no_room();
-    return false;
-  }
+    participants.refresh();
+    const bool may_wait = arena_ != Arena::system && !deadline_->expired();
+    if (ends_wait(may_wait ? Need::in_turn : Need::any)) return !locked_out_;
 
-  /// Asks smaller requests to hold back, and tells them of each step towards having room.
-  void starve(nanoseconds time) {
-    Header& header = pool_->header();
-    const std::uint64_t used = pool_->leases.free_lists(arena_).state().used_units.load();
-    const std::uint64_t other = header.starving_units.load();
-    if (other > units_ || used >= least_used_) return;
-    least_used_ = used;
-    starving_ = true;
-    header.starving_progress.store(time.count());
-    header.starving_units.replace(other, units_);
-  }
+    const auto look = [&](nanoseconds time) {
+      participants.keep_watch(time);
+      if (place_->should_try(time) && ends_wait(Need::in_turn)) return over;
+      return place_->time_to_look(time);
+    };
+    const auto longest = [&](nanoseconds time) { return participants.time_to_sleep(time); };
+    if (may_wait && sleep_until(place_->event(), *deadline_, look, longest)) return !locked_out_;
 
-  [[nodiscard]] nanoseconds time_to_hold_back() const noexcept {
-    Header& header = pool_->header();
-    const std::uint64_t other = header.starving_units.load();
-    if (other <= units_ || arena_ != Arena::payload) [[likely]]
-      return over;
-    const auto progress = static_cast<std::uint64_t>(header.starving_progress.load());
-    const nanoseconds since(
-        static_cast<std::int64_t>(static_cast<std::uint64_t>(now().count()) - progress));
-    if (since >= over && since < patience) return patience - since;
-    header.starving_units.replace(other, 0);  // it is stuck, stopped or dead
-    return over;
+    // Keeping the order may leave a `try_` function empty-handed, but is no reason to throw.
+    if (on_timeout_ == OnTimeout::give_up && arena_ != Arena::system) return false;
+    participants.probe_all();
+    if (ends_wait(Need::last_chance)) return !locked_out_;
+    if (arena_ == Arena::system) fail_at_limit();
+    fail_no_room();
   }
 
   bool commit() {
@@ -205,20 +194,20 @@ class Allocation {
   Deadline* deadline_;
   std::size_t bytes_;
   std::uint64_t units_;
-  std::uint64_t least_used_ = unlimited;
   BlockId block_ = 0;
   Arena arena_;
   OnTimeout on_timeout_;
   bool committed_ = false;
   bool locked_out_ = false;
-  bool starving_ = false;
+  RoomPlace own_place_;
+  RoomPlace* place_;
 };
 
-/// An idle block of the right size, or 0.
+/// An idle block of the right size, or 0. While others wait for room, it is theirs first.
 inline BlockId retake(Attachment& pool, std::size_t bytes) noexcept {
-  const std::uint64_t units = units_for(bytes);
-  const BlockId block =
-      pool.header().starving_units.load() <= units ? pool.block_cache.retake(units) : 0;
+  if (pool.header().room.has_waiters(Arena::payload)) [[unlikely]]
+    return 0;
+  const BlockId block = pool.block_cache.retake(units_for(bytes));
   if (block != 0) [[likely]]
     pool.leases.records().unchecked(block).bytes.store(bytes);
   return block;
@@ -248,12 +237,8 @@ inline Hold* allocate(Attachment& pool, std::size_t bytes, Deadline& deadline,
 
 /// Waits `allocate_timeout`, then throws.
 [[gnu::flatten]] inline Hold* allocate_or_fail(Attachment& pool, std::size_t bytes) {
-  BlockId block = retake(pool, bytes);
-  if (block == 0) [[unlikely]] {
-    Deadline deadline(pool.allocate_timeout());
-    block = Allocation(pool, Arena::payload, bytes, deadline, OnTimeout::fail).run();
-  }
-  return hold_new(pool, block, bytes);
+  Deadline deadline(pool.allocate_timeout());
+  return allocate(pool, bytes, deadline, OnTimeout::fail);
 }
 
 inline Buffer allocate_buffer(Attachment& pool, std::size_t bytes) {

@@ -29,7 +29,7 @@ class PoolLock {
   [[gnu::cold, gnu::noinline]] static void repair(const SharedPool& pool) {
     pool.leases.rebuild();
     pool.sweep();
-    pool.header().room.notify_all();
+    pool.header().room.notify();
   }
 
   LockGuard guard_;

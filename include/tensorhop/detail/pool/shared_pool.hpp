@@ -55,7 +55,7 @@ struct SharedPool {
   /// For an owner that has ended without a death. It takes no lock.
   void ask_for_sweep() const noexcept {
     header().sweep_wanted.exchange(1);
-    header().room.notify_all();
+    header().room.notify();
   }
 
   /// Frees what is released, and what was held by those known to be dead. It needs the pool lock.
