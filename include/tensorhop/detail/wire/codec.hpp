@@ -21,7 +21,7 @@ template <class T>
 concept Encodable = requires(std::string& signature) { Codec<T>::describe(signature); };
 
 template <class T>
-concept Number = std::is_arithmetic_v<T> || Complex<T>;
+concept Number = std::is_arithmetic_v<T> || ComplexNumber<T>;
 
 /// Any bytes make a valid value, so an array of them can be copied at once.
 template <class T>
