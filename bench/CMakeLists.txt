@@ -4,6 +4,7 @@ add_executable(tensorhop_bench
   main.cpp
   cases/batching.cpp
   cases/calls.cpp
+  cases/crowds.cpp
   cases/memory.cpp
   cases/python.cpp
   cases/startup.cpp
