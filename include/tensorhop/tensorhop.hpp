@@ -16,4 +16,5 @@
 #include <tensorhop/shape.hpp>
 #include <tensorhop/tensor.hpp>
 #include <tensorhop/wait.hpp>
+#include <tensorhop/wait_set.hpp>
 #include <tensorhop/workers.hpp>

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "messages.hpp"
+#include "waiting.hpp"
 
 /// `Producer`, `Consumer` and publications.
 namespace tensorhop::python {
@@ -80,6 +81,12 @@ nb::class_<Closable<OpenEnd<End>>> bind_end(nb::module_& module, const char* nam
       .def("__init__", open_end<End>)
       .def("_detach", &Handle::close)
       .def_prop_ro("closed", &Handle::closed)
+      .def("_source",
+           [](const Handle& self) {
+             const auto opened = self.get();
+             const auto inside = [](const auto& end) { return &detail::Access::source(end); };
+             return SourceRef{std::visit(inside, opened->end), opened};
+           })
       .def("size", [](const Handle& self) {
         return std::visit([](const auto& end) { return end.size(); }, self.get()->end);
       });

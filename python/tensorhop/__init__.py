@@ -31,6 +31,7 @@ from ._messages import Bundle
 from ._pool import Pool, PoolStats
 from ._process_pool import ProcessPool
 from ._server import Call, Server
+from ._waiting import WaitSet, wait
 
 __all__ = [
     "AlreadyExistsError",
@@ -65,6 +66,7 @@ __all__ = [
     "Tensor",
     "TimeoutError",
     "TypeMismatchError",
+    "WaitSet",
     "WorkerStatus",
     "Workers",
     "__version__",
@@ -73,4 +75,5 @@ __all__ = [
     "remove_channel",
     "this_worker",
     "unpublish",
+    "wait",
 ]

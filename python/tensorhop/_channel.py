@@ -4,7 +4,8 @@ import contextlib
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
 
-from . import _core
+from . import _core, _loop
+from ._awaiting import Awaiter
 from ._core import Tensor
 from ._errors import ForkedError, TypeMismatchError, check_counts
 from ._messages import Bundle, Kind, is_dict, kind_name
@@ -36,16 +37,25 @@ class Producer(_core.Producer):
         check_counts(depth=depth, producers=producers)
         super().__init__(pool, name, is_dict(message), depth, producers, spin)
         self._text = f"{name!r} of {kind_name(message)}"
+        self._awaiter = Awaiter(pool, f'channel "{name}"')
+
+    async def send_async(self, message: object, timeout: float | None = None) -> None:
+        """Like send(). If it is cancelled, the message has not been sent."""
+        await self._awaiter.give(self, lambda: self.send(message, 0.0), timeout)
 
     def close(self) -> None:
         """Says that this producer has finished. A second call does nothing."""
         if not self.closed:
             self._close()
-            self._detach()
+            self._leave()
 
     def detach(self) -> None:
         """Leaves without ending the stream. Once no producer remains, consumers see a loss."""
+        self._leave()
+
+    def _leave(self) -> None:
         self._detach()
+        _loop.wake(self)
 
     def __enter__(self) -> Self:
         return self
@@ -54,7 +64,7 @@ class Producer(_core.Producer):
         if error_type is None:
             with contextlib.suppress(ForkedError):
                 self.close()
-        self._detach()
+        self._leave()
 
     def __repr__(self) -> str:
         return f"<tensorhop.Producer {self._text}, {_state(self)}>"
@@ -101,6 +111,7 @@ class Consumer(_core.Consumer, Generic[_Message]):
         check_counts(depth=depth, producers=producers)
         super().__init__(pool, name, is_dict(message), depth, producers, spin)
         self._text = f"{name!r} of {kind_name(message)}"
+        self._awaiter = Awaiter(pool, f'channel "{name}"')
 
     def receive(self, timeout: float | None = None) -> _Message | None:
         """Waits for a message. Returns None at the clean end of the stream.
@@ -110,9 +121,13 @@ class Consumer(_core.Consumer, Generic[_Message]):
         message: _Message | None = self._receive(timeout)
         return message
 
+    async def receive_async(self, timeout: float | None = None) -> _Message | None:
+        """Like receive(). Cancelling it loses no message."""
+        return await self._awaiter.take(self, lambda: self.receive(0.0), timeout, "message")
+
     def close(self) -> None:
         """Leaves the channel. What is queued stays for other consumers."""
-        self._detach()
+        self._leave()
 
     def __iter__(self) -> Self:
         return self
@@ -123,11 +138,24 @@ class Consumer(_core.Consumer, Generic[_Message]):
             raise StopIteration
         return message
 
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> _Message:
+        message = await self.receive_async()
+        if message is None:
+            raise StopAsyncIteration
+        return message
+
+    def _leave(self) -> None:
+        self._detach()
+        _loop.wake(self)
+
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._detach()
+        self._leave()
 
     def __repr__(self) -> str:
         return f"<tensorhop.Consumer {self._text}, {_state(self)}>"

@@ -7,6 +7,7 @@ set(layers basics os sync layout memory lease queue pool notify tensor wire nami
   workers batch cache umbrella adapters cuda)
 set(public_basics dtype error wait)
 set(public_pool pool buffer)
+set(public_notify wait_set)
 set(public_tensor shape tensor bundle)
 set(public_wire message)
 set(public_channel channel publish)

@@ -104,6 +104,11 @@ class SourceTable : public std::enable_shared_from_this<SourceTable> {
     mark(id);
   }
 
+  [[nodiscard]] bool contains(std::uint64_t key) noexcept {
+    const std::lock_guard lock(mutex_);
+    return ids_.contains(key);
+  }
+
   void remove(std::uint64_t key) noexcept {
     const std::lock_guard lock(mutex_);
     if (const auto found = ids_.find(key); found != ids_.end()) erase(found->second);
@@ -256,6 +261,8 @@ class Selector {
 
   /// Throws `invalid_argument` if the key is taken, or the source is of another pool.
   void add(Source& source, std::uint64_t key) { table_->add(source, key); }
+
+  [[nodiscard]] bool contains(std::uint64_t key) const noexcept { return table_->contains(key); }
 
   /// Does nothing if there is no such key.
   void remove(std::uint64_t key) noexcept { table_->remove(key); }

@@ -1,0 +1,104 @@
+#pragma once
+
+#include <condition_variable>
+#include <tensorhop/detail/notify/selector.hpp>
+#include <tensorhop/detail/os/process.hpp>
+#include <tensorhop/detail/os/ready_flag.hpp>
+#include <thread>
+
+/// A selector as a file descriptor.
+///
+/// No system call waits for both a futex and a descriptor, so a thread sleeps on the selector and
+/// raises a flag. It then rests until a wait finds nothing ready, which lowers the flag. A wait
+/// that finds something raises the flag again by itself, so a busy loop never wakes the thread.
+namespace tensorhop::detail {
+
+/// The flag, and the thread that raises it.
+class Sentry {
+ public:
+  explicit Sentry(Selector& selector) : selector_(&selector) {
+    const SignalsBlocked blocked;  // The program's own threads get its signals.
+    try {
+      thread_ = std::jthread([this](const std::stop_token& stop) { run(stop); });
+    } catch (const std::system_error& error) {
+      fail_system(error.code().value(), {"cannot start a wait set's thread"});
+    }
+  }
+  Sentry(const Sentry&) = delete;
+  Sentry& operator=(const Sentry&) = delete;
+  ~Sentry() {
+    thread_.request_stop();
+    lower();
+  }
+
+  [[nodiscard]] int descriptor() const noexcept { return flag_.descriptor(); }
+
+  void raise() {
+    const std::lock_guard lock(mutex_);
+    raised_ = true;
+    flag_.raise();
+  }
+
+  /// The thread raises it again at once if the selector has had news meanwhile.
+  void lower() {
+    {
+      const std::lock_guard lock(mutex_);
+      if (!std::exchange(raised_, false)) return;
+      flag_.lower();
+    }
+    lowered_.notify_one();
+  }
+
+ private:
+  void run(const std::stop_token& stop) {
+    const Wait until_stopped(stop);
+    Deadline deadline(until_stopped);
+    while (!stop.stop_requested() && selector_->wait_for_news(deadline)) {
+      std::unique_lock lock(mutex_);
+      if (!std::exchange(raised_, true)) flag_.raise();
+      lowered_.wait(lock, [&] { return !raised_ || stop.stop_requested(); });
+    }
+  }
+
+  Selector* selector_;
+  ReadyFlag flag_;
+  std::mutex mutex_;
+  std::condition_variable lowered_;
+  bool raised_ = false;
+  std::jthread thread_;  // It comes last, so that it is joined first.
+};
+
+/// A selector that has a descriptor once it is asked for one. Threads may share it.
+class Pollable {
+ public:
+  explicit Pollable(Attachment& pool) : selector_(pool) {}
+
+  [[nodiscard]] Attachment& pool() const noexcept { return selector_.pool(); }
+  [[nodiscard]] Selector& selector() noexcept { return selector_; }
+
+  /// The keys of the ready sources, or none if the deadline ends first.
+  [[nodiscard]] std::vector<std::uint64_t> wait(Deadline& deadline) {
+    pool().mark_ready();
+    std::vector<std::uint64_t> keys;
+    if (deadline.stopped()) return keys;
+    const bool ready = selector_.wait(deadline, keys);
+    if (has_sentry_) ready ? sentry_->raise() : sentry_->lower();
+    return keys;
+  }
+
+  [[nodiscard]] int descriptor() {
+    pool().mark_ready();
+    const std::lock_guard lock(starting_);
+    if (!sentry_) sentry_.emplace(selector_);
+    has_sentry_ = true;
+    return sentry_->descriptor();
+  }
+
+ private:
+  Selector selector_;
+  std::mutex starting_;
+  std::optional<Sentry> sentry_;
+  std::atomic<bool> has_sentry_{false};
+};
+
+}  // namespace tensorhop::detail

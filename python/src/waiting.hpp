@@ -1,0 +1,85 @@
+#pragma once
+
+#include <nanobind/stl/vector.h>
+
+#include "tensors.hpp"
+
+/// `WaitSet`, which `wait` and the event loops' bridge stand on too.
+namespace tensorhop::python {
+
+/// What the method `_source()` of an endpoint, future or stream returns. Python uses it at once.
+struct SourceRef {
+  detail::Source* source;
+  std::shared_ptr<void> keep{};  // It is needed where another thread could close the owner.
+
+  [[nodiscard]] bool is_ready() const {
+    try {
+      return source->is_ready();
+    } catch (const Error&) {
+      return true;  // The verb that follows reports it.
+    }
+  }
+};
+
+using WaitSetHandle = Closable<detail::Pollable>;
+
+inline void open_wait_set(WaitSetHandle* self, detail::Attachment& pool) {
+  new (self)
+      WaitSetHandle("wait set", std::shared_ptr<detail::Pollable>(new detail::Pollable(pool),
+                                                                  detail::DeleteUnlessInherited()));
+}
+
+inline std::vector<std::uint64_t> wait_for_keys(const WaitSetHandle& self, Timeout timeout) {
+  const auto set = self.get();
+  Deadline deadline(duration_of(timeout));
+  std::vector<std::uint64_t> keys;
+  wait_for(deadline, [&](const Wait& wait) {
+    self.check();
+    Deadline slice(wait);
+    keys = detail::checked(set).wait(slice);
+    return !keys.empty();
+  });
+  return keys;
+}
+
+inline void bind_waiting(nb::module_& module) {
+  nb::class_<SourceRef>(module, "Source")
+      .def("is_ready", &SourceRef::is_ready)
+      .def_prop_ro(
+          "key",
+          [](const SourceRef& self) { return reinterpret_cast<std::uintptr_t>(self.source); })
+      .def_prop_ro("pool_id",
+                   [](const SourceRef& self) { return self.source->pool().region.identity().id; });
+  nb::class_<WaitSetHandle>(module, "WaitSet")
+      .def("__init__",
+           [](WaitSetHandle* self, PoolHandle& handle) {
+             open_wait_set(self, detail::attachment_of(handle.get()));
+           })
+      .def("__init__", [](WaitSetHandle* self,
+                          const SourceRef& any) { open_wait_set(self, any.source->pool()); })
+      .def("_add",
+           [](const WaitSetHandle& self, const SourceRef& added, std::uint64_t key) {
+             detail::checked(self.get()).selector().add(*added.source, key);
+           })
+      .def("__contains__",
+           [](const WaitSetHandle& self, std::uint64_t key) {
+             return detail::checked(self.get()).selector().contains(key);
+           })
+      .def(
+          "remove",
+          [](const WaitSetHandle& self, std::uint64_t key) {
+            detail::checked(self.get()).selector().remove(key);
+          },
+          "key"_a)
+      .def("wait", wait_for_keys, "timeout"_a = nb::none())
+      .def("fileno",
+           [](const WaitSetHandle& self) { return detail::checked(self.get()).descriptor(); })
+      .def("close", &WaitSetHandle::close)
+      .def_prop_ro("closed", &WaitSetHandle::closed);
+  module.def("allocate_timeout", [](PoolHandle& handle) {
+    const Pool pool = handle.get();
+    return std::chrono::duration<double>(detail::attachment_of(pool).allocate_timeout()).count();
+  });
+}
+
+}  // namespace tensorhop::python

@@ -1,0 +1,163 @@
+"""Channels in an event loop."""
+
+import asyncio
+import os
+import threading
+
+import numpy as np
+import pytest
+from support import PATIENCE, python, started
+
+import tensorhop as hop
+
+
+def run(coroutine):
+    return asyncio.run(asyncio.wait_for(coroutine, PATIENCE))
+
+
+async def waiting(awaitable):
+    """A task that has got as far as it can."""
+    task = asyncio.ensure_future(awaitable)
+    for _ in range(5):
+        await asyncio.sleep(0)
+    assert not task.done()
+    return task
+
+
+def threads():
+    return len(os.listdir("/proc/self/task"))
+
+
+def test_tasks_that_share_a_producer_keep_their_order_through_a_full_channel(pool):
+    async def main():
+        out, into = hop.Producer(pool, "numbers", depth=2), hop.Consumer(pool, "numbers")
+
+        async def send():
+            with out:
+                await asyncio.gather(*(out.send_async(np.array([each])) for each in range(50)))
+
+        sender = asyncio.create_task(send())
+        assert [each.tolist()[0] async for each in into] == list(range(50))
+        await sender
+
+    run(main())
+
+
+def test_a_thousand_idle_channels_take_one_thread_and_starve_no_other(pool):
+    async def main():
+        before = threads()
+        ins = [hop.Consumer(pool, str(index)) for index in range(1000)]
+        tasks = [asyncio.create_task(each.receive_async()) for each in ins]
+        last = await waiting(tasks[-1])
+        assert threads() <= before + 1
+        out = hop.Producer(pool, "999")
+        out.send(np.array([7]))
+        assert (await last).tolist() == [7]
+        assert not any(task.done() for task in tasks[:-1])
+
+    run(main())
+
+
+def test_a_cancelled_receive_loses_no_message_at_any_turn_of_the_loop(pool):
+    async def main():
+        out, into = hop.Producer(pool, "numbers"), hop.Consumer(pool, "numbers")
+        for turns in range(40):
+            task = await waiting(into.receive_async())
+            out.send(np.array([turns]))
+            for _ in range(turns):
+                await asyncio.sleep(0)
+            task.cancel()
+            await asyncio.wait([task])
+            message = into.receive(0) if task.cancelled() else task.result()
+            assert message.tolist() == [turns]
+
+    run(main())
+
+
+def test_a_cancelled_send_sends_nothing_and_lets_the_next_go(pool):
+    async def main():
+        out, into = hop.Producer(pool, "numbers", depth=1), hop.Consumer(pool, "numbers")
+        out.send(np.array([0]))
+        first = await waiting(out.send_async(np.array([1])))
+        second = await waiting(out.send_async(np.array([2])))
+        first.cancel()
+        assert [(await into.receive_async()).tolist() for _ in range(2)] == [[0], [2]]
+        await second
+        assert into.size() == 0
+
+    run(main())
+
+
+def test_a_send_waits_for_room_in_the_pool_that_another_task_frees(pool):
+    async def main():
+        out, into = hop.Producer(pool, "frames"), hop.Consumer(pool, "frames")
+        hog = pool.empty(60 << 20, "uint8")
+        sender = await waiting(out.send_async(np.ones(8 << 20, np.uint8)))
+        del hog
+        await sender
+        assert into.receive(0).nbytes == 8 << 20
+
+    run(main())
+
+
+def test_a_pool_that_stays_full_is_an_error():
+    async def main():
+        pool = hop.Pool.create(capacity=4 << 20, allocate_timeout=0.02)
+        _hog = pool.empty(3 << 20, "uint8")
+        with pytest.raises(hop.OutOfMemoryError, match="no room in the pool"):
+            await hop.Producer(pool, "frames").send_async(np.ones(2 << 20, np.uint8))
+
+    run(main())
+
+
+def test_timeouts_name_the_channel(pool):
+    async def main():
+        out, into = hop.Producer(pool, "slow", depth=1), hop.Consumer(pool, "slow")
+        with pytest.raises(hop.TimeoutError, match='channel "slow": no message'):
+            await into.receive_async(0.01)
+        await out.send_async(np.zeros(1), 0)
+        with pytest.raises(hop.TimeoutError, match='channel "slow": no room'):
+            await out.send_async(np.zeros(1), 0.01)
+
+    run(main())
+
+
+def test_closing_a_consumer_on_another_thread_ends_its_await(pool):
+    async def main():
+        into = hop.Consumer(pool, "numbers")
+        task = await waiting(into.receive_async())
+        threading.Thread(target=into.close).start()
+        with pytest.raises(hop.ClosedError):
+            await task
+
+    run(main())
+
+
+def test_an_await_hears_of_a_killed_producer(pool):
+    code = """
+        out = hop.Producer(hop.Pool.open(sys.argv[1]), "numbers")
+        out.send(np.array([1]))
+        signal.pause()
+    """
+
+    async def main():
+        into = hop.Consumer(pool, "numbers")
+        with started(python(code, pool.address)) as producer:
+            assert (await into.receive_async()).tolist() == [1]
+            task = await waiting(into.receive_async())
+            producer.kill()
+            with pytest.raises(hop.PeerLostError):
+                await task
+
+    run(main())
+
+
+def test_a_channel_that_is_always_ready_lets_other_tasks_run(pool):
+    async def main():
+        out, into = hop.Producer(pool, "numbers"), hop.Consumer(pool, "numbers")
+        other = asyncio.create_task(asyncio.sleep(0))
+        while not other.done():
+            out.send(np.zeros(1))
+            await into.receive_async()
+
+    run(main())
