@@ -8,7 +8,7 @@ from . import _core, _loop
 from ._awaiting import Awaiter
 from ._core import Tensor
 from ._errors import ForkedError, TypeMismatchError, check_counts
-from ._messages import Bundle, Kind, is_dict, kind_name
+from ._messages import Bundle, Kind, codec_of
 from ._pool import Pool
 
 if TYPE_CHECKING:
@@ -35,13 +35,19 @@ class Producer(_core.Producer):
         spin: float | None = None,
     ) -> None:
         check_counts(depth=depth, producers=producers)
-        super().__init__(pool, name, is_dict(message), depth, producers, spin)
-        self._text = f"{name!r} of {kind_name(message)}"
+        self._codec = codec_of(message)
+        super().__init__(pool, name, self._codec.is_dict, depth, producers, spin)
+        self._text = f"{name!r} of {self._codec.name}"
         self._awaiter = Awaiter(pool, f'channel "{name}"')
+
+    def send(self, message: object, timeout: float | None = None) -> None:
+        """Waits for room. An array in the pool is shared, not copied: write before you send."""
+        super().send(self._codec.encode(message), timeout)
 
     async def send_async(self, message: object, timeout: float | None = None) -> None:
         """Like send(). If it is cancelled, the message has not been sent."""
-        await self._awaiter.give(self, lambda: self.send(message, 0.0), timeout)
+        encoded = self._codec.encode(message)
+        await self._awaiter.give(self, lambda: _core.Producer.send(self, encoded, 0.0), timeout)
 
     def close(self) -> None:
         """Says that this producer has finished. A second call does nothing."""
@@ -98,6 +104,17 @@ class Consumer(_core.Consumer, Generic[_Message]):
         producers: int | None = ...,
         spin: float | None = ...,
     ) -> None: ...
+    @overload
+    def __init__(
+        self: Consumer[Any],
+        pool: Pool,
+        name: str,
+        message: type[object],
+        *,
+        depth: int | None = ...,
+        producers: int | None = ...,
+        spin: float | None = ...,
+    ) -> None: ...
     def __init__(
         self,
         pool: Pool,
@@ -109,8 +126,9 @@ class Consumer(_core.Consumer, Generic[_Message]):
         spin: float | None = None,
     ) -> None:
         check_counts(depth=depth, producers=producers)
-        super().__init__(pool, name, is_dict(message), depth, producers, spin)
-        self._text = f"{name!r} of {kind_name(message)}"
+        self._codec = codec_of(message)
+        super().__init__(pool, name, self._codec.is_dict, depth, producers, spin)
+        self._text = f"{name!r} of {self._codec.name}"
         self._awaiter = Awaiter(pool, f'channel "{name}"')
 
     def receive(self, timeout: float | None = None) -> _Message | None:
@@ -118,12 +136,16 @@ class Consumer(_core.Consumer, Generic[_Message]):
 
         Raises PeerLostError once the channel is drained, if its producers left without closing.
         """
-        message: _Message | None = self._receive(timeout)
-        return message
+        message = self._receive(timeout)
+        return None if message is None else self._codec.decode(message)
 
     async def receive_async(self, timeout: float | None = None) -> _Message | None:
         """Like receive(). Cancelling it loses no message."""
-        return await self._awaiter.take(self, lambda: self.receive(0.0), timeout, "message")
+        message = await self._receive_async(timeout)
+        return None if message is None else self._codec.decode(message)
+
+    async def _receive_async(self, timeout: float | None) -> Any:
+        return await self._awaiter.take(self, lambda: self._receive(0.0), timeout, "message")
 
     def close(self) -> None:
         """Leaves the channel. What is queued stays for other consumers."""
@@ -133,18 +155,20 @@ class Consumer(_core.Consumer, Generic[_Message]):
         return self
 
     def __next__(self) -> _Message:
-        message: _Message | None = self._receive(None)
-        if message is None:
+        received = self._receive(None)
+        if received is None:
             raise StopIteration
+        message: _Message = self._codec.decode(received)
         return message
 
     def __aiter__(self) -> Self:
         return self
 
     async def __anext__(self) -> _Message:
-        message = await self.receive_async()
-        if message is None:
+        received = await self._receive_async(None)
+        if received is None:
             raise StopAsyncIteration
+        message: _Message = self._codec.decode(received)
         return message
 
     def _leave(self) -> None:
@@ -168,21 +192,25 @@ def _state(end: Producer | Consumer[Any]) -> str:
         return "inherited"
 
 
-def publish(pool: Pool, name: str, message: object) -> None:
-    """Keeps an array, or a dict of them, under a name, in the place of any earlier one."""
-    _core.publish(pool, name, message, isinstance(message, Mapping))
+def publish(pool: Pool, name: str, message: object, *, kind: Kind | None = None) -> None:
+    """Keeps a message under a name, in the place of any earlier one.
+
+    It is an array, or a dict of them, unless `kind` is `object`.
+    """
+    codec = codec_of(kind or (dict if isinstance(message, Mapping) else Tensor))
+    _core.publish(pool, name, codec.encode(message), codec.is_dict)
 
 
-@overload
-def lookup(pool: Pool, name: str, message: None = None) -> Any: ...
 @overload
 def lookup(pool: Pool, name: str, message: type[Tensor]) -> Tensor: ...
 @overload
 def lookup(pool: Pool, name: str, message: type[dict[Any, Any]]) -> Bundle: ...
+@overload
+def lookup(pool: Pool, name: str, message: type[object] | None = None) -> Any: ...
 def lookup(pool: Pool, name: str, message: Kind | None = None) -> Any:
-    """What is published under a name, read-only. It is of either kind unless `message` says."""
-    if message is not None:
-        return _core.lookup(pool, name, is_dict(message))
-    with contextlib.suppress(TypeMismatchError):
-        return _core.lookup(pool, name, False)
-    return _core.lookup(pool, name, True)
+    """What is published under a name, read-only. It is of any kind unless `message` says."""
+    if message is None:
+        with contextlib.suppress(TypeMismatchError):
+            return _core.lookup(pool, name, False)
+    codec = codec_of(message or object)
+    return codec.decode(_core.lookup(pool, name, codec.is_dict))

@@ -5,13 +5,15 @@ from __future__ import annotations
 import io
 import pickle
 import sys
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ._arrays import DTYPES
 from ._core import Tensor
-from ._messages import Bundle
+
+if TYPE_CHECKING:
+    from ._messages import Bundle
 
 _MAX_TENSORS = 1000  # a message holds a few more
 _MAX_RANK = 8
@@ -83,3 +85,15 @@ def pack(value: object) -> dict[str, object]:
 
 def unpack(message: Bundle) -> Any:
     return message["array"].numpy() if "array" in message else _Unpickler(message).load()
+
+
+_MARK = "tensorhop.object"
+
+
+def encode(value: object) -> dict[str, object]:
+    return {_MARK: b"", **pack(value)}
+
+
+def decode(message: Bundle) -> Any:
+    """A dict that was sent as a dict arrives as one."""
+    return unpack(message) if _MARK in message else message
