@@ -87,8 +87,9 @@ void for_each_pool(Visit visit) {
     if (folder == self || ::stat(folder.c_str(), &status) != 0 || status.st_uid != ::geteuid()) {
       continue;
     }
-    for (const std::uint64_t descriptor : numbers_in(folder + "/fd")) {
-      const std::string link = detail::join({folder, "/fd/", descriptor});
+    const std::string descriptors = folder_of(pid) + "/fd/";
+    for (const std::uint64_t descriptor : numbers_in(descriptors)) {
+      const std::string link = detail::join({descriptors, descriptor});
       if (!may_be_pool(link)) continue;
       if (auto pool = open_file(link, "", Whose::own); pool && pool->has_magic()) once(*pool);
     }

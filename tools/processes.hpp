@@ -1,13 +1,11 @@
 #pragma once
 
-#include <dirent.h>
 #include <sys/sysmacros.h>
 
 #include <algorithm>
 #include <charconv>
 #include <fstream>
 #include <map>
-#include <memory>
 #include <optional>
 #include <sstream>
 #include <tensorhop/detail/os/machine.hpp>
@@ -24,17 +22,7 @@ inline std::optional<std::uint64_t> number_in(std::string_view text) {
   return number;
 }
 
-/// Sorted. Empty if the folder cannot be read, as when its process has just exited.
-inline std::vector<std::string> names_in(const std::string& folder) {
-  std::vector<std::string> names;
-  const auto close = [](DIR* open) { ::closedir(open); };
-  const std::unique_ptr<DIR, decltype(close)> stream(::opendir(folder.c_str()), close);
-  while (const dirent* entry = stream ? ::readdir(stream.get()) : nullptr) {
-    names.emplace_back(entry->d_name);
-  }
-  std::sort(names.begin(), names.end());
-  return names;
-}
+using detail::names_in;
 
 /// The pids in /proc, or the descriptors of a process, in rising order.
 inline std::vector<std::uint64_t> numbers_in(const std::string& folder) {
@@ -44,6 +32,10 @@ inline std::vector<std::uint64_t> numbers_in(const std::string& folder) {
   }
   std::sort(numbers.begin(), numbers.end());
   return numbers;
+}
+
+inline std::string folder_of(std::uint64_t pid) {
+  return detail::living_folder(detail::join({"/proc/", pid}));
 }
 
 struct Process {
@@ -99,7 +91,7 @@ class Processes {
 
   /// Counts its `LivenessLock`s by their one-page mappings, which no forked child inherits.
   static std::size_t attachments(std::uint64_t pid, const struct stat& pool) {
-    std::ifstream maps(detail::join({"/proc/", pid, "/maps"}));
+    std::ifstream maps(folder_of(pid) + "/maps");
     std::size_t count = 0;
     for (std::string line; std::getline(maps, line);) {
       unsigned long long begin = 0;
@@ -118,7 +110,7 @@ class Processes {
   }
 
   static std::string command_of(std::uint64_t pid) {
-    std::string line = detail::read_text(detail::join({"/proc/", pid, "/cmdline"}));
+    std::string line = detail::read_text(folder_of(pid) + "/cmdline");
     line.erase(line.find_last_not_of('\0') + 1);
     std::replace(line.begin(), line.end(), '\0', ' ');
     return line;

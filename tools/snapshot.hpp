@@ -52,10 +52,11 @@ class Snapshot {
     fetch(header.participants, sizeof header.participants);
   }
 
-  /// Asks the kernel about the pool itself, and records nothing.
+  /// Asks the kernel about the pool itself, and records nothing. A lock may outlast its process.
   [[nodiscard]] bool is_alive(detail::ParticipantId id) const noexcept {
     const std::uint64_t byte = id / detail::max_participants;
-    return byte != detail::LivenessLock::name_byte && source_->file.is_locked(byte, 1);
+    return byte != detail::LivenessLock::name_byte && source_->file.is_locked(byte, 1) &&
+           !copy_->participants.lingers(id);
   }
 
  private:

@@ -30,7 +30,7 @@ class Call {
 
   [[nodiscard]] std::optional<std::chrono::steady_clock::time_point> deadline() const noexcept {
     if (inside_.deadline() == detail::over) return std::nullopt;
-    return std::chrono::steady_clock::time_point(inside_.deadline());
+    return detail::to_steady(inside_.deadline());
   }
 
   /// Never waits for the caller. A large reply needs room in the pool; if it throws for that or any

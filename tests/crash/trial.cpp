@@ -67,7 +67,8 @@ bool is_timekeeping(const void* written) {
   const std::byte* page = byte - reinterpret_cast<std::uintptr_t>(byte) % 4096;
   const auto offset = static_cast<std::size_t>(byte - page) - offsetof(Header, lookout);
   return (offset == offsetof(hop::detail::Lookout, next_probe) ||
-          offset == offsetof(hop::detail::Lookout, sleeps)) &&
+          (offset >= offsetof(hop::detail::Lookout, sleeps) &&
+           offset < sizeof(hop::detail::Lookout))) &&
          std::memcmp(page, &hop::detail::pool_magic, sizeof hop::detail::pool_magic) == 0;
 }
 

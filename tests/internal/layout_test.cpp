@@ -41,19 +41,19 @@ constexpr Figure figures[] = {
     SIZE(Identity, 40), AT(Identity, magic, 0), AT(Identity, version, 8), AT(Identity, named, 12),
     AT(Identity, id, 16), AT(Identity, capacity, 24), AT(Identity, allocate_timeout, 32),
 
-    SIZE(Header, 283520), AT(Header, identity, 0), AT(Header, room, 384),
-    AT(Header, joins, 192),
-    AT(Header, slots_used, 200), AT(Header, call_slabs, 204), AT(Header, seats_changed, 208),
-    AT(Header, sweep_wanted, 224), AT(Header, call_cursor, 228), AT(Header, lock, 256),
-    AT(Header, records, 280), AT(Header, records_committed, 288), AT(Header, remembered, 292),
-    AT(Header, further_count, 296), AT(Header, further_committed, 300),
-    AT(Header, further_live, 304), AT(Header, further_unused, 308), AT(Header, touched_units, 312),
-    AT(Header, anchor_serial, 320), AT(Header, arenas, 65984), AT(Header, participants, 130496),
-    AT(Header, seats, 138688), AT(Header, anchors, 204224), AT(Header, devices, 265664),
+    SIZE(Header, 295872), AT(Header, identity, 0), AT(Header, room, 448),
+    AT(Header, joins, 256),
+    AT(Header, slots_used, 264), AT(Header, call_slabs, 268), AT(Header, seats_changed, 272),
+    AT(Header, sweep_wanted, 288), AT(Header, call_cursor, 292), AT(Header, lock, 320),
+    AT(Header, records, 344), AT(Header, records_committed, 352), AT(Header, remembered, 356),
+    AT(Header, further_count, 360), AT(Header, further_committed, 364),
+    AT(Header, further_live, 368), AT(Header, further_unused, 372), AT(Header, touched_units, 376),
+    AT(Header, anchor_serial, 384), AT(Header, arenas, 66048), AT(Header, participants, 130560),
+    AT(Header, seats, 151040), AT(Header, anchors, 216576), AT(Header, devices, 278016),
 
-    AT(Header, lookout, 64), AT(Header, deaths_swept, 272), AT(Header, ready_set_holders, 267120),
+    AT(Header, lookout, 64), AT(Header, deaths_swept, 336), AT(Header, ready_set_holders, 279472),
 
-    SIZE(Lookout, 128), AT(Lookout, deaths, 0), AT(Lookout, changes, 8), AT(Lookout, next_probe, 16),
+    SIZE(Lookout, 192), AT(Lookout, deaths, 0), AT(Lookout, changes, 8), AT(Lookout, next_probe, 16),
     AT(Lookout, sleeps, 64), SIZE(SharedLock, 16), AT(SharedLock, heir, 8),
 
     SIZE(ReadySet, 17024), AT(ReadySet, words, 64), SIZE(Signal<1>, 32), AT(Signal<1>, counts, 16),
@@ -64,8 +64,10 @@ constexpr Figure figures[] = {
     AT(RoomWaiter, seen, 24), AT(RoomWaiter, hold_until, 32), AT(RoomWaiter, arena, 40),
     AT(RoomWaiter, called, 44), AT(RoomWaiter, event, 48),
 
-    SIZE(ParticipantSlot, 16), AT(ParticipantSlot, word, 0), AT(ParticipantSlot, pid, 8),
+    SIZE(ParticipantSlot, 40), AT(ParticipantSlot, word, 0), AT(ParticipantSlot, pid, 8),
     AT(ParticipantSlot, pins, 12), AT(ParticipantSlot, trims, 14),
+    AT(ParticipantSlot, pid_namespace, 16), AT(ParticipantSlot, time_namespace, 20),
+    AT(ParticipantSlot, started, 24), AT(ParticipantSlot, described, 32),
 
     SIZE(Seat, 64), AT(Seat, host, 0), AT(Seat, born, 8), AT(Seat, life, 16), AT(Seat, group, 24),
     AT(Seat, ready, 28), AT(Seat, serving, 32), AT(Seat, answered, 36), AT(Seat, stopping, 40),
@@ -115,13 +117,13 @@ constexpr Figure figures[] = {
     SIZE(Mailbox, 8832), AT(Mailbox, holder, 0), AT(Mailbox, event, 8), AT(Mailbox, words, 64),
 
     FIGURE(small.granule, 65536), FIGURE(small.record_limit, 528384),
-    FIGURE(small.further_hints, 351168), FIGURE(small.granule_bits, 484352),
+    FIGURE(small.further_hints, 363520), FIGURE(small.granule_bits, 496704),
     FIGURE(small.records, 524288), FIGURE(small.further, 34340864),
     FIGURE(small.system_arena, 85983232), FIGURE(small.payload_arena, 354418688),
     FIGURE(small.size, 355467264),
 
     FIGURE(largest.granule, 1048576), FIGURE(largest.record_limit, 2621440),
-    FIGURE(largest.further_hints, 616448), FIGURE(largest.granule_bits, 749632),
+    FIGURE(largest.further_hints, 628800), FIGURE(largest.granule_bits, 761984),
     FIGURE(largest.records, 917504), FIGURE(largest.further, 168689664),
     FIGURE(largest.system_arena, 221249536), FIGURE(largest.payload_arena, 489684992),
     FIGURE(largest.size, 1100001312768),

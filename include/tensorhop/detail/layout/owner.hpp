@@ -65,7 +65,7 @@ constexpr Owner position(Owner ring, std::uint64_t position) noexcept {
 }
 
 /// The block of slots of the named ring.
-constexpr Owner slots(Owner ring) noexcept { return ring | 1; }
+constexpr Owner slot_block(Owner ring) noexcept { return ring | 1; }
 
 }  // namespace owner
 }  // namespace tensorhop::detail

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <span>
+#include <tensorhop/detail/lease/process_watch.hpp>
 #include <tensorhop/detail/memory/region.hpp>
 #include <tensorhop/detail/os/liveness.hpp>
 #include <tensorhop/detail/os/machine.hpp>
@@ -8,6 +9,9 @@
 namespace tensorhop::detail {
 
 /// Who is attached to a pool. None of it takes a lock.
+///
+/// A participant is dead once its liveness lock has gone, or `ProcessWatch` has seen its process
+/// end. Between the second and the first it lingers: it counts as gone, but keeps its slot.
 class Participants {
  public:
   explicit Participants(const Region& region) noexcept
@@ -30,8 +34,14 @@ class Participants {
     return serial;
   }
 
-  /// Publishes the id that goes with the locked byte.
+  /// Publishes the id that goes with the locked byte. It dies with this process.
   void enter(std::uint64_t serial) {
+    enter_without_process(serial);
+    processes_.enter(own_slot(), self_);
+  }
+
+  /// For a participant that lives as long as its lock, whichever processes hold that.
+  void enter_without_process(std::uint64_t serial) {
     if (try_enter(serial)) return;
     probe_all();
     if (try_enter(serial)) return;
@@ -53,13 +63,13 @@ class Participants {
   /// Like `is_gone`, but asks the kernel, and records a death for everyone.
   bool probe(ParticipantId id) const noexcept {
     if (is_gone(id)) return true;
-    if (id == self_ || region_->file().is_locked(id / max_participants, 1)) return false;
-    while (!is_gone(id)) {
-      const std::uint64_t alive = id | (slot(id).word.load() & ParticipantSlot::unannounced);
-      slot(id).word.replace(alive, id | ParticipantSlot::gone | ParticipantSlot::unannounced);
+    if (id == self_) return false;
+    if (holds_lock(id)) {
+      watch_processes(now());
+    } else {
+      record_death(id, 0);
     }
-    announce_death(slot(id));
-    return true;
+    return is_gone(id);
   }
 
   [[nodiscard]] bool is_gone(ParticipantId id, bool ask_kernel) const noexcept {
@@ -69,7 +79,7 @@ class Participants {
   /// Calls `visit(id)` for each that is not known to be gone.
   template <class Visit>
   void for_each(Visit visit) const {
-    for (const ParticipantSlot& entry : slots()) {
+    for (const ParticipantSlot& entry : slots_in_use()) {
       const std::uint64_t word = entry.word.load() & ~ParticipantSlot::unannounced;
       if (word != 0 && (word & ParticipantSlot::gone) == 0) visit(word);
     }
@@ -79,7 +89,10 @@ class Participants {
   /// rare, such as being about to fail.
   void probe_all() const noexcept {
     for_each([this](ParticipantId id) { probe(id); });
-    for (ParticipantSlot& entry : slots()) announce_death(entry);
+    for (ParticipantSlot& entry : slots_in_use()) {
+      end_lingering(entry);
+      announce_death(entry);
+    }
   }
 
   /// Probes everyone, unless somebody has within the last tick. Whoever waits, or works on for
@@ -87,13 +100,14 @@ class Participants {
   void keep_watch(nanoseconds time) const noexcept {
     if (until_probe(header_->lookout.next_probe.load(), time) == over) [[unlikely]]
       take_turn_to_probe();
+    watch_processes(time);
   }
 
   /// For an answer that a death just before it could change, and that may be asked for often. It
   /// probes at once if that takes only a few system calls, and otherwise keeps watch.
   void refresh() const noexcept {
     constexpr std::size_t few = 8;
-    return slots().size() <= few ? probe_all() : keep_watch(now());
+    return slots_in_use().size() <= few ? probe_all() : keep_watch(now());
   }
 
   /// How long a waiter that has kept watch may sleep.
@@ -130,6 +144,24 @@ class Participants {
     return found;
   }
 
+  /// Whether its process is known to have ended while its lock was still held.
+  [[nodiscard]] bool lingers(ParticipantId id) const noexcept {
+    const std::uint64_t word = slot(id).word.load();
+    return (word & ParticipantSlot::lingering) != 0 && owner::participant_of(word) == id;
+  }
+
+  /// Whether a GPU may still be working in this arena for a participant that has died. The driver
+  /// stops that work before it lets go of the address space, and the liveness lock goes only then.
+  [[nodiscard]] bool may_still_write(ParticipantId id, Arena arena) const noexcept {
+    return lingers(id) &&
+           (on_device(arena) || (arena == Arena::payload && slot(id).pins.load() != 0));
+  }
+
+  /// Whether its pid belongs to another PID namespace than this process's.
+  [[nodiscard]] bool is_foreign(ParticipantId id) const noexcept {
+    return processes_.is_foreign(slot(id));
+  }
+
   [[nodiscard]] std::uint64_t pid_of(ParticipantId id) const noexcept {
     return slot(id).pid.load();
   }
@@ -162,6 +194,38 @@ class Participants {
                                static_cast<std::uint64_t>((time + tick).count()) / 2 * 2);
   }
 
+  [[nodiscard]] bool holds_lock(ParticipantId id) const noexcept {
+    return region_->file().is_locked(id / max_participants, 1);
+  }
+
+  void watch_processes(nanoseconds time) const noexcept {
+    if (processes_.take_turn(header_->lookout, time)) [[unlikely]]
+      look_at_processes();
+  }
+
+  [[gnu::noinline]] void look_at_processes() const noexcept {
+    for_each([this](ParticipantId id) {
+      if (!processes_.has_ended(slot(id), id)) return;
+      record_death(id, holds_lock(id) ? ParticipantSlot::lingering : 0);
+    });
+  }
+
+  void record_death(ParticipantId id, std::uint64_t flags) const noexcept {
+    while (!is_gone(id)) {
+      const std::uint64_t alive = id | (slot(id).word.load() & ParticipantSlot::unannounced);
+      slot(id).word.replace(alive,
+                            id | flags | ParticipantSlot::gone | ParticipantSlot::unannounced);
+    }
+    announce_death(slot(id));
+  }
+
+  /// The end of the lock counts as one more death, so that what had to wait for it is swept.
+  void end_lingering(ParticipantSlot& entry) const noexcept {
+    const std::uint64_t word = entry.word.load();
+    if ((word & ParticipantSlot::lingering) == 0 || holds_lock(owner::participant_of(word))) return;
+    entry.word.replace(word, (word & ~ParticipantSlot::lingering) | ParticipantSlot::unannounced);
+  }
+
   /// Anyone may finish this for a prober that was killed or stopped. Counting twice is harmless.
   void announce_death(ParticipantSlot& entry) const noexcept {
     const std::uint64_t word = entry.word.load();
@@ -174,7 +238,7 @@ class Participants {
   [[nodiscard]] ParticipantSlot& slot(ParticipantId id) const noexcept {
     return header_->participants[slot_of(id)];
   }
-  [[nodiscard]] std::span<ParticipantSlot> slots() const noexcept {
+  [[nodiscard]] std::span<ParticipantSlot> slots_in_use() const noexcept {
     return {header_->participants, std::min(header_->slots_used.load(), max_participants)};
   }
 
@@ -182,17 +246,18 @@ class Participants {
     for (std::uint32_t index = 0; index < max_participants;) {
       ParticipantSlot& entry = header_->participants[index];
       const std::uint64_t word = entry.word.load();
-      if (word != 0 && (word & ParticipantSlot::gone) == 0) {
+      const bool left = (word & ParticipantSlot::gone) != 0;
+      if (word != 0 && (!left || (word & ParticipantSlot::lingering) != 0)) {
         ++index;
         continue;
       }
       header_->slots_used.raise_to(index + 1);
       const ParticipantId id = serial * max_participants + index;
       if (!entry.word.replace(word, id | (word & ParticipantSlot::unannounced))) continue;
+      self_ = id;
       entry.pid.store(own_pid());
       entry.pins.store(0);
       entry.trims.store(0);
-      self_ = id;
       return true;
     }
     return false;
@@ -201,6 +266,7 @@ class Participants {
   const Region* region_;
   Header* header_;
   ParticipantId self_ = 0;
+  ProcessWatch processes_;
 };
 
 }  // namespace tensorhop::detail

@@ -79,7 +79,8 @@ class File {
     return checked(descriptor, {"cannot open ", path});
   }
 
-  static std::string path_of(int descriptor) { return join({"/proc/self/fd/", descriptor}); }
+  /// Not by /proc/self, whose descriptors are the main thread's and go when that exits.
+  static std::string path_of(int descriptor) { return join({"/proc/thread-self/fd/", descriptor}); }
 
   /// A new open file description of the same file, which has locks of its own.
   [[nodiscard]] File reopen() const {

@@ -8,7 +8,7 @@
 
 namespace tensorhop::detail {
 
-/// LocalReferences off `fork` while it is locked, and tells a child from its parent.
+/// Holds off `fork` while it is locked, and tells a child from its parent.
 class ForkGuard {
  public:
   static ForkGuard& instance() {

@@ -8,20 +8,10 @@
 #include <chrono>
 #include <climits>
 #include <ctime>
-#include <tensorhop/detail/basics/fail.hpp>
+#include <tensorhop/detail/os/clock.hpp>
 #include <tensorhop/detail/os/shared.hpp>
 
 namespace tensorhop::detail {
-
-/// The monotonic clock. Reading it takes no system call.
-inline nanoseconds now() noexcept { return std::chrono::steady_clock::now().time_since_epoch(); }
-
-/// The same clock, up to a few milliseconds behind, and cheaper.
-inline nanoseconds roughly_now() noexcept {
-  timespec time{};
-  ::clock_gettime(CLOCK_MONOTONIC_COARSE, &time);
-  return std::chrono::seconds(time.tv_sec) + nanoseconds(time.tv_nsec);
-}
 
 inline timespec to_timespec(nanoseconds time) noexcept {
   constexpr long second = 1'000'000'000;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <dirent.h>
 #include <sys/random.h>
 #include <sys/resource.h>
 #include <unistd.h>
@@ -7,7 +8,9 @@
 #include <algorithm>
 #include <array>
 #include <cstdlib>
+#include <memory>
 #include <tensorhop/detail/os/file.hpp>
+#include <vector>
 
 namespace tensorhop::detail {
 
@@ -29,10 +32,47 @@ inline std::uint64_t read_number(const std::string& path) {
   return end == text.c_str() ? unlimited : number;
 }
 
+/// This thread's folder in /proc, which has all that the process's has. Unlike /proc/self, it is
+/// still of use once the main thread has exited.
+inline std::string own_thread_folder() {
+  std::array<char, 64> path{};
+  if (::readlink("/proc/thread-self", path.data(), path.size() - 1) < 0) return "/proc/self";
+  const std::string_view whole(path.data());
+  return join({"/proc/", whole.substr(whole.rfind('/') + 1)});
+}
+
+/// What a folder holds, sorted. Empty if it cannot be read, as when its process has just exited.
+inline std::vector<std::string> names_in(const std::string& folder) {
+  std::vector<std::string> names;
+  const auto close = [](DIR* open) { ::closedir(open); };
+  const std::unique_ptr<DIR, decltype(close)> stream(::opendir(folder.c_str()), close);
+  // NOLINTNEXTLINE(concurrency-mt-unsafe): no other thread has this stream
+  while (const dirent* entry = stream ? ::readdir(stream.get()) : nullptr) {
+    names.emplace_back(entry->d_name);
+  }
+  std::sort(names.begin(), names.end());
+  return names;
+}
+
+/// Where /proc shows a process's descriptors and mappings: in its `folder`, or in another thread's
+/// once the main thread has exited.
+inline std::string living_folder(const std::string& folder) {
+  const auto lives = [](const std::string& thread) {
+    char first = 0;
+    return ::readlink((thread + "/exe").c_str(), &first, 1) >= 0 || errno != ENOENT;
+  };
+  if (lives(folder)) return folder;
+  for (const std::string& name : names_in(folder + "/task")) {
+    std::string thread = join({folder, "/task/", name});
+    if (!name.starts_with('.') && lives(thread)) return thread;
+  }
+  return folder;
+}
+
 /// The least memory limit of this process's cgroups and their ancestors, in version 1 or 2.
 inline std::uint64_t cgroup_memory_limit() {
   std::uint64_t limit = unlimited;
-  const std::string lines = read_text("/proc/self/cgroup");
+  const std::string lines = read_text(own_thread_folder() + "/cgroup");
   for (std::string_view rest = lines; !rest.empty();) {
     std::string_view line = rest.substr(0, rest.find('\n'));  // id:controllers:path
     rest.remove_prefix(std::min(rest.size(), line.size() + 1));
@@ -64,7 +104,7 @@ inline std::uint64_t usable_memory() {
 inline std::uint64_t free_address_space() {
   rlimit limit{};
   if (::getrlimit(RLIMIT_AS, &limit) != 0 || limit.rlim_cur == RLIM_INFINITY) return unlimited;
-  const std::uint64_t pages = read_number("/proc/self/statm");
+  const std::uint64_t pages = read_number("/proc/thread-self/statm");
   const std::uint64_t used = pages == unlimited ? 0 : pages * page_size();
   return limit.rlim_cur - std::min<std::uint64_t>(used, limit.rlim_cur);
 }
@@ -78,6 +118,13 @@ inline std::uint64_t random_number() {
 }
 
 inline std::uint32_t own_pid() noexcept { return static_cast<std::uint32_t>(::getpid()); }
+
+/// The number of one of this thread's namespaces, such as "pid"; 0 if there is no telling.
+inline std::uint32_t own_namespace(const char* kind) {
+  struct stat status {};
+  const bool found = ::stat(join({"/proc/thread-self/ns/", kind}).c_str(), &status) == 0;
+  return found ? static_cast<std::uint32_t>(status.st_ino) : 0;
+}
 
 /// This process's folder in /proc, which may be that of another PID namespace.
 inline std::string own_proc_folder() {

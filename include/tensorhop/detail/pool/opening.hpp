@@ -170,7 +170,9 @@ inline AttachmentRef open_pool(std::string_view address) {
   const std::size_t mark = address.rfind('#');
   if (address.starts_with("/proc/") && mark != std::string_view::npos) {
     const std::string id(address.substr(mark + 1));
-    return open_by_path(std::string(address.substr(0, mark)),
+    const std::size_t slash = std::min(address.find("/fd/"), mark);
+    return open_by_path(join({living_folder(std::string(address.substr(0, slash))),
+                              address.substr(slash, mark - slash)}),
                         std::strtoull(id.c_str(), nullptr, 10), {});
   }
   check_pool_name(address);

@@ -35,6 +35,14 @@ struct SharedPool {
     }
   }
 
+  /// Whether a GPU may still be writing to a dead participant's block.
+  [[nodiscard]] bool device_may_write(LeaseId lease, Owner owner) const {
+    const ParticipantId id = owner::participant_of(owner);
+    return owner::kind_of(owner) == owner::Kind::participant && participants.lingers(id) &&
+           participants.may_still_write(
+               id, LeaseTable::arena_of(leases.records()[leases.block_of(lease)]));
+  }
+
   /// Frees the leases of every owner that is known to have ended. It needs the pool lock.
   void sweep() const {
     directory.for_each(NameKind::channel, [this](const Entry& entry) {
@@ -45,7 +53,8 @@ struct SharedPool {
     leases.for_each_lease([this](LeaseId lease, Owner owner) {
       // The swap fails if the owner passed the lease on before it ended. It leaves the lease with
       // an owner that has ended and that nobody else takes from, in case this sweep is killed.
-      if (has_ended(owner) && leases.owner_of(lease).replace(owner, owner::orphan)) {
+      if (has_ended(owner) && !device_may_write(lease, owner) &&
+          leases.owner_of(lease).replace(owner, owner::orphan)) {
         leases.release(lease);
       }
     });

@@ -30,7 +30,7 @@ class Ring {
   [[nodiscard]] RingState& state() const noexcept { return *state_; }
   [[nodiscard]] Owner owner() const noexcept { return owner_; }
   [[nodiscard]] bool removed() const noexcept { return state_->removed.load() != 0; }
-  [[nodiscard]] std::uint32_t depth() const { return slots().depth; }
+  [[nodiscard]] std::uint32_t depth() const { return current_slots().depth; }
 
   [[nodiscard]] bool depth_is_open() const noexcept {
     return state_->geometry.load() == 0 && state_->tail.load() == 0;
@@ -45,17 +45,17 @@ class Ring {
 
   [[nodiscard]] const Slot* next_message() const {
     const std::uint64_t head = state_->head.load();
-    const Slot& slot = slots()[head];
+    const Slot& slot = current_slots()[head];
     return slot.sequence.load() == head + 1 ? &slot : nullptr;
   }
   [[nodiscard]] bool has_message() const { return next_message() != nullptr; }
   /// Starts to fetch later slots. Returns the one after the next, if it has a message.
   [[nodiscard]] const Slot* look_ahead() const {
-    const Slots slots = this->slots();
+    const Slots places = current_slots();
     const std::uint64_t head = state_->head.load();
-    if (slots[head + 1].sequence.load() != head + 2) return nullptr;
-    prefetch(&slots[head + 3]);
-    return &slots[head + 1];
+    if (places[head + 1].sequence.load() != head + 2) return nullptr;
+    prefetch(&places[head + 3]);
+    return &places[head + 1];
   }
 
   [[nodiscard]] bool has_room() const {
@@ -75,20 +75,20 @@ class Ring {
         repair_send();
       if (removed()) [[unlikely]]
         return Outcome::closed;
-      const Slots slots = this->slots();
+      const Slots places = current_slots();
       const std::uint64_t tail = state_->tail.load();
-      if (tail >= state_->head_seen.load() + slots.depth) {
+      if (tail >= state_->head_seen.load() + places.depth) {
         state_->head_seen.store(state_->head.load());
-        if (tail >= state_->head_seen.load() + slots.depth) return Outcome::blocked;
+        if (tail >= state_->head_seen.load() + places.depth) return Outcome::blocked;
       }
-      Slot& slot = slots[tail];
+      Slot& slot = places[tail];
       if (!fill(slot, owner::position(owner_, tail))) [[unlikely]]
         return Outcome::closed;
       slot.sequence.exchange(tail + 1);  // the send itself
       state_->tail.store(tail + 1);
       // Gets ready for the next message while this one travels.
-      const std::uint64_t end = state_->head_seen.load() + slots.depth;
-      if (tail + 2 < end) prefetch_for_write(&slots[tail + 2]);
+      const std::uint64_t end = state_->head_seen.load() + places.depth;
+      if (tail + 2 < end) prefetch_for_write(&places[tail + 2]);
       if (tail + 1 == end) state_->head_seen.store(state_->head.load());
     }
     ready_sets_->notify_one(state_->filled);
@@ -108,7 +108,7 @@ class Ring {
       if (removed()) [[unlikely]]
         return Outcome::closed;
       const std::uint64_t head = state_->head.load();
-      const Slot& slot = slots()[head];
+      const Slot& slot = current_slots()[head];
       if (slot.sequence.load() != head + 1) return Outcome::blocked;
       state_->taken.store(head + 1);  // from here on, a death loses the message
       try {
@@ -134,7 +134,7 @@ class Ring {
     std::uint64_t offset = 0;
     if (block != 0) {
       offset = leases_->records()[block].offset.load();
-      leases_->owner_of(block).store(owner::slots(owner_));
+      leases_->owner_of(block).store(owner::slot_block(owner_));
     }
     state_->geometry.store(offset << 32 | depth);
     return true;
@@ -174,7 +174,7 @@ class Ring {
     Slot& operator[](std::uint64_t position) const noexcept { return first[position & mask]; }
   };
 
-  [[nodiscard]] Slots slots() const {
+  [[nodiscard]] Slots current_slots() const {
     // Pairs with the release in `learn_slots`, which publishes the other two.
     Slot* first = first_.load(std::memory_order_acquire);
     if (first == nullptr) {
@@ -203,13 +203,13 @@ class Ring {
   }
 
   [[nodiscard]] bool is_published(std::uint64_t position) const {
-    return slots()[position].sequence.load() == position + 1;
+    return current_slots()[position].sequence.load() == position + 1;
   }
 
   /// Completes a send that was published, and undoes one that was not.
   [[gnu::cold, gnu::noinline]] void repair_send() const {
     if (removed()) return;
-    if (state_->geometry.load() == 0) leases_->release_all(owner::slots(owner_));
+    if (state_->geometry.load() == 0) leases_->release_all(owner::slot_block(owner_));
     const std::uint64_t tail = state_->tail.load();
     if (is_published(tail)) {
       state_->tail.store(tail + 1);
