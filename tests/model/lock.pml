@@ -1,5 +1,6 @@
-// Taking a lock over from a dead holder (pool/lock.hpp), and repairing the allocator that it guards
-// (pool/allocator.hpp). Three processes each split a unit off the arena and merge it back.
+// Taking a lock over from a dead holder (lease/lock.hpp), and repairing the allocator that it guards
+// (memory/free_lists.hpp). Three processes each split a unit off the arena and merge it back.
+// The order of their turns is left to turn.pml.
 
 #define skip_repair 1           // mutant: the new holder does not repair
 #define take_over_by_store 2    // mutant: a takeover writes the word without comparing it

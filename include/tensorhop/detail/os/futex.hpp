@@ -30,11 +30,11 @@ inline FutexTag own_futex_tag() noexcept {
 static_assert(std::endian::native == std::endian::little);
 
 /// Sleeps while the low half of `word` is `expected`, for at most `limit`. It may return early for
-/// any reason.
-inline void futex_wait(const Shared<std::uint64_t>& word, std::uint32_t expected, nanoseconds limit,
+/// any reason. Returns true if a wake ended the sleep.
+inline bool futex_wait(const Shared<std::uint64_t>& word, std::uint32_t expected, nanoseconds limit,
                        FutexTag tag = FutexTag::any) noexcept {
   const timespec end = to_timespec(std::chrono::steady_clock::now().time_since_epoch() + limit);
-  ::syscall(SYS_futex, &word, FUTEX_WAIT_BITSET, expected, &end, nullptr, tag);
+  return ::syscall(SYS_futex, &word, FUTEX_WAIT_BITSET, expected, &end, nullptr, tag) == 0;
 }
 
 /// Returns false only if nobody was asleep.

@@ -39,8 +39,10 @@ class Event {
     return static_cast<std::uint32_t>(word_.fetch_add(one_sleeper));
   }
 
-  void sleep(std::uint32_t armed, nanoseconds limit, FutexTag tag) const noexcept {
-    futex_wait(word_, armed, limit, tag);
+  /// Returns true if it was woken, and then must not `disarm`: its waker has counted one sleeper
+  /// off, even if this one armed later and went first by its real-time priority.
+  [[nodiscard]] bool sleep(std::uint32_t armed, nanoseconds limit, FutexTag tag) const noexcept {
+    return futex_wait(word_, armed, limit, tag);
   }
 
   /// Takes the announcement back, unless a wake since then may have counted it off.
@@ -107,11 +109,14 @@ bool sleep_until(Event& event, Deadline& deadline, Look look, Longest longest) {
     if (look(time) == over) return true;
     if (deadline.left(time) == over) return false;
     const std::uint32_t armed = event.arm();
-    const ScopeExit disarm([&] { event.disarm(armed); });
+    bool woken = false;
+    const ScopeExit disarm([&] {
+      if (!woken) event.disarm(armed);
+    });
     const nanoseconds pause = look(time);
     if (pause == over) return true;
     const nanoseconds limit = std::min(pause, deadline.left(time));
-    if (limit != over) event.sleep(armed, std::min(limit, longest(time)), tag);
+    if (limit != over) woken = event.sleep(armed, std::min(limit, longest(time)), tag);
   }
 }
 
