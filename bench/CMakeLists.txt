@@ -5,6 +5,7 @@ add_executable(tensorhop_bench
   cases/batching.cpp
   cases/calls.cpp
   cases/crowds.cpp
+  cases/scale.cpp
   cases/memory.cpp
   cases/python.cpp
   cases/startup.cpp

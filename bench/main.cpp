@@ -44,6 +44,7 @@ std::vector<Case> all_cases(const Settings& settings) {
   add_transport_cases(cases, settings);
   add_waiting_cases(cases, settings);
   add_crowd_cases(cases, settings);
+  add_scale_cases(cases, settings);
   add_call_cases(cases, settings);
   add_batching_cases(cases, settings);
   add_memory_cases(cases, settings);

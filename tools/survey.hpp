@@ -88,7 +88,7 @@ class Survey {
         if (state == nullptr) return;
         const detail::Anchor& anchor =
             pool_->header().anchors[detail::owner::anchor_of(entry.owner)];
-        if (detail::hash_of(pool_->directory.content<detail::SharedText>(entry).view()) !=
+        if (detail::short_hash_of(pool_->directory.content<detail::SharedText>(entry).view()) !=
             anchor.hash.load()) {
           detail::fail_corrupt("a name has been overwritten");
         }

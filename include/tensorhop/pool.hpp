@@ -144,8 +144,8 @@ inline std::optional<Buffer> Pool::find(const void* pointer) const {
   const auto address = reinterpret_cast<std::uintptr_t>(pointer);
   mapper->local_references.search(address, [&](detail::Hold* hold) {
     Buffer buffer = detail::Access::buffer(hold);
-    if (address - reinterpret_cast<std::uintptr_t>(hold->data) <
-        std::max<std::size_t>(hold->size, 1)) {
+    if (!found && address - reinterpret_cast<std::uintptr_t>(hold->data) <
+                      std::max<std::size_t>(hold->size, 1)) {
       found = std::move(buffer);
     }
     return found.has_value();

@@ -41,7 +41,7 @@ constexpr Figure figures[] = {
     SIZE(Identity, 40), AT(Identity, magic, 0), AT(Identity, version, 8), AT(Identity, named, 12),
     AT(Identity, id, 16), AT(Identity, capacity, 24), AT(Identity, allocate_timeout, 32),
 
-    SIZE(Header, 295872), AT(Header, identity, 0), AT(Header, room, 448),
+    SIZE(Header, 312768), AT(Header, identity, 0), AT(Header, room, 448),
     AT(Header, joins, 256),
     AT(Header, slots_used, 264), AT(Header, call_slabs, 268), AT(Header, seats_changed, 272),
     AT(Header, sweep_wanted, 288), AT(Header, call_cursor, 292), AT(Header, lock, 320),
@@ -49,9 +49,9 @@ constexpr Figure figures[] = {
     AT(Header, further_count, 360), AT(Header, further_committed, 364),
     AT(Header, further_live, 368), AT(Header, further_unused, 372), AT(Header, touched_units, 376),
     AT(Header, anchor_serial, 384), AT(Header, arenas, 66048), AT(Header, participants, 130560),
-    AT(Header, seats, 151040), AT(Header, anchors, 216576), AT(Header, devices, 278016),
+    AT(Header, seats, 151040), AT(Header, anchors, 216576), AT(Header, devices, 294912),
 
-    AT(Header, lookout, 64), AT(Header, deaths_swept, 336), AT(Header, ready_set_holders, 279472),
+    AT(Header, lookout, 64), AT(Header, deaths_swept, 336), AT(Header, ready_set_holders, 296384),
 
     SIZE(Lookout, 192), AT(Lookout, deaths, 0), AT(Lookout, changes, 8), AT(Lookout, next_probe, 16),
     AT(Lookout, sleeps, 64), SIZE(SharedLock, 16), AT(SharedLock, heir, 8),
@@ -117,13 +117,13 @@ constexpr Figure figures[] = {
     SIZE(Mailbox, 8832), AT(Mailbox, holder, 0), AT(Mailbox, event, 8), AT(Mailbox, words, 64),
 
     FIGURE(small.granule, 65536), FIGURE(small.record_limit, 528384),
-    FIGURE(small.further_hints, 363520), FIGURE(small.granule_bits, 496704),
+    FIGURE(small.further_hints, 380416), FIGURE(small.granule_bits, 513600),
     FIGURE(small.records, 524288), FIGURE(small.further, 34340864),
     FIGURE(small.system_arena, 85983232), FIGURE(small.payload_arena, 354418688),
     FIGURE(small.size, 355467264),
 
     FIGURE(largest.granule, 1048576), FIGURE(largest.record_limit, 2621440),
-    FIGURE(largest.further_hints, 628800), FIGURE(largest.granule_bits, 761984),
+    FIGURE(largest.further_hints, 645696), FIGURE(largest.granule_bits, 778880),
     FIGURE(largest.records, 917504), FIGURE(largest.further, 168689664),
     FIGURE(largest.system_arena, 221249536), FIGURE(largest.payload_arena, 489684992),
     FIGURE(largest.size, 1100001312768),

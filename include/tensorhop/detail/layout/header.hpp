@@ -56,8 +56,9 @@ struct Header {
   ParticipantSlot participants[max_participants];
   Seat seats[max_seats];
   Anchor anchors[anchor_count];
-  DeviceRegion devices[max_device_regions];
-  Shared<std::uint64_t> ready_set_holders[max_selectors];
+  alignas(cache_line) NameIndex names;
+  alignas(cache_line) DeviceRegion devices[max_device_regions];
+  alignas(cache_line) Shared<std::uint64_t> ready_set_holders[max_selectors];
 };
 static_assert(sizeof(Header) % cache_line == 0);  // A test pins its size and offsets.
 

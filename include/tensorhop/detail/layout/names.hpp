@@ -19,9 +19,19 @@ static_assert(anchor_count <= 1U << owner::anchor_bits);
 /// Keeps a named block alive, and with it every lease whose owner has the same serial number.
 struct Anchor {
   Shared<std::uint64_t> word;  // serial number, then block; 0 if unused
-  Shared<std::uint64_t> hash;  // of the name
+  Shared<std::uint32_t> hash;  // of the name that it has, or had last
+  Shared<std::uint32_t> next;  // 1 + the next anchor in its chain
 };
 static_assert(sizeof(Anchor) == 16);
+
+/// Finds the anchor of a name, and an unused anchor, without looking at the others.
+struct NameIndex {
+  static constexpr std::uint32_t chain_count = 8192;
+
+  Shared<std::uint16_t> chains[chain_count];              // 1 + the first anchor with each hash
+  Shared<std::uint64_t> bound[(anchor_count + 63) / 64];  // An anchor whose bit is set is in use.
+};
+static_assert(anchor_count < 1U << 16);
 
 /// Up to 255 bytes of text. Every named block starts with one.
 class SharedText {

@@ -106,9 +106,10 @@ class Region {
     return true;
   }
 
-  /// Gives back whole granules of the payload, which the caller has leased. Returns their bytes.
-  [[nodiscard]] std::uint64_t uncommit(std::uint64_t offset, std::uint64_t units) const {
-    const auto [begin, end] = granules_touching(Arena::payload, offset, units);
+  /// Gives back whole granules, which the caller has leased. Returns their bytes.
+  [[nodiscard]] std::uint64_t uncommit(Arena arena, std::uint64_t offset,
+                                       std::uint64_t units) const {
+    const auto [begin, end] = granules_touching(arena, offset, units);
     std::uint64_t count = 0;
     for_words(begin, end, [&](auto& word, std::uint64_t mask) {
       count += static_cast<std::uint64_t>(std::popcount(word.fetch_and(~mask) & mask));

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <tensorhop/detail/pool/address_index.hpp>
 #include <tensorhop/detail/pool/shared_pool.hpp>
 
 namespace tensorhop::detail {
@@ -19,7 +20,7 @@ struct Hold {
 class LocalReferences {
  public:
   explicit LocalReferences(const LeaseTable& leases)
-      : leases_(&leases), holds_(leases.lease_limit()) {
+      : leases_(&leases), holds_(leases.lease_limit()), index_(leases.lease_limit()) {
     holds_.prefer_huge_pages(1U << 16, leases.records().limit());
   }
 
@@ -35,51 +36,37 @@ class LocalReferences {
     hold.size = size;
     hold.references.store(references);
     if (searched_.load(std::memory_order_relaxed)) [[unlikely]]
-      file(hold);
+      index_.file(lease, data, size);
     return &hold;
   }
 
-  /// Calls `accept(hold)` with a new reference to each hold that might contain `address`, the
-  /// likely ones first, until it returns true.
+  /// Calls `accept(hold)` with a new reference to each hold that might contain `address`, until
+  /// it has returned true.
   template <class Accept>
   void search(std::uintptr_t address, Accept accept) const {
-    searched_.store(true, std::memory_order_relaxed);
     const auto offer = [&](LeaseId lease) {
-      if (!holds_[lease].references.increment_unless_zero()) return false;
-      file(holds_[lease]);
-      return accept(&holds_[lease]);
+      if (!holds_[lease].references.increment_unless_zero()) return AddressIndex::Answer::gone;
+      return accept(&holds_[lease]) ? AddressIndex::Answer::found : AddressIndex::Answer::other;
     };
-    for (unsigned level = level_of(0); level <= level_of(max_capacity); ++level) {
-      for (std::uintptr_t back = 0; back < 3; ++back) {
-        if (offer(guess(address - (back << level), level).load(std::memory_order_relaxed))) return;
-      }
-    }
+    searched_.store(true, std::memory_order_relaxed);
+    if (index_.search(address, offer)) return;
+    // Holds from before the first search are not filed, so file them all at once.
     bool found = false;
-    leases_->for_each_lease([&](LeaseId lease, Owner) { found = found || offer(lease); });
+    leases_->for_each_lease([&](LeaseId lease, Owner) {
+      Hold& hold = holds_[lease];
+      if (!hold.references.increment_unless_zero()) return;
+      index_.file(lease, hold.data, hold.size);
+      found = accept(&hold) || found;
+    });
   }
 
  private:
-  static constexpr std::size_t guess_count = std::size_t{1} << 21;
-
-  /// Guesses are checked, so they and `searched_` are relaxed and pair with nothing.
-  [[gnu::noinline]] void file(const Hold& hold) const noexcept {
-    guess(reinterpret_cast<std::uintptr_t>(hold.data), level_of(hold.size))
-        .store(hold.lease, std::memory_order_relaxed);
-  }
-
-  /// A buffer is filed under its start, in a grid of cells at least half its own size. So an
-  /// address within it is at most two cells further on.
-  static unsigned level_of(std::uint64_t size) noexcept {
-    return static_cast<unsigned>(63 - std::countl_zero(size | unit));
-  }
-  [[nodiscard]] std::atomic<LeaseId>& guess(std::uintptr_t address, unsigned level) const noexcept {
-    return guesses_[((address >> level) + std::size_t{level} * 648'059) % guess_count];
-  }
-
   const LeaseTable* leases_;
   SparseArray<Hold> holds_;
-  mutable std::atomic<bool> searched_{false};  // until then, nothing is filed
-  SparseArray<std::atomic<LeaseId>> guesses_{guess_count};
+  // Until the first search, nothing is filed. A stale value only leads to the walk, so it is
+  // relaxed and pairs with nothing.
+  mutable std::atomic<bool> searched_{false};
+  mutable AddressIndex index_;
 };
 
 }  // namespace tensorhop::detail

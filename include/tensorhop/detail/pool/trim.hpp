@@ -5,12 +5,14 @@
 
 namespace tensorhop::detail {
 
-/// Leases the next piece of free payload that covers whole granules, from `block` on; else 0.
+/// Leases the next free piece of an arena that covers whole granules, from `block` on; else 0.
 /// It needs the pool lock.
-inline BlockId lease_for_trim(const SharedPool& pool, BlockId block) {
+inline BlockId lease_for_trim(const SharedPool& pool, Arena arena, BlockId block) {
   const std::uint64_t granule = pool.region.layout().granule / unit;
-  const std::uint64_t touched = round_up(pool.header().touched_units.load(), granule);
-  const FreeLists& free_lists = pool.leases.free_lists(Arena::payload);
+  const FreeLists& free_lists = pool.leases.free_lists(arena);
+  const std::uint64_t touched = arena == Arena::payload
+                                    ? round_up(pool.header().touched_units.load(), granule)
+                                    : free_lists.units();
   BlockId leased = 0;
   pool.leases.records().walk(block, &Record::next, [&](BlockId id, const Record& record) {
     const std::uint64_t offset = record.offset.load();
@@ -29,9 +31,9 @@ inline BlockId lease_for_trim(const SharedPool& pool, BlockId block) {
 
 /// Gives the pages of free blocks back to the system, a piece at a time and unlocked. Returns their
 /// bytes. If the lock cannot be had it throws `timeout` when `strict`, and otherwise stops.
-inline std::size_t trim(const SharedPool& pool, Deadline deadline, bool strict) {
+inline std::size_t trim_arena(const SharedPool& pool, Arena arena, const Deadline& deadline,
+                              bool strict) {
   const LeaseTable& leases = pool.leases;
-  pool.participants.probe_all();
   std::size_t bytes = 0;
   BlockId piece = 0;
   std::uint64_t reached = 0;
@@ -54,8 +56,9 @@ inline std::size_t trim(const SharedPool& pool, Deadline deadline, bool strict) 
       }
       // The last piece is held until now because it marks the place in the chain.
       const BlockId next =
-          lease_for_trim(pool, piece != 0 ? leases.records()[piece].next.load()
-                                          : leases.free_lists(Arena::payload).state().first.load());
+          lease_for_trim(pool, arena,
+                         piece != 0 ? leases.records()[piece].next.load()
+                                    : leases.free_lists(arena).state().first.load());
       if (piece != 0) leases.release(piece);
       piece = next;
       leases.collect();
@@ -64,8 +67,14 @@ inline std::size_t trim(const SharedPool& pool, Deadline deadline, bool strict) 
     const Record& record = leases.records()[piece];
     if (record.offset.load() < reached) fail_corrupt("the blocks are out of order");
     reached = record.offset.load() + 1;
-    bytes += pool.region.uncommit(record.offset.load(), record.units.load());
+    bytes += pool.region.uncommit(arena, record.offset.load(), record.units.load());
   }
+}
+
+inline std::size_t trim(const SharedPool& pool, const Deadline& deadline, bool strict) {
+  pool.participants.probe_all();
+  const std::size_t payload = trim_arena(pool, Arena::payload, deadline, strict);
+  return payload + trim_arena(pool, Arena::system, deadline, strict);
 }
 
 }  // namespace tensorhop::detail

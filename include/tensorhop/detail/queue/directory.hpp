@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstring>
+#include <optional>
 #include <tensorhop/detail/lease/lease_table.hpp>
 
 namespace tensorhop::detail {
@@ -9,6 +10,10 @@ constexpr std::uint64_t hash_of(std::string_view text) noexcept {
   std::uint64_t hash = 0xcbf2'9ce4'8422'2325;  // FNV-1a
   for (const char c : text) hash = (hash ^ static_cast<unsigned char>(c)) * 0x100'0000'01b3;
   return hash;
+}
+
+constexpr std::uint32_t short_hash_of(std::string_view name) noexcept {
+  return static_cast<std::uint32_t>(hash_of(name) * 0x9e37'79b9'7f4a'7c15 >> 32);
 }
 
 /// A name's block, and the owner of the leases that last as long as the name refers to it.
@@ -20,6 +25,9 @@ struct Entry {
 };
 
 /// The names of a pool's channels, publications and services. Changes need the pool lock.
+///
+/// An anchor joins the chain for its name's hash before it is bound, and leaves it only when it is
+/// taken for another name. Each of those is one write, so the index never needs repair.
 class Directory {
  public:
   Directory(const Region& region, const LeaseTable& leases) noexcept
@@ -54,23 +62,27 @@ class Directory {
   }
 
   [[nodiscard]] Entry find(NameKind kind, std::string_view name) const {
-    const std::uint64_t hash = hash_of(name);
-    for (std::uint32_t index = first(kind); index < first(kind) + limit(kind); ++index) {
-      if (anchor(index).hash.load() != hash) continue;
+    const std::uint32_t hash = short_hash_of(name);
+    Entry found;
+    walk_chain(hash, [&](std::uint32_t index) {
+      if (anchor(index).hash.load() != hash || index - first(kind) >= limit(kind)) return true;
       const Entry entry = at(index);
-      if (entry && content<SharedText>(entry).view() == name) return entry;
-    }
-    return {};
+      if (entry && content<SharedText>(entry).view() == name) found = entry;
+      return !found;
+    });
+    return found;
   }
+
+  /// Whether `prepare` has an anchor for one more name.
+  [[nodiscard]] bool has_room(NameKind kind) const noexcept { return unused(kind).has_value(); }
 
   /// A new owner for the name, in the place of its present one if it has any. Give it its leases
   /// and then `bind` it, all under one holding of the lock.
   [[nodiscard]] Owner prepare(NameKind kind, std::string_view name) const {
     if (const Entry entry = find(kind, name)) return prepare(owner::anchor_of(entry.owner));
-    for (std::uint32_t index = first(kind); index < first(kind) + limit(kind); ++index) {
-      if (at(index)) continue;
-      anchor(index).hash.store(hash_of(name));
-      return prepare(index);
+    if (const auto index = unused(kind)) {
+      move_to_chain(*index, short_hash_of(name));
+      return prepare(*index);
     }
     constexpr std::array advice{" channels. Free some with remove_channel().",
                                 " published names. Free some with unpublish().",
@@ -89,7 +101,12 @@ class Directory {
         .word.store(std::uint64_t{owner::serial_of(entry.owner)} << 32 | entry.block);
   }
 
-  void unbind(Owner owner) const noexcept { anchor(owner::anchor_of(owner)).word.store(0); }
+  void unbind(Owner owner) const noexcept {
+    const std::uint32_t index = owner::anchor_of(owner);
+    Shared<std::uint64_t>& bound = names().bound[index / 64];
+    bound.store(bound.load() & ~(std::uint64_t{1} << index % 64));
+    anchor(index).word.store(0);
+  }
 
  private:
   static constexpr std::uint32_t first(NameKind kind) noexcept {
@@ -100,6 +117,55 @@ class Directory {
   }
   [[nodiscard]] Anchor& anchor(std::uint32_t index) const noexcept {
     return region_->header().anchors[index];
+  }
+  [[nodiscard]] NameIndex& names() const noexcept { return region_->header().names; }
+  [[nodiscard]] Shared<std::uint16_t>& chain(std::uint32_t hash) const noexcept {
+    return names().chains[hash % NameIndex::chain_count];
+  }
+
+  /// Calls `visit(index)` for each anchor in the chain, until it returns false.
+  template <class Visit>
+  void walk_chain(std::uint32_t hash, Visit visit) const {
+    std::uint32_t left = anchor_count;
+    for (std::uint32_t link = chain(hash).load(); link != 0; link = anchor(link - 1).next.load()) {
+      if (link > anchor_count || left-- == 0) fail_corrupt("the index of names is damaged");
+      if (!visit(link - 1)) return;
+    }
+  }
+
+  void move_to_chain(std::uint32_t index, std::uint32_t hash) const {
+    Anchor& moved = anchor(index);
+    Anchor* before = nullptr;
+    walk_chain(moved.hash.load(), [&](std::uint32_t other) {
+      if (other != index) {
+        before = &anchor(other);
+      } else if (before != nullptr) {
+        before->next.store(moved.next.load());
+      } else {
+        chain(moved.hash.load()).store(static_cast<std::uint16_t>(moved.next.load()));
+      }
+      return other != index;
+    });
+    moved.hash.store(hash);
+    moved.next.store(chain(hash).load());
+    chain(hash).store(static_cast<std::uint16_t>(index + 1));
+  }
+
+  /// The first unused anchor. It marks those that it finds in use, so as to pass them only once.
+  [[nodiscard]] std::optional<std::uint32_t> unused(NameKind kind) const noexcept {
+    const std::uint32_t end = first(kind) + limit(kind);
+    for (std::uint32_t index = first(kind); index < end;) {
+      Shared<std::uint64_t>& bound = names().bound[index / 64];
+      const std::uint64_t bits = bound.load();
+      if (const int marked = std::countr_one(bits >> index % 64)) {
+        index += static_cast<std::uint32_t>(marked);
+      } else if (at(index)) {
+        bound.store(bits | std::uint64_t{1} << index++ % 64);
+      } else {
+        return index;
+      }
+    }
+    return std::nullopt;
   }
 
   const Region* region_;

@@ -1,0 +1,78 @@
+// Many names and buffers give the same answers as few, and trim() returns what they used.
+
+#include <map>
+#include <random>
+
+#include "support/tensors.hpp"
+
+namespace scale {
+namespace {
+
+using namespace support;
+
+TEST(Names, AreFoundAfterOthersHaveComeAndGone) {
+  const hop::Pool pool = small_pool();
+  std::map<std::string, int> expected;
+  std::mt19937 random(1);  // NOLINT(cert-msc32-c,cert-msc51-cpp): a fixed seed
+  for (int turn = 0; turn < 20'000; ++turn) {
+    const std::string name = "name " + std::to_string(random() % 1500);
+    if (expected.contains(name)) {
+      ASSERT_EQ(hop::lookup<int>(pool, name), expected[name]);
+    } else {
+      EXPECT_ERROR(not_found, hop::lookup<int>(pool, name));
+    }
+    if (random() % 2 == 0) {
+      hop::unpublish(pool, name);
+      expected.erase(name);
+    } else {
+      hop::publish(pool, name, expected[name] = turn);
+    }
+  }
+}
+
+TEST(Find, GivesEachOfManyBuffersOfMixedSizes) {
+  const hop::Pool pool = small_pool(256 * mib);
+  std::mt19937 random(2);  // NOLINT(cert-msc32-c,cert-msc51-cpp): a fixed seed
+  std::vector<hop::Buffer> held(5000);
+  for (int round = 0; round < 3; ++round) {
+    for (hop::Buffer& buffer : held) {
+      if (!buffer || random() % 2 == 0)
+        buffer = pool.allocate(1 + random() % (64U << random() % 10));
+    }
+    for (const hop::Buffer& buffer : held) {
+      const auto found = pool.find(buffer.data() + random() % buffer.size());
+      ASSERT_TRUE(found);
+      ASSERT_EQ(found->handle(), buffer.handle());
+    }
+  }
+}
+
+TEST(Find, GivesABufferWhileEitherOfItsTwoLeasesLasts) {
+  const hop::Pool pool = small_pool();
+  for (const bool drop_first : {false, true}) {
+    hop::Buffer first = pool.allocate(1000);
+    const std::byte* data = first.data();
+    ASSERT_TRUE(pool.find(data));
+    hop::Buffer second = pool.acquire(first.handle());
+    (drop_first ? first : second).reset();
+    EXPECT_TRUE(pool.find(data + 999));
+    (drop_first ? second : first).reset();
+    EXPECT_FALSE(pool.find(data));
+  }
+}
+
+TEST(Trim, GivesBackTheRingsOfRemovedChannels) {
+  const hop::Pool pool = small_pool(mib);
+  hop::Producer<int> kept(pool, "kept");
+  kept.send(7);
+  const std::size_t before = pool.stats().committed_bytes;
+  static_cast<void>(hop::Producer<int>(pool, "deep", {.depth = 65536}));
+  ASSERT_GT(pool.stats().committed_bytes, before + 4 * mib);
+  hop::remove_channel(pool, "deep");
+  EXPECT_GT(pool.trim(), 4 * mib);
+  EXPECT_LE(pool.stats().committed_bytes, before);
+  EXPECT_EQ(hop::Consumer<int>(pool, "kept").receive(), 7);
+}
+
+}  // namespace
+}  // namespace scale
