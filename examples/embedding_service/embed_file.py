@@ -5,6 +5,7 @@ import asyncio
 import collections
 import contextlib
 import os
+import re
 import signal
 import sys
 import time
@@ -14,32 +15,49 @@ from typing import BinaryIO
 
 import numpy as np
 import service
+import webencodings
 from model import Problem, load_model
 from options import parse
+from store import Store
 from tqdm import tqdm
 
 import tensorhop as hop
 
 WINDOW = 2048  # lines in flight; the more the batcher can choose from, the less it pads
+LINE_END = re.compile(r"\r\n?|\n")
 
 
 def say(text: str) -> None:
     tqdm.write(f"embed: {text}", file=sys.stderr)
 
 
-def read_lines(path: Path, encoding: str) -> list[str]:
+def read_lines(path: Path, encoding: str | None) -> list[str]:
+    """Without an encoding, the file is UTF-8 unless its byte-order mark says otherwise."""
+    content = path.read_bytes()
     try:
-        text = path.read_text(encoding)
+        if encoding is None:
+            text: str = webencodings.decode(content, "utf-8", errors="strict")[0]
+        else:
+            text = content.decode(encoding).removeprefix("\ufeff")
     except UnicodeDecodeError as error:
-        before = error.object[: error.start].decode(encoding, "replace")
-        line = before.replace("\r\n", "\n").replace("\r", "\n").count("\n") + 1
+        before = error.object[: error.start].decode(encoding or error.encoding, "replace")
         raise Problem(
-            f"{path}, line {line}: byte {error.object[error.start]:#04x} is not {error.encoding}. "
-            "Save the file as UTF-8, or name its encoding, as in --encoding cp1252 or utf-16."
+            f"{path}, line {len(LINE_END.split(before))}: byte {error.object[error.start]:#04x} "
+            f"is not {error.encoding}. Save the file as UTF-8, or name its encoding, as in "
+            "--encoding cp1252 or utf-16-le."
         ) from error
     except (LookupError, UnicodeError) as error:
         raise Problem(f"{error}. Give --encoding a name such as cp1252 or utf-16-le.") from error
-    return text.removesuffix("\n").split("\n") if text else []
+
+    lines = LINE_END.split(text)
+    for number, line in enumerate(lines, 1):
+        if "\0" in line:
+            raise Problem(
+                f"{path}, line {number}: there is a NUL byte, so this may be UTF-16 without a "
+                "byte-order mark, UTF-32, or not text. Save the file as UTF-8, or name its "
+                "encoding, as in --encoding utf-16-le."
+            )
+    return lines if lines[-1] else lines[:-1]
 
 
 @contextlib.contextmanager
@@ -91,8 +109,11 @@ async def find_width(embedder: service.Embedder, max_tokens: int) -> int:
     return len(row)
 
 
-async def save(embedder: service.Embedder, lines: list[str], options: argparse.Namespace) -> None:
+async def save(
+    embedder: service.Embedder, lines: list[str], store: Store | None, options: argparse.Namespace
+) -> None:
     shape = (len(lines), await find_width(embedder, options.max_tokens))
+    embedder.store = store
     header = {"descr": np.dtype(np.float32).str, "fortran_order": False, "shape": shape}
     started = time.monotonic()
     interval = 0.1 if sys.stderr.isatty() else 5
@@ -111,6 +132,8 @@ async def save(embedder: service.Embedder, lines: list[str], options: argparse.N
             f"{embedder.at_limit} of the lines reached --max-tokens {options.max_tokens}. "
             "Any text past that was left out."
         )
+    if store:
+        say(f"{store.hits} of the {len(lines)} lines were in the cache.")
     print(f"Saved float32{list(shape)} to {options.output}, at {rate:.0f} lines a second.")
 
 
@@ -126,14 +149,20 @@ def main() -> None:
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     try:
         lines = read_lines(options.file, options.encoding)
-        with service.start(
-            load_model(options.model),
-            workers=options.workers,
-            threads=options.threads,
-            max_tokens=options.max_tokens,
-            on_exit=report_exit,
-        ) as embedder:
-            asyncio.run(save(embedder, lines, options))
+        model = load_model(options.model)
+        with (
+            contextlib.closing(Store(options.cache, model.onnx))
+            if options.cache
+            else contextlib.nullcontext() as store,
+            service.start(
+                model,
+                workers=options.workers,
+                threads=options.threads,
+                max_tokens=options.max_tokens,
+                on_exit=report_exit,
+            ) as embedder,
+        ):
+            asyncio.run(save(embedder, lines, store, options))
     except (Problem, OSError, hop.Error) as error:
         sys.exit(f"embed: {error}")
     except KeyboardInterrupt:

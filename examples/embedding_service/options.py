@@ -22,7 +22,8 @@ def parse() -> argparse.Namespace:
     add = parser.add_argument
     add("file", type=Path, metavar="FILE", help="the text; /dev/stdin reads a pipe")
     add("-o", "--output", type=Path, metavar="FILE", help="default: FILE with the suffix .npy")
-    add("--encoding", default="utf-8-sig", metavar="NAME", help="of FILE (default: UTF-8)")
+    add("--encoding", metavar="NAME", help="of FILE (default: UTF-8, or UTF-16 if it is marked)")
+    add("--cache", type=Path, metavar="DIR", help="keeps the rows there, for later runs")
     add("--model", default=MODEL, help=f"a folder, or a name on Hugging Face (default: {MODEL})")
     add("--max-tokens", type=positive, default=256, metavar="N", help="in a line (default: 256)")
     add("--workers", type=positive, metavar="N", help="default: one for each core, up to 8")

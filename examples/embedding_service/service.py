@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 from model import Model
 from numpy.typing import NDArray
+from store import Store
 from tokenizers import Truncation
 
 import tensorhop as hop
@@ -24,6 +25,7 @@ class Embedder:
         self.tokenizer = model.tokenizer
         self.truncation = Truncation(max_tokens)
         self.at_limit = 0  # how many texts had `max_tokens` tokens or more
+        self.store: Store | None = None
 
     def tokenize(self, text: str) -> dict[str, NDArray[np.int64]]:
         """A request of one row, in the pool."""
@@ -35,9 +37,15 @@ class Embedder:
 
     async def embed(self, text: str) -> Row:
         """The mean of the tokens' vectors, scaled to length 1."""
-        reply = await self.client.submit(self.tokenize(text))
+        request = self.tokenize(text)
+        tokens = b"".join(array.tobytes() for array in request.values())
+        if self.store and (kept := self.store.find(tokens)) is not None:
+            return kept
+        reply = await self.client.submit(request)
         row: Row = reply["hidden"].numpy()[0].mean(axis=0)
         row /= max(float(np.linalg.norm(row)), 1e-12)
+        if self.store:
+            self.store.put(tokens, row)
         return row
 
 

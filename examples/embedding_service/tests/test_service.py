@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 import service
 from embed_file import WINDOW, read_lines
-from model import load_model
+from model import Problem, load_model
 from numpy.typing import NDArray
 from plain import Plain, download, sample
 
@@ -136,7 +136,7 @@ def test_the_runtime_works_on_the_callers_own_bytes(monkeypatch: pytest.MonkeyPa
 
 def test_odd_lines_keep_their_rows(plain: Plain) -> None:
     long = " ".join(LINES) * 40
-    lines = ["first", "", "", "  ", long, "x" * 100_000, "one\u2028line\x0cstill\x00", "", "last"]
+    lines = ["first", "", "", "  ", long, "x" * 100_000, "one\u2028line\x0cstill", "", "last"]
     Path("in.txt").write_bytes(("\ufeff" + "\r\n".join(lines)).encode())
     assert "1 of the lines reached --max-tokens 256" in embed("in.txt")
     assert_saved(plain.embed(lines))
@@ -145,17 +145,61 @@ def test_odd_lines_keep_their_rows(plain: Plain) -> None:
 @pytest.mark.parametrize(
     ("content", "encoding", "lines"),
     [
-        (b"\xef\xbb\xbfa\r\n\r\nb\r\n", "utf-8-sig", ["a", "", "b"]),
-        (b"a\nb", "utf-8-sig", ["a", "b"]),
-        (b"a\n\n", "utf-8-sig", ["a", ""]),
-        (b"\n", "utf-8-sig", [""]),
-        (b"\xef\xbb\xbf", "utf-8-sig", []),
+        (b"\xef\xbb\xbfa\r\n\r\nb\r\n", None, ["a", "", "b"]),
+        (b"a\nb", None, ["a", "b"]),
+        (b"a\n\n", None, ["a", ""]),
+        (b"\n", None, [""]),
+        (b"\xef\xbb\xbf", None, []),
         ("é\r\nb\r\n".encode("utf-16"), "utf-16", ["é", "b"]),
+        ("\ufeffé\r\nb\r\n".encode("utf-16-le"), None, ["é", "b"]),
+        ("\ufeffé\rb".encode("utf-16-be"), None, ["é", "b"]),
+        ("é\r\nb\r\n".encode("utf-16-le"), "utf-16-le", ["é", "b"]),
+        ("é\nb\n".encode("utf-32"), "utf-32", ["é", "b"]),
+        (b"\xef\xbb\xbfa\n", "utf-8", ["a"]),
     ],
 )
-def test_reads_these_lines(content: bytes, encoding: str, lines: list[str]) -> None:
+def test_reads_these_lines(content: bytes, encoding: str | None, lines: list[str]) -> None:
     Path("in.txt").write_bytes(content)
     assert read_lines(Path("in.txt"), encoding) == lines
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("one\r\ntwo\r\n".encode("utf-16-le"), "line 1: there is a NUL byte.*UTF-16 without"),
+        ("one\r\ntwo\r\n".encode("utf-32"), "line 1: there is a NUL byte.*UTF-32"),
+        (b"one\ntwo\0", "line 2: there is a NUL byte"),
+        ("one\r\ntwo".encode("utf-16")[:-1], "line 2: byte 0x6f is not utf-16"),
+    ],
+)
+def test_refuses_what_it_would_misread(content: bytes, message: str) -> None:
+    Path("in.txt").write_bytes(content)
+    with pytest.raises(Problem, match=message):
+        read_lines(Path("in.txt"), None)
+
+
+def test_a_later_run_computes_only_what_is_new(expected: Rows) -> None:
+    Path("half.txt").write_text("\n".join(LINES[::2]), "utf-16")
+    embed("half.txt", "--cache=kept")
+    known = sum(line in LINES[::2] for line in LINES)
+    assert f"{known} of the 300 lines were in the cache" in embed("in.txt", "--cache=kept")
+    assert_saved(expected)
+    first = np.load("in.npy")
+    assert "300 of the 300 lines" in embed("in.txt", "--cache=kept")
+    np.testing.assert_array_equal(np.load("in.npy"), first)
+
+
+def test_the_cache_tells_models_and_lengths_apart() -> None:
+    Path("in.txt").write_text("short\nthis line has more than six tokens in it\n")
+    Path("tokenizer.json").symlink_to(download() / "tokenizer.json")
+    Path("model.onnx").symlink_to(download() / "onnx/model.onnx")
+    run = ("in.txt", "--cache=kept", "--model=.")
+    assert "0 of the 2 lines" in embed(*run)
+    assert "1 of the 2 lines" in embed(*run, "--max-tokens=6")
+    said = embed(*run, "--max-tokens=6")
+    assert "2 of the 2 lines" in said and "1 of the lines reached --max-tokens 6" in said
+    Path("model.onnx.data").write_text("other weights")
+    assert "0 of the 2 lines" in embed(*run)
 
 
 def test_an_empty_file_gives_no_rows() -> None:
@@ -183,6 +227,7 @@ def test_bytes_that_are_not_utf_8_need_their_encoding(plain: Plain) -> None:
         ("in.txt --workers 0", 2, "from 1 up"),
         ("in.txt --onnxruntime .", 1, "lacks onnxruntime_cxx_api.h"),
         ("in.txt --encoding klingon", 1, "Give --encoding"),
+        ("in.txt --cache in.npy", 1, "cannot use the cache in in.npy"),
         ("in.txt --model .", 1, "has no model.onnx"),
         ("in.txt --model ./missing", 1, "is no folder"),
         ("in.txt --max-tokens 2", 1, "no room for text"),
