@@ -320,8 +320,8 @@ class Inspection {
     if (owner >> 62 == 0) return false;
     constexpr std::uint64_t queued = 1U << 17;
     const std::uint64_t part = value % (2 * queued);
-    const auto anchor = static_cast<std::uint32_t>(value >> 18) % 4096;
-    if (anchor >= inner::anchor_count || header_.anchors[anchor].word.load() >> 32 != value >> 30) {
+    const auto anchor = static_cast<std::uint32_t>(value >> 18) % 8192;
+    if (anchor >= inner::anchor_count || header_.anchors[anchor].word.load() >> 32 != value >> 31) {
       return false;
     }
     if (part == 0) return true;

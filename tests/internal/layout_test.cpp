@@ -33,15 +33,15 @@ constexpr Figure figures[] = {
     FIGURE(layout_version, 2), FIGURE(pool_magic, 0x504f4852534e4554),
     FIGURE(hash_of("Tensor"), 0xcb42b9cdc2ad49e4), FIGURE(unit, 256), FIGURE(bucket_of(1000), 190),
     FIGURE(owner::participant(1025), 0x4000000000000401),
-    FIGURE(owner::position(owner::anchored(2, 3), 4), 0x80000000c00a0004),
+    FIGURE(owner::position(owner::anchored(2, 3), 4), 0x80000001800a0004),
     FIGURE(owner::attempt(5, 6), 0xc000000000060005),
-    FIGURE(CallState(16).to(CallState::replied, 7).word(), 1811), FIGURE(first_slab_anchor, 2304),
-    FIGURE(first_mailbox_anchor, 2816), FIGURE(anchor_count, 3840),
+    FIGURE(CallState(16).to(CallState::replied, 7).word(), 1811), FIGURE(first_slab_anchor, 3456),
+    FIGURE(first_mailbox_anchor, 3968), FIGURE(anchor_count, 4992),
 
     SIZE(Identity, 40), AT(Identity, magic, 0), AT(Identity, version, 8), AT(Identity, named, 12),
     AT(Identity, id, 16), AT(Identity, capacity, 24), AT(Identity, allocate_timeout, 32),
 
-    SIZE(Header, 312768), AT(Header, identity, 0), AT(Header, room, 448),
+    SIZE(Header, 331328), AT(Header, identity, 0), AT(Header, room, 448),
     AT(Header, joins, 256),
     AT(Header, slots_used, 264), AT(Header, call_slabs, 268), AT(Header, seats_changed, 272),
     AT(Header, sweep_wanted, 288), AT(Header, call_cursor, 292), AT(Header, lock, 320),
@@ -49,15 +49,15 @@ constexpr Figure figures[] = {
     AT(Header, further_count, 360), AT(Header, further_committed, 364),
     AT(Header, further_live, 368), AT(Header, further_unused, 372), AT(Header, touched_units, 376),
     AT(Header, anchor_serial, 384), AT(Header, arenas, 66048), AT(Header, participants, 130560),
-    AT(Header, seats, 151040), AT(Header, anchors, 216576), AT(Header, devices, 294912),
+    AT(Header, seats, 151040), AT(Header, anchors, 216576), AT(Header, devices, 313472),
 
-    AT(Header, lookout, 64), AT(Header, deaths_swept, 336), AT(Header, ready_set_holders, 296384),
+    AT(Header, lookout, 64), AT(Header, deaths_swept, 336), AT(Header, ready_set_holders, 314944),
 
     SIZE(Lookout, 192), AT(Lookout, deaths, 0), AT(Lookout, changes, 8), AT(Lookout, next_probe, 16),
     AT(Lookout, sleeps, 64), SIZE(SharedLock, 16), AT(SharedLock, heir, 8),
 
     SIZE(ReadySet, 17024), AT(ReadySet, words, 64), SIZE(Signal<1>, 32), AT(Signal<1>, counts, 16),
-    AT(Signal<1>, watches, 24), FIGURE(small.ready_sets, 51118080),
+    AT(Signal<1>, watches, 24), FIGURE(small.ready_sets, 51183616),
 
     SIZE(RoomState, 65600), AT(RoomState, used, 4), AT(RoomState, tickets, 8), AT(RoomState, first, 16),
     AT(RoomState, waiters, 64), SIZE(RoomWaiter, 64), AT(RoomWaiter, ticket, 8), AT(RoomWaiter, units, 16),
@@ -117,16 +117,16 @@ constexpr Figure figures[] = {
     SIZE(Mailbox, 8832), AT(Mailbox, holder, 0), AT(Mailbox, event, 8), AT(Mailbox, words, 64),
 
     FIGURE(small.granule, 65536), FIGURE(small.record_limit, 528384),
-    FIGURE(small.further_hints, 380416), FIGURE(small.granule_bits, 513600),
-    FIGURE(small.records, 524288), FIGURE(small.further, 34340864),
-    FIGURE(small.system_arena, 85983232), FIGURE(small.payload_arena, 354418688),
-    FIGURE(small.size, 355467264),
+    FIGURE(small.further_hints, 398976), FIGURE(small.granule_bits, 532160),
+    FIGURE(small.records, 589824), FIGURE(small.further, 34406400),
+    FIGURE(small.system_arena, 86048768), FIGURE(small.payload_arena, 354484224),
+    FIGURE(small.size, 355532800),
 
-    FIGURE(largest.granule, 1048576), FIGURE(largest.record_limit, 2621440),
-    FIGURE(largest.further_hints, 645696), FIGURE(largest.granule_bits, 778880),
+    FIGURE(largest.granule, 2097152), FIGURE(largest.record_limit, 2621440),
+    FIGURE(largest.further_hints, 664256), FIGURE(largest.granule_bits, 797440),
     FIGURE(largest.records, 917504), FIGURE(largest.further, 168689664),
-    FIGURE(largest.system_arena, 221249536), FIGURE(largest.payload_arena, 489684992),
-    FIGURE(largest.size, 1100001312768),
+    FIGURE(largest.system_arena, 222298112), FIGURE(largest.payload_arena, 490733568),
+    FIGURE(largest.size, 1100002361344),
 };
 // clang-format on
 

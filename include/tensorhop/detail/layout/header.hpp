@@ -69,7 +69,7 @@ struct Layout {
 
   explicit constexpr Layout(std::uint64_t payload_bytes) noexcept
       : capacity(payload_bytes),
-        granule(std::max(page, std::bit_ceil(capacity) >> 20)),
+        granule(std::max(page, std::bit_ceil(capacity) >> 19)),
         // A free block may lie beside each used one, and the other arenas need some as well.
         record_limit(
             static_cast<std::uint32_t>(std::min(capacity / unit, std::uint64_t{2} * max_buffers) +

@@ -6,11 +6,30 @@
 
 namespace tensorhop::detail {
 
-enum class NameKind : std::uint8_t { channel, publication, service };
+enum class NameKind : std::uint8_t { channel, publication, service, topic, cache };
+
+/// How many names of a kind a pool has.
+constexpr std::uint32_t name_limit(NameKind kind) noexcept {
+  if (kind == NameKind::cache) return max_caches;
+  return kind == NameKind::service ? max_services : max_names;
+}
+
+constexpr std::uint32_t first_anchor(NameKind kind) noexcept {
+  std::uint32_t first = 0;
+  for (std::uint8_t before = 0; before < static_cast<std::uint8_t>(kind); ++before) {
+    first += name_limit(static_cast<NameKind>(before));
+  }
+  return first;
+}
+
+constexpr bool is_anchor_of(NameKind kind, std::uint32_t anchor) noexcept {
+  return anchor - first_anchor(kind) < name_limit(kind);
+}
+
 inline constexpr std::uint32_t calls_per_slab = 128;
 
 // The anchors of names come first, by kind. These hold blocks that stay once they have been made.
-inline constexpr std::uint32_t first_slab_anchor = 2 * max_names + max_services;
+inline constexpr std::uint32_t first_slab_anchor = first_anchor(NameKind::cache) + max_caches;
 inline constexpr std::uint32_t first_mailbox_anchor =
     first_slab_anchor + max_calls / calls_per_slab;
 inline constexpr std::uint32_t anchor_count = first_mailbox_anchor + max_clients;

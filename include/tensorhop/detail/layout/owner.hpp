@@ -25,7 +25,7 @@ enum class Kind : std::uint8_t { nobody, participant, anchored, attempt };
 
 inline constexpr unsigned kind_shift = 62;
 inline constexpr unsigned part_bits = 18;  // enough to tell a full ring's positions apart
-inline constexpr unsigned anchor_bits = 12;
+inline constexpr unsigned anchor_bits = 13;
 
 constexpr Owner make(Kind kind, std::uint64_t value) noexcept {
   return std::uint64_t{static_cast<std::uint8_t>(kind)} << kind_shift | value;
@@ -48,13 +48,15 @@ constexpr ParticipantId participant_of(Owner owner) noexcept {
 
 /// A named thing: it ends when its anchor no longer has this serial number.
 constexpr Owner anchored(std::uint32_t anchor, std::uint32_t serial) noexcept {
-  return make(Kind::anchored, (std::uint64_t{serial} << anchor_bits | anchor) << part_bits);
+  const std::uint64_t value = (std::uint64_t{serial} << anchor_bits | anchor) << part_bits;
+  return make(Kind::anchored, value % (std::uint64_t{1} << kind_shift));
 }
 constexpr std::uint32_t anchor_of(Owner owner) noexcept {
   return (owner >> part_bits) % (1U << anchor_bits);
 }
 constexpr std::uint32_t serial_of(Owner owner) noexcept {
-  return static_cast<std::uint32_t>(owner >> (part_bits + anchor_bits));
+  return static_cast<std::uint32_t>(owner % (std::uint64_t{1} << kind_shift) >>
+                                    (part_bits + anchor_bits));
 }
 
 /// The message at one position of the named ring.

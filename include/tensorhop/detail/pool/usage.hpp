@@ -44,8 +44,10 @@ inline std::map<Owner, std::uint64_t> bytes_by_holder(const SharedPool& pool,
     } else if (holder == all_calls) {
       text += " in calls";
     } else if (const Entry entry = pool.directory.at(owner::anchor_of(holder))) {
-      text += join({owner::anchor_of(holder) < max_names ? " queued in \"" : " published as \"",
-                    pool.directory.content<SharedText>(entry).view(), "\""});
+      text +=
+          join({is_anchor_of(NameKind::publication, owner::anchor_of(holder)) ? " published as \""
+                                                                              : " queued in \"",
+                pool.directory.content<SharedText>(entry).view(), "\""});
     }
   }
   return text;

@@ -24,7 +24,7 @@ struct Entry {
   explicit operator bool() const noexcept { return block != 0; }
 };
 
-/// The names of a pool's channels, publications and services. Changes need the pool lock.
+/// The names of a pool's channels, services and the like. Changes need the pool lock.
 ///
 /// An anchor joins the chain for its name's hash before it is bound, and leaves it only when it is
 /// taken for another name. Each of those is one write, so the index never needs repair.
@@ -56,7 +56,8 @@ class Directory {
 
   template <class Visit>
   void for_each(NameKind kind, Visit visit) const {
-    for (std::uint32_t index = first(kind); index < first(kind) + limit(kind); ++index) {
+    for (std::uint32_t index = first_anchor(kind); index < first_anchor(kind) + name_limit(kind);
+         ++index) {
       if (const Entry entry = at(index)) visit(entry);
     }
   }
@@ -65,7 +66,7 @@ class Directory {
     const std::uint32_t hash = short_hash_of(name);
     Entry found;
     walk_chain(hash, [&](std::uint32_t index) {
-      if (anchor(index).hash.load() != hash || index - first(kind) >= limit(kind)) return true;
+      if (anchor(index).hash.load() != hash || !is_anchor_of(kind, index)) return true;
       const Entry entry = at(index);
       if (entry && content<SharedText>(entry).view() == name) found = entry;
       return !found;
@@ -86,9 +87,11 @@ class Directory {
     }
     constexpr std::array advice{" channels. Free some with remove_channel().",
                                 " published names. Free some with unpublish().",
-                                " services. Use fewer names."};
+                                " services. Use fewer names.",
+                                " topics. Close the broadcasters and subscribers of some.",
+                                " caches. Free some with remove_cache()."};
     fail(Errc::limit_exceeded, {region_->label(), " has no room for \"", name, "\": the limit is ",
-                                limit(kind), advice[static_cast<std::size_t>(kind)]});
+                                name_limit(kind), advice[static_cast<std::size_t>(kind)]});
   }
 
   [[nodiscard]] Owner prepare(std::uint32_t index) const noexcept {
@@ -109,12 +112,6 @@ class Directory {
   }
 
  private:
-  static constexpr std::uint32_t first(NameKind kind) noexcept {
-    return static_cast<std::uint32_t>(kind) * max_names;
-  }
-  static constexpr std::uint32_t limit(NameKind kind) noexcept {
-    return kind == NameKind::service ? max_services : max_names;
-  }
   [[nodiscard]] Anchor& anchor(std::uint32_t index) const noexcept {
     return region_->header().anchors[index];
   }
@@ -153,8 +150,8 @@ class Directory {
 
   /// The first unused anchor. It marks those that it finds in use, so as to pass them only once.
   [[nodiscard]] std::optional<std::uint32_t> unused(NameKind kind) const noexcept {
-    const std::uint32_t end = first(kind) + limit(kind);
-    for (std::uint32_t index = first(kind); index < end;) {
+    const std::uint32_t end = first_anchor(kind) + name_limit(kind);
+    for (std::uint32_t index = first_anchor(kind); index < end;) {
       Shared<std::uint64_t>& bound = names().bound[index / 64];
       const std::uint64_t bits = bound.load();
       if (const int marked = std::countr_one(bits >> index % 64)) {
