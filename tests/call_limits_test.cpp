@@ -20,12 +20,14 @@ struct CallLimit : testing::Test {
   }
 };
 
-TEST_F(CallLimit, PoolHas65536InFlightOutsideItsCapacity) {
+TEST_F(CallLimit, ServiceHas65536InFlightOutsideThePoolsCapacity) {
   auto futures = submit_many(client, 65'536);
   EXPECT_TRUE(is_empty(pool));
   const hop::Client<int, int> other(pool, "other");
   EXPECT_ERROR_SAYING(limit_exceeded, "65536", client.submit(0));
-  EXPECT_ERROR(limit_exceeded, other.call(0));
+  auto unrelated = other.submit(1);
+  hop::Server<int, int>(pool, "other").accept()->reply(2);
+  EXPECT_EQ(unrelated.get(), 2);
 
   hop::Server<int, int> server(pool, "numbers");
   while (auto call = server.try_accept()) call->reply(-call->request());
@@ -35,6 +37,16 @@ TEST_F(CallLimit, PoolHas65536InFlightOutsideItsCapacity) {
   server.accept()->reply(-40'000);
   int expected = 0;
   for (auto& future : futures) ASSERT_EQ(future.get(), expected--);
+}
+
+TEST_F(CallLimit, PoolHas262144InFlightAndPassesIdleRecordsOn) {
+  std::vector<std::vector<hop::Future<int>>> floods;
+  for (const char* name : {"a", "b", "c", "d"}) floods.push_back(submit_many({pool, name}, 65'536));
+  EXPECT_ERROR_SAYING(limit_exceeded, "262144", client.submit(0));
+  floods.pop_back();
+  auto futures = submit_many(client, 60'000);
+  hop::Server<int, int>(pool, "numbers").accept()->reply(5);
+  EXPECT_EQ(futures[0].get(), 5);
 }
 
 TEST_F(CallLimit, DeadClientGivesAllItsCallsBack) {
@@ -65,8 +77,9 @@ TEST_F(CallLimit, CancelledCallsCountOnlyBehindOneThatStillWaits) {
   EXPECT_EQ(waiting.get(), 1);
 }
 
-TEST_F(CallLimit, PoolHas256Services) {
-  for (int n = 2; n <= 256; ++n) static_cast<void>(hop::Client<int, int>(pool, std::to_string(n)));
+TEST_F(CallLimit, PoolHas256OpenServices) {
+  std::vector<hop::Client<int, int>> open;
+  for (int n = 2; n <= 256; ++n) open.emplace_back(pool, std::to_string(n));
   EXPECT_ERROR_SAYING(limit_exceeded, "256", hop::Client<int, int>(pool, "one more"));
   EXPECT_ERROR(limit_exceeded, hop::Server<int, int>(pool, "one more"));
   EXPECT_TRUE(is_empty(pool));
@@ -79,21 +92,9 @@ TEST_F(CallLimit, PoolHas256Services) {
   EXPECT_EQ(hop::Consumer<int>(pool, "numbers").receive(), 3);
 }
 
-TEST_F(CallLimit, PoolHas1024ClientsAndTakesBackThoseOfTheDead) {
-  const Pipe opened;
-  Child other([&] {
-    const hop::Client<int, int> own(hop::Pool::open(address), "numbers");
-    opened.post();
-    stay_until_killed();
-  });
-  opened.wait();
-  std::vector<hop::Client<int, int>> clients{client};  // a copy is the same client
-  while (clients.size() < 1023) clients.emplace_back(pool, "numbers");
-  EXPECT_ERROR_SAYING(limit_exceeded, "1024", clients.emplace_back(pool, "numbers"));
-  other.kill();
-  clients.emplace_back(pool, "numbers");
-  EXPECT_ERROR(limit_exceeded, clients.emplace_back(pool, "numbers"));
-  clients.erase(clients.begin() + 500);
+TEST_F(CallLimit, ClientsHaveNone) {
+  std::vector<hop::Client<int, int>> clients{client};
+  while (clients.size() < 3000) clients.emplace_back(pool, "numbers");
 
   hop::Server<int, int> server(pool, "numbers");
   auto reused = clients.emplace_back(pool, "numbers").submit(1);

@@ -22,7 +22,8 @@ class Survey {
   void run(const Processes& processes, const struct stat& file) {
     using namespace detail;
     const auto channels = fetch_all<ChannelState>(NameKind::channel);
-    const auto services = fetch_all<ServiceState>(NameKind::service, offsetof(ServiceState, queue));
+    const auto services =
+        fetch_all<ServiceState>(NameKind::service, offsetof(ServiceState, lane.entries));
     const auto publications = fetch_all<PublicationState>(NameKind::publication);
     guarded([&] { fetch_calls(); });
     time_ = now();
@@ -52,9 +53,9 @@ class Survey {
   }
 
  private:
-  struct ServiceAt {
-    std::size_t index;  // in the report
-    detail::Owner owner;
+  struct CallAt {
+    const detail::CallRecord* record;
+    detail::Owner service;
   };
 
   template <class Part>
@@ -100,11 +101,12 @@ class Survey {
 
   void fetch_calls() {
     using namespace detail;
-    for (std::uint32_t slab = 0; slab < CallTable(*pool_).size() / calls_per_slab; ++slab) {
+    for (std::uint32_t slab = 0; slab < CallTable::slab_count(pool_->header()); ++slab) {
       const auto* copy =
           snapshot_.fetch_named<CallSlab>(pool_->directory.at(first_slab_anchor + slab));
       if (copy == nullptr) return;
-      for (const CallRecord& record : copy->records) calls_.push_back(&record);
+      const Owner service = detail::holder_of(copy->service.load());
+      for (const CallRecord& record : copy->records) calls_.push_back({&record, service});
     }
   }
 
@@ -140,23 +142,25 @@ class Survey {
   }
 
   void add_service(const detail::Entry& entry, const detail::ServiceState& state) {
-    services_[detail::owner::anchor_of(entry.owner)] = {report_->services.size(), entry.owner};
-    report_->services.push_back({.name = std::string(state.name.view()),
-                                 .type = std::string(state.signature.text.view()),
-                                 .submitted = state.tail.load(),
-                                 .servers = ends(state.members, detail::Role::consumer)});
+    if (state.removed.load() != 0) return;
+    services_[entry.owner] = report_->services.size();
+    report_->services.push_back(
+        {.name = std::string(state.name.view()),
+         .type = std::string(state.signature.text.view()),
+         .submitted = state.lane.tail.load() + state.counts.queued_aside.load(),
+         .servers = ends(state.members, detail::Role::consumer)});
     names_[entry.owner] = {.kind = "service", .name = report_->services.back().name};
   }
 
   /// The records, and not the queues, say what waits: a queue keeps its cancelled calls.
   void add_calls() {
     using detail::CallState;
-    for (const detail::CallRecord* record : calls_) {
+    for (const auto& [record, its_service] : calls_) {
       const CallState state = record->state();
-      const auto at = services_.find(record->service.load());
+      const auto at = services_.find(its_service);
       const bool open = state.phase() == CallState::queued || state.phase() == CallState::running;
       if (!open || at == services_.end()) continue;
-      Service& service = report_->services[at->second.index];
+      Service& service = report_->services[at->second];
       const std::int64_t deadline = record->deadline.load();
       const bool wanted = !state.has(CallState::abandoned) &&
                           (deadline == 0 || time_.count() < deadline) &&
@@ -187,8 +191,7 @@ class Survey {
       return holder;
     const std::uint32_t call = owner::call_of(lease_owner);
     if (holder != all_calls || call >= calls_.size()) return owner::orphan;
-    const auto at = services_.find(calls_[call]->service.load());
-    return at != services_.end() ? at->second.owner : owner::orphan;
+    return services_.contains(calls_[call].service) ? calls_[call].service : owner::orphan;
   }
 
   Memory measure(const Claims& claims, detail::Arena arena) {
@@ -236,9 +239,9 @@ class Survey {
   Report* report_;
   Census census_;
   detail::nanoseconds time_{0};
-  std::map<detail::Owner, Holding> names_;       // only their kinds and names
-  std::map<std::uint32_t, ServiceAt> services_;  // by anchor
-  std::vector<const detail::CallRecord*> calls_;
+  std::map<detail::Owner, Holding> names_;         // only their kinds and names
+  std::map<detail::Owner, std::size_t> services_;  // their places in the report
+  std::vector<CallAt> calls_;
 };
 
 /// What looks like damage or a death may be a change that was caught half-way, so it must be seen

@@ -7,6 +7,10 @@
 #include <tensorhop/detail/call/map_range.hpp>
 #include <tensorhop/message.hpp>
 #include <tensorhop/pool.hpp>
+#include <tensorhop/service_options.hpp>
+#include <tensorhop/service_stats.hpp>
+#include <tensorhop/stream.hpp>
+#include <vector>
 
 namespace tensorhop {
 
@@ -19,38 +23,36 @@ class Future {
 
   /// Waits, and hands over the reply, once. Throws the handler's error, or `timeout`, `cancelled`,
   /// or `peer_lost` if the server died or all have gone.
-  [[nodiscard]] Reply get() { return detail::checked(flight_).template get<Reply>(); }
+  [[nodiscard]] Reply get() { return detail::checked(call_).template get<Reply>(); }
 
   /// Waits until `get()` would not. It does not throw the call's error.
-  void wait() const { static_cast<void>(try_wait(Wait::forever())); }
+  void wait() const { static_cast<void>(try_wait(Wait::unlimited())); }
 
   /// False leaves the call running.
   [[nodiscard]] bool try_wait(const Wait& wait = {}) const {
-    detail::Flight& flight = detail::checked(flight_);
+    detail::ClientCall& call = detail::checked(call_);
     detail::Deadline deadline(wait);
-    return !deadline.stopped() && flight.dispatcher().wait(flight.call(), deadline);
+    return !deadline.stopped() && call.wait(deadline);
   }
 
   /// Never waits, and any thread may call it. An answer that has already come stands.
-  void cancel() {
-    detail::Flight& flight = detail::checked(flight_);
-    flight.dispatcher().cancel(flight.call());
-  }
+  void cancel() { detail::checked(call_).cancel(); }
 
   /// Runs `callback` once `get()` would not wait, on a thread that the client starts when first
   /// needed. It does not run if the future is dropped before then. It must not throw, and should be
   /// quick: it holds up the client's other callbacks.
   void on_ready(std::function<void()> callback) {
-    detail::Flight& flight = detail::checked(flight_);
-    flight.caller().on_ready(flight.call(), std::move(callback));
+    detail::checked(call_).on_ready(std::move(callback));
   }
 
  private:
   friend struct detail::Access;
 
-  explicit Future(detail::FlightPointer flight) noexcept : flight_(std::move(flight)) {}
+  explicit Future(detail::CallPointer call) noexcept : call_(std::move(call)) {}
 
-  detail::FlightPointer flight_;
+  [[nodiscard]] detail::Source& source() const { return detail::checked(call_); }
+
+  detail::CallPointer call_;
 };
 
 /// Calls a named service, from any process. Threads may share a client, and so do its copies.
@@ -60,20 +62,36 @@ class Client {
  public:
   /// Opens or creates the service. Throws `type_mismatch`.
   Client(const Pool& pool, std::string_view service)
-      : caller_(new detail::Caller(detail::attachment_of(pool), service,
-                                   detail::service_signature<Request, Reply>()),
-                detail::DeleteUnlessInherited()) {}
+      : caller_(detail::open_caller(detail::attachment_of(pool), service,
+                                    detail::service_signature<Request, Reply>())) {}
 
   /// `submit`, then `Future::get`. Move the request in, or its tensors are shared.
   Reply call(Request request, const CallOptions& options = {}) const {
-    return detail::Flight(caller(), request, options).get<Reply>();
+    return detail::ClientCall(caller(), request, options).get<Reply>();
   }
 
   /// Never waits for a server or for room in the queue. Throws `invalid_argument` inside a handler
-  /// of the same service.
+  /// of the same service, or if the request does not fit `inputs()`.
   [[nodiscard]] Future<Reply> submit(Request request, const CallOptions& options = {}) const {
-    return detail::Access::make<Future<Reply>>(
-        detail::FlightPointer(new detail::Flight(caller(), request, options)));
+    return detail::Access::make<Future<Reply>>(detail::make_call(caller(), request, options));
+  }
+
+  /// Like `submit`, for any number of replies. A handler that replies once gives one item.
+  [[nodiscard]] Stream<Reply> stream(Request request, const CallOptions& options = {}) const {
+    return detail::Access::make<Stream<Reply>>(
+        detail::make_call(caller(), request, options, {.stream = true}));
+  }
+
+  /// One call to each server that there is now, or to the first that comes if there is none. They
+  /// share the request's tensors. A call whose server goes fails with `peer_lost`, and never moves
+  /// to another. `max_queue` refuses none of them.
+  [[nodiscard]] std::vector<Future<Reply>> submit_to_all(const Request& request,
+                                                         const CallOptions& options = {}) const {
+    std::vector<Future<Reply>> futures;
+    for (detail::CallPointer& call : detail::call_all(caller(), request, options)) {
+      futures.push_back(detail::Access::make<Future<Reply>>(std::move(call)));
+    }
+    return futures;
   }
 
   /// A lazy range of the replies, in the order of `input`, which may be endless. It owns an rvalue
@@ -90,6 +108,17 @@ class Client {
   [[nodiscard]] auto map_unordered(Input&& input, MapOptions options = {}) const {
     return detail::MapRange<Request, Reply, Input, false>(caller(), std::forward<Input>(input),
                                                           std::move(options));
+  }
+
+  /// The figures of the whole service, whichever processes made and served its calls.
+  [[nodiscard]] ServiceStats stats() const { return detail::stats_of(caller()->service()); }
+
+  /// What the service's servers have declared in `ServiceOptions`. Empty if that is nothing.
+  [[nodiscard]] std::vector<TensorSpec> inputs() const {
+    return caller()->declaration().get()->inputs;
+  }
+  [[nodiscard]] std::vector<TensorSpec> outputs() const {
+    return caller()->declaration().get()->outputs;
   }
 
  private:

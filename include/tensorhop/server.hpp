@@ -8,6 +8,7 @@
 #include <tensorhop/detail/call/server_call.hpp>
 #include <tensorhop/message.hpp>
 #include <tensorhop/pool.hpp>
+#include <tensorhop/service_options.hpp>
 
 namespace tensorhop {
 
@@ -33,6 +34,45 @@ class Call {
     return detail::to_steady(inside_.deadline());
   }
 
+  /// Is stopped once `cancelled()`. Its callbacks run on a thread that the server starts when the
+  /// first call asks for a token.
+  [[nodiscard]] std::stop_token stop_token() const {
+    inside_.check();
+    return inside_.stop_token();
+  }
+
+  [[nodiscard]] Priority priority() const noexcept {
+    return static_cast<Priority>(inside_.traits().level);
+  }
+  [[nodiscard]] std::optional<std::uint64_t> affinity() const noexcept {
+    return inside_.affinity();
+  }
+
+  /// Whether the caller used `Client::stream`, and so takes any number of replies.
+  [[nodiscard]] bool streaming() const noexcept { return inside_.streaming(); }
+
+  /// Adds an item to the stream. It waits while the caller has `CallOptions::window` items unread.
+  /// Throws `cancelled` once the caller has left, and `invalid_argument` unless `streaming()`.
+  void write(Reply item) {
+    inside_.check();
+    detail::Deadline never = detail::Deadline::never();
+    static_cast<void>(inside_.write(item, never, detail::OnTimeout::fail));
+  }
+
+  /// False leaves the item as it was.
+  [[nodiscard]] bool try_write(Reply&& item, const Wait& wait = {}) {
+    inside_.check();
+    detail::Deadline deadline(wait);
+    return inside_.write(item, deadline, detail::OnTimeout::give_up);
+  }
+
+  /// Ends the stream. It never waits. After a cancel it does nothing.
+  void finish() {
+    inside_.check();
+    inside_.finish();
+  }
+
+  /// Ends a stream with a last item, and any other call with its one reply.
   /// Never waits for the caller. A large reply needs room in the pool; if it throws for that or any
   /// other reason, the call is still open. After a cancel it does nothing.
   void reply(Reply reply) {
@@ -44,6 +84,13 @@ class Call {
   void fail(Errc code, std::string_view why) {
     inside_.check();
     if (inside_.expects_answer()) inside_.fail({code, std::string(why)});
+  }
+
+  /// Ends the attempt as a death of this server would: the call is sent again if it has `retries`
+  /// left and no item has been written, and otherwise fails with `peer_lost`.
+  void abandon() {
+    inside_.check();
+    if (inside_.expects_answer()) inside_.abandon();
   }
 
  private:
@@ -61,10 +108,11 @@ class Call {
 template <Message Request, Message Reply>
 class Server {
  public:
-  /// Opens or creates the service. Throws `type_mismatch`.
-  Server(const Pool& pool, std::string_view service)
-      : inside_(std::make_shared<detail::Acceptor>(detail::attachment_of(pool), service,
-                                                   detail::service_signature<Request, Reply>())) {}
+  /// Opens or creates the service. The options are the service's: a server that gives none takes
+  /// those of the servers beside it. Throws `type_mismatch`, also if those declare other tensors.
+  Server(const Pool& pool, std::string_view service, const ServiceOptions& options = {})
+      : inside_(
+            detail::open_acceptor<Request, Reply>(detail::attachment_of(pool), service, options)) {}
 
   /// Runs `Reply handler(Request)` or `void handler(Call<Request, Reply>)` for each call, until
   /// `stop` is requested or `done()`. What the handler throws goes to that caller alone.
@@ -87,13 +135,15 @@ class Server {
   }
 
   /// Waits for a call. Empty once `done()`.
-  [[nodiscard]] std::optional<Call<Request, Reply>> accept() { return try_accept(Wait::forever()); }
+  [[nodiscard]] std::optional<Call<Request, Reply>> accept() {
+    return try_accept(Wait::unlimited());
+  }
 
   [[nodiscard]] std::optional<Call<Request, Reply>> try_accept(const Wait& wait = {}) {
     detail::Deadline deadline(wait);
     std::optional<Call<Request, Reply>> call;
-    while (const auto index = detail::checked(inside_).claim(deadline)) {
-      call.emplace(Call<Request, Reply>(detail::ServerCall(inside_, *index)));
+    while (auto claim = detail::checked(inside_).claim(deadline)) {
+      call.emplace(Call<Request, Reply>(detail::ServerCall(*inside_, *std::move(claim))));
       if (call->inside_.take(call->request_)) break;
       call.reset();
     }
@@ -105,6 +155,8 @@ class Server {
 
  private:
   friend struct detail::Access;
+
+  [[nodiscard]] detail::Source& source() const { return detail::checked(inside_); }
 
   /// The request is gone before the reply leaves, so tensors that both hold are moved, not shared.
   template <class Handler>
@@ -119,5 +171,12 @@ class Server {
 
   std::shared_ptr<detail::Acceptor> inside_;
 };
+
+/// Frees a service's name and its statistics. Its queued calls fail with `closed`, as does any
+/// later use of its clients and servers. Calls that are running may still be answered. Does nothing
+/// if there is no such service.
+inline void remove_service(const Pool& pool, std::string_view name) {
+  detail::remove_service(detail::attachment_of(pool), name);
+}
 
 }  // namespace tensorhop

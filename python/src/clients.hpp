@@ -47,47 +47,45 @@ struct InboxHandle {
 
 class FutureHandle {
  public:
-  FutureHandle(detail::FlightPointer flight, bool gives_dict) noexcept
-      : flight_(std::move(flight)), gives_dict_(gives_dict) {}
+  FutureHandle(detail::CallPointer call, bool gives_dict) noexcept
+      : call_(std::move(call)), gives_dict_(gives_dict) {}
 
   [[nodiscard]] bool wait(Timeout timeout) const {
-    detail::Flight& flight = detail::checked(flight_);
+    detail::ClientCall& call = detail::checked(call_);
     Deadline deadline(duration_of(timeout));
-    return wait_for(deadline, [&flight](const Wait& wait) {
+    return wait_for(deadline, [&call](const Wait& wait) {
       Deadline slice(wait);
-      return flight.dispatcher().wait(flight.call(), slice);
+      return call.wait(slice);
     });
   }
 
   /// It keeps the reply, so any number of threads may ask.
   [[nodiscard]] nb::object get(Timeout timeout) {
     if (!wait(timeout)) {
-      fail(Errc::timeout,
-           {flight_->dispatcher().service().label(), ": no reply within ", duration_of(timeout),
-            ". The call goes on: wait again, or cancel() it."});
+      fail(Errc::timeout, {call_->service().label(), ": no reply within ", duration_of(timeout),
+                           ". The call goes on: wait again, or cancel() it."});
     }
     return with_kind(gives_dict_, [this]<class T>(std::type_identity<T>) {
-      if (!std::holds_alternative<T>(reply_)) reply_ = flight_->get<T>();
+      if (!std::holds_alternative<T>(reply_)) reply_ = call_->get<T>();
       return to_python(std::get<T>(reply_));
     });
   }
 
-  void cancel() const {
-    detail::Flight& flight = detail::checked(flight_);
-    flight.dispatcher().cancel(flight.call());
-  }
+  void cancel() const { detail::checked(call_).cancel(); }
+
+  [[nodiscard]] detail::Source& source() const { return detail::checked(call_); }
 
   /// A call has one callback, so each new one posts the earlier tickets as well.
   void post_when_done(const InboxHandle& handle, std::uint64_t ticket) {
-    detail::Flight& flight = detail::checked(flight_);
+    detail::ClientCall& call = detail::checked(call_);
     tickets_.emplace_back(handle.inbox, ticket);
-    flight.caller().on_ready(flight.call(), [tickets = tickets_] {
+    call.on_ready([tickets = tickets_] {
       for (const auto& [inbox, number] : tickets) inbox->post(number);
     });
   }
 
  private:
-  detail::FlightPointer flight_;
+  detail::CallPointer call_;
   std::variant<std::monostate, Tensor, Bundle> reply_;
   std::vector<std::pair<std::shared_ptr<Inbox>, std::uint64_t>> tickets_;
   bool gives_dict_;
@@ -109,9 +107,8 @@ inline void open_client(ClientHandle* self, PoolHandle& handle, std::string_view
     });
   });
   const Pool pool = handle.get();
-  std::shared_ptr<detail::Caller> caller(
-      unlocked([&] { return new detail::Caller(detail::attachment_of(pool), service, signature); }),
-      detail::DeleteUnlessInherited());
+  std::shared_ptr<detail::Caller> caller = unlocked(
+      [&] { return detail::open_caller(detail::attachment_of(pool), service, signature); });
   new (self) ClientHandle(
       detail::label_for("service", service),
       std::make_shared<OpenClient>(OpenClient{pool, std::move(caller), takes_dict, gives_dict}));
@@ -126,8 +123,7 @@ inline FutureHandle submit(const ClientHandle& self, nb::handle object, Timeout 
     CallOptions options{.retries = retries};
     if (timeout) options.timeout = deadline.left(detail::now());
     const Unlocked scope;
-    return FutureHandle(detail::FlightPointer(new detail::Flight(client->caller, request, options)),
-                        client->gives_dict);
+    return FutureHandle(detail::make_call(client->caller, request, options), client->gives_dict);
   });
 }
 
@@ -146,9 +142,8 @@ inline void bind_clients(nb::module_& module) {
       .def("close", &ClientHandle::close)
       .def_prop_ro("closed", &ClientHandle::closed)
       .def("_submit", submit, "request"_a.none(), "timeout"_a.none(), "retries"_a)
-      .def("_appetite", [](const ClientHandle& self) {
-        return detail::checked(self.get()->caller).dispatcher().appetite();
-      });
+      .def("_appetite",
+           [](const ClientHandle& self) { return detail::checked(self.get()->caller).appetite(); });
 }
 
 }  // namespace tensorhop::python

@@ -33,7 +33,7 @@ std::vector<std::uint64_t> echo_all(Server& server) {
   return ids;
 }
 
-/// Whatever the victim left, a new client is served. It takes over any record and mailbox.
+/// Whatever the victim left, a new client is served. It takes over any record.
 void expect_service(Stage& stage) {
   const Client client(stage.pool, service);
   Server server(stage.pool, service);

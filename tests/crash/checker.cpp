@@ -6,6 +6,8 @@
 #include <string>
 #include <tensorhop/detail/call/service.hpp>
 
+#include "crash/service_checker.hpp"
+
 namespace crash {
 namespace {
 
@@ -174,26 +176,14 @@ class Inspection {
     }
   }
 
-  /// Returns how many call records and mailboxes belong to participants.
+  /// Returns how many call records belong to participants.
   [[nodiscard]] std::size_t calls() const {
     std::size_t held = 0;
-    for (std::uint32_t index = inner::first_mailbox_anchor; index < inner::anchor_count; ++index) {
-      if (header_.anchors[index].word.load() == 0) break;
-      if (is_alive(named<inner::Mailbox>(index).holder.load())) ++held;
-    }
     for (std::uint32_t call = 0; call < header_.call_slabs.load() * inner::calls_per_slab; ++call) {
       const inner::CallRecord& record = call_record(call);
       const std::uint64_t phase = record.word.load() % 8;
       if (phase == inner::CallState::running && is_alive(record.word.load() >> 8)) ++held;
-      if (!is_alive(record.holder.load())) continue;
-      ++held;
-      if (phase != inner::CallState::queued || record.deadline.load() != 0) continue;
-      const auto& service = named<inner::ServiceState>(record.service.load());
-      const std::uint64_t position = record.word.load() >> 20;
-      require(
-          position >= service.head.load() && service.queue[position % inner::max_calls].load() ==
-                                                 (position + 1) * inner::max_calls + call,
-          "a call that waits is in its service's queue", call);
+      if (is_alive(record.holder.load())) ++held;
     }
     return held;
   }
@@ -308,9 +298,12 @@ class Inspection {
     const inner::CallRecord& record = call_record(call);
     const std::uint64_t phase = record.word.load() % 8;
     if (record.attempt.load() != attempt) return false;
-    if (phase == inner::CallState::running) return is_alive(record.word.load() >> 8);
-    return phase != inner::CallState::idle && phase != inner::CallState::dropped &&
-           record.holder.load() == record.caller.load() && is_alive(record.caller.load());
+    const bool awaited =
+        record.holder.load() == record.caller.load() && is_alive(record.caller.load());
+    const bool served = phase == inner::CallState::running && is_alive(record.word.load() >> 8);
+    if ((record.word.load() & inner::CallState::streaming) != 0) return served || awaited;
+    if (phase == inner::CallState::running) return served;
+    return phase != inner::CallState::idle && phase != inner::CallState::dropped && awaited;
   }
 
   [[nodiscard]] bool is_living(inner::Owner owner) const {
@@ -346,7 +339,7 @@ Inspection inspect(const hop::Pool& pool) {
   return inspection;
 }
 
-/// Returns how many leases, call records and mailboxes belong to participants.
+/// Returns how many leases and call records belong to participants.
 std::size_t inspect_at_rest(const hop::Pool& pool) {
   static_cast<void>(pool.stats());
   Inspection inspection = inspect(pool);
@@ -354,6 +347,7 @@ std::size_t inspect_at_rest(const hop::Pool& pool) {
   inspection.blocks_in_use();
   inspection.lists();
   inspection.names();
+  check_services(pool);
   return inspection.owners() + inspection.calls();
 }
 

@@ -79,16 +79,15 @@ class Scene {
     add(&named(detail::max_names, static_cast<detail::PublicationState*>(nullptr)) + 1, 48);
     auto& service = named(2 * detail::max_names, static_cast<detail::ServiceState*>(nullptr));
     add(&service.members, 32);
-    add(&service.tail, 8);
-    add(&service.head, 8);
-    add(service.queue, 32);
+    add(&service.lane.tail, 8);
+    add(&service.lane.head, 8);
+    add(service.lane.entries, 32);
     auto& slab = named(detail::first_slab_anchor, static_cast<detail::CallSlab*>(nullptr));
     for (detail::CallRecord& record : std::span(slab.records, 3)) {
       add(&record.word, 8);
       add(&record.parcel, 32);
-      add_up_to(&record.attempt, &record.service + 1);
+      add_up_to(&record.attempt, &record.items + 1);
     }
-    add(&named(detail::first_mailbox_anchor, static_cast<detail::Mailbox*>(nullptr)), 72);
     return words;
   }
 

@@ -10,28 +10,29 @@ TEST(Damage, AQueueOfImpossibleLengthIsCorrupt) {
   const hop::Pool pool = support::small_pool();
   const hop::Client<int, int> client(pool, "echo");
   const detail::Service service(detail::attachment_of(pool), "echo", "int32 -> int32");
-  service.state().tail.store(std::uint64_t{1} << 40);
+  service.state().lane.tail.store(std::uint64_t{1} << 40);
   EXPECT_ERROR(corrupt, client.submit(1));
 }
 
-TEST(Damage, ACallInNoKnownPhaseIsCorrupt) {
+TEST(Damage, ACallInAnImpossiblePhaseIsCorrupt) {
   const hop::Pool pool = support::small_pool();
   const hop::Client<int, int> client(pool, "echo");
   hop::Future<int> future = client.submit(1);
   detail::Attachment& attachment = detail::attachment_of(pool);
-  detail::CallTable(attachment)[0].word.store(attachment.participants.self() << 8 | 7);
+  detail::call_slab(attachment.directory, 0)
+      .records[0]
+      .word.store(attachment.participants.self() << 8 | 7);
   EXPECT_ERROR(corrupt, future.get());
 }
 
-TEST(Damage, AMailboxFullOfGarbageDoesNotEndTheCallbackThread) {
+TEST(Damage, AReadySetFullOfGarbageDoesNotEndTheCallbackThread) {
   const hop::Pool pool = support::small_pool();
   const hop::Client<int, int> client(pool, "echo");
   hop::Server<int, int> server(pool, "echo");
-  for (auto& word : detail::CallTable(detail::attachment_of(pool)).mailbox(0).words)
-    word.store(~std::uint64_t{0});
   const support::Pipe ready;
   hop::Future<int> future = client.submit(1);
   future.on_ready([&] { ready.post(); });
+  for (auto& word : detail::attachment_of(pool).ready_sets[0].words) word.store(~std::uint64_t{0});
   server.accept()->reply(2);
   ready.wait();
   EXPECT_EQ(future.get(), 2);

@@ -15,7 +15,6 @@ inline constexpr std::uint32_t max_subscribers = 256;        // to one topic
 inline constexpr std::uint32_t max_subscriber_depth = 4096;  // and a topic's history
 inline constexpr std::uint32_t max_caches = 128;
 inline constexpr std::uint32_t max_services = 256;
-inline constexpr std::uint32_t max_clients = 1024;
 inline constexpr std::uint32_t max_endpoints = 1024;  // on one channel or service
 inline constexpr std::uint32_t max_producers = 512;   // that must close to end a stream
 inline constexpr std::uint32_t max_depth = 1U << 16;
@@ -28,7 +27,10 @@ inline constexpr std::uint32_t max_selector_sources = 1U << 17;
 inline constexpr std::uint32_t max_watches = 512;        // on one side of a channel or service
 inline constexpr std::uint32_t max_room_waiters = 1024;  // in order; any more come after them
 inline constexpr std::uint32_t max_seats = 1024;
-inline constexpr std::uint32_t max_calls = 1U << 16;
+inline constexpr std::uint32_t max_calls = 1U << 18;
+inline constexpr std::uint32_t max_service_calls = 1U << 16;
+inline constexpr std::uint32_t max_affinity_keys = 1U << 14;    // that one service remembers
+inline constexpr std::uint32_t max_declared_bytes = 16U << 10;  // of a service's inputs and outputs
 inline constexpr std::uint64_t max_capacity = std::uint64_t{1} << 40;
 
 }  // namespace tensorhop::detail

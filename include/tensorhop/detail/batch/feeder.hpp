@@ -2,7 +2,7 @@
 
 #include <tensorhop/detail/batch/planner.hpp>
 #include <tensorhop/detail/batch/tally.hpp>
-#include <tensorhop/detail/call/caller.hpp>
+#include <tensorhop/detail/call/client_call.hpp>
 
 namespace tensorhop::detail {
 
@@ -16,13 +16,12 @@ class Feeder {
 
   Feeder(Attachment& pool, std::string_view model, const BatchOptions& options, BatchLimits limits)
       : options_(&options),
-        caller_(std::make_shared<Caller>(pool, model, service_signature<Bundle, Bundle>())),
+        caller_(open_caller(pool, model, service_signature<Bundle, Bundle>())),
+        selector_(pool),
         planner_(limits) {}
 
-  [[nodiscard]] const Service& model() const noexcept { return caller_->dispatcher().service(); }
-  [[nodiscard]] std::size_t workers() const noexcept {
-    return model().members().count(Role::consumer);
-  }
+  [[nodiscard]] const Service& model() const noexcept { return caller_->service(); }
+  [[nodiscard]] std::size_t workers() const { return model().server_count(); }
 
   /// Whether the queue can take so many rows. Only the thread that calls `add` may rely on it.
   [[nodiscard]] bool has_room(std::size_t rows) {
@@ -62,14 +61,9 @@ class Feeder {
 
   /// Waits for a batch to end, and deals with it.
   void collect(Deadline& deadline) {
-    std::size_t id = 0;
-    const auto take_id = [&] {
-      if (ended_.empty()) return false;
-      id = ended_.front()->item;
-      ended_.pop_front();
-      return true;
-    };
-    if (!caller_->dispatcher().pump(deadline, take_id)) return;
+    if (!selector_.wait(deadline, ended_)) return;
+    const std::size_t id = ended_.front();
+    selector_.remove(id);
     std::unique_lock lock(mutex_);
     Trip trip = end_trip(id);
     answering_ = true;
@@ -124,7 +118,7 @@ class Feeder {
   /// A batch on its way through the model.
   struct Trip {
     Batch parts;
-    std::unique_ptr<Flight> flight;
+    CallPointer call;
     std::optional<nanoseconds> started;  // since when a worker has been free for it
     bool recalled = false;
   };
@@ -139,16 +133,9 @@ class Feeder {
 
   /// Takes back the batches that no worker has begun, if they hold a request that is not wanted.
   void recall_unwanted() {
-    Dispatcher& dispatcher = caller_->dispatcher();
     for (auto& [id, trip] : trips_) {
-      Pending& call = trip.flight->call();
-      const auto queued = [&] {
-        return !call.settled() && call.record()->state().phase() == CallState::queued;
-      };
-      if (!dispatcher.glance(queued)) continue;
       if (std::all_of(trip.parts.begin(), trip.parts.end(), is_wanted)) continue;
-      trip.recalled = true;
-      dispatcher.cancel(call);
+      if (trip.call->recall()) trip.recalled = true;
     }
   }
 
@@ -158,12 +145,11 @@ class Feeder {
     try {
       Bundle request = gather(parts, *options_, {&caller_->pool(), Wait()});
       gathered = true;
-      // The dispatcher would say the same, but only after a tick for each batch.
-      if (model().members().judge(Role::consumer, false).kind == Members::Verdict::lost) {
+      if (model().orphaned()) {
         fail(Errc::peer_lost, {model().label(), " has lost all its servers, and none is due. ",
                                "Start one, or raise WorkerOptions::max_restarts."});
       }
-      trip.flight = std::make_unique<Flight>(caller_, request, call_options(parts));
+      trip.call = make_call(caller_, request, call_options(parts), {.patient = true});
     } catch (const std::exception&) {
       const std::lock_guard lock(mutex_);
       planner_.ended();
@@ -176,10 +162,8 @@ class Feeder {
     tally_.sent(parts, time);
     trip.parts = std::move(parts);
     if (trips_.size() < workers()) trip.started = time;
-    Pending& call = trip.flight->call();
-    call.item = next_id_++;
-    trips_.emplace(call.item, std::move(trip));
-    caller_->dispatcher().watch(call, &ended_, nullptr);
+    const std::size_t id = next_id_++;
+    selector_.add(*trips_.emplace(id, std::move(trip)).first->second.call, id);
   }
 
   /// The call ends with its last caller's deadline, so the model can tell when to give up.
@@ -207,7 +191,7 @@ class Feeder {
     const nanoseconds time = now();
     Bundle output;
     try {
-      output = trip.flight->get<Bundle>();
+      output = trip.call->get<Bundle>();
       check_output(output, measure_batch(trip.parts), *options_, model().label());
     } catch (const Error& error) {
       const std::lock_guard lock(mutex_);
@@ -278,7 +262,8 @@ class Feeder {
   const BatchOptions* options_;
   std::shared_ptr<Caller> caller_;
   std::stop_source halt_;
-  std::deque<Pending*> ended_;  // the dispatcher's mutex guards it, so it outlives the calls
+  Selector selector_;                 // of the trips' calls
+  std::vector<std::uint64_t> ended_;  // the ids that it last gave
 
   mutable std::mutex mutex_;
   Planner<Part> planner_;

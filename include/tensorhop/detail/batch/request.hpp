@@ -19,7 +19,7 @@ class BatchRequest {
  public:
   BatchRequest(Call<Bundle, Bundle> call, std::size_t parts, Outcomes& outcomes)
       : call_(std::move(call)),
-        deadline_(call_.deadline() ? call_.deadline()->time_since_epoch() : nanoseconds::max()),
+        deadline_(call_.deadline() ? Access::inside(call_).deadline() : nanoseconds::max()),
         outcomes_(&outcomes),
         shares_(parts > 1 ? parts : 0),
         missing_(parts) {}

@@ -114,7 +114,7 @@ class BatchRunner {
       }
       Deadline deadline(options_.stop_timeout);
       static_cast<void>(deadline.left(now()));
-      admit_waiting(max_calls);
+      admit_waiting(max_service_calls);
       sleep_until(progress_, deadline, [this](nanoseconds) {
         feeder_.feed();
         return feeder_.drain() || broken_ ? over : tick;
@@ -148,11 +148,9 @@ class BatchRunner {
                                       ". Call again, or raise BatchOptions::stop_timeout."})});
   }
 
-  /// Takes up to `most` of the calls that are there now, and none that come meanwhile.
+  /// Takes up to `most` calls, and no more than there are now.
   void admit_waiting(std::size_t most) {
-    const ServiceState& state = front().state();
-    const std::uint64_t end = state.tail.load();
-    for (; most != 0 && state.head.load() < end; --most) {
+    for (most = std::min(most, Access::inside(*server_)->queue().size()); most != 0; --most) {
       auto call = server_->try_accept();
       if (!call) return;
       admit(*std::move(call));
@@ -214,7 +212,8 @@ class BatchRunner {
     const double wanted = 4 * workers * most / std::max(usual_rows_, 1.0);
     const double safe =
         static_cast<double>(options_.max_queue) / 2 / (usual_rows_ == 0 ? most : usual_rows_);
-    const auto calls = static_cast<std::uint64_t>(std::min({wanted, safe, double{max_calls}}));
+    const auto calls =
+        static_cast<std::uint64_t>(std::min({wanted, safe, double{max_service_calls}}));
     if (auto& appetite = front().state().appetite; appetite.load() != calls) appetite.store(calls);
   }
 

@@ -1,62 +1,190 @@
 #pragma once
 
 #include <memory>
-#include <tensorhop/detail/call/service.hpp>
+#include <tensorhop/detail/call/call_queue.hpp>
+#include <tensorhop/detail/call/call_timer.hpp>
+#include <tensorhop/detail/call/declaration.hpp>
+#include <tensorhop/detail/call/notifier.hpp>
 
 namespace tensorhop::detail {
 
-/// A server, whatever its types. Its calls share it, so it counts as attached until they end.
-class Acceptor {
+/// A call that has just become one server's.
+struct Claim {
+  std::uint32_t call = 0;
+  nanoseconds time{0};
+  CallTimer timer;
+};
+
+/// A server, whatever its types. Its calls share it, so it counts as attached until they end. As a
+/// source, it is ready while there is a call for it, or it is done.
+class Acceptor final : public Source, public std::enable_shared_from_this<Acceptor> {
  public:
-  Acceptor(Attachment& pool, std::string_view name, std::string_view signature)
+  Acceptor(Attachment& pool, std::string_view name, std::string_view signature,
+           const ServiceOptions& options)
       : service_(pool, name, signature) {
-    service_.members().probe_all();
+    const std::string declared =
+        Declaration::pack({options.inputs, options.outputs}, service_.label());
+    pool.participants.refresh();
     const PoolLock lock(pool);
+    const bool alone = service_.server_count() == 0;
+    if (!alone) check_agreement(declared);
     index_ = service_.members().join(Role::consumer, service_.label());
+    if (alone || !declared.empty()) declaration_.write(declared, lock);
+    if (alone || options.max_queue != 0) state().max_queue.store(options.max_queue);
+    take_desk();
   }
   Acceptor(const Acceptor&) = delete;
   Acceptor& operator=(const Acceptor&) = delete;
   ~Acceptor() {
-    if (pool().birthplace.inherited()) return;
+    close();
     if (serving_ && pool().seat() != nullptr) pool().seat()->serving.fetch_add(~0U);
     service_.members().leave(index_);
+    pool().participants.note_change();
   }
 
-  [[nodiscard]] Attachment& pool() const noexcept { return service_.pool(); }
+  [[nodiscard]] Attachment& pool() const noexcept override { return service_.pool(); }
   [[nodiscard]] const Service& service() const noexcept { return service_; }
+  [[nodiscard]] const CallQueue& queue() const noexcept { return queue_; }
+  [[nodiscard]] const Declaration& declaration() const noexcept { return declaration_; }
+  [[nodiscard]] Desk& desk() const noexcept { return state().desks[index_]; }
+  [[nodiscard]] Waiter& writers() noexcept { return writers_; }
+  [[nodiscard]] Notifier& notifier() noexcept { return notifier_; }
 
   [[nodiscard]] bool done() const noexcept {
     return pool().seat() != nullptr && pool().seat()->stopping.load() != 0;
   }
 
-  /// Whether a caller has gone. It asks the kernel once a tick.
-  [[nodiscard]] bool has_lost(ParticipantId caller) noexcept {
-    waiter_.refresh(roughly_now());
-    return pool().participants.is_gone(caller);
+  /// Replaces the service's inputs and outputs.
+  void declare(const Declared& declared) const {
+    const std::string packed = Declaration::pack(declared, service_.label());
+    declaration_.write(packed, PoolLock(pool()));
+  }
+
+  /// For when the last `Server` has gone. Calls that it has accepted may go on.
+  void close() noexcept {
+    leave_selectors();
+    leave_desk();
   }
 
   /// Claims a call. Empty if the deadline ends first, or the host asks this worker to stop.
-  [[nodiscard]] std::optional<std::uint32_t> claim(Deadline& deadline) {
+  [[nodiscard]] std::optional<Claim> claim(Deadline& deadline) {
+    start_serving();
+    std::optional<Claim> claim;
+    bool waited = false;
+    while (!is_over() && !deadline.stopped()) {
+      service_.check_present();
+      if (queue_.has_entry(id_)) {
+        const nanoseconds time = now();
+        CallTimer timer(pool().seat(), time);
+        if (const auto call = queue_.claim(id_)) {
+          claim.emplace(Claim{*call, time, std::move(timer)});
+          break;
+        }
+        // An entry may stay there while a stopped process holds a lock.
+        if (waited && deadline.expired()) break;
+      }
+      waited = true;
+      if (!wait(deadline)) break;
+    }
+    // It may have had the wake for a call that it leaves to the others.
+    if (waited && (!claim || service_.has_parts()) && queue_.has_entry_for_any()) {
+      state().filled.sleepers.notify_one();
+    }
+    return claim;
+  }
+
+  [[nodiscard]] bool is_ready() override {
+    start_serving();
+    return is_over() || service_.removed() || queue_.has_call(id_);
+  }
+  void watch(Watch watch) override {
+    pool().ready_sets.watch(state().filled, watch, service_.label());
+  }
+  void unwatch(Watch watch) noexcept override { pool().ready_sets.unwatch(state().filled, watch); }
+
+ private:
+  [[nodiscard]] ServiceState& state() const noexcept { return service_.state(); }
+
+  void check_agreement(std::string_view declared) const {
+    const std::string_view stored = declaration_.stored();
+    if (declared.empty() || stored.empty() || declared == stored) return;
+    const Declared other = Declaration::unpack(stored);
+    fail(Errc::type_mismatch, {service_.label(), " has servers that take ", text_of(other.inputs),
+                               " and give ", text_of(other.outputs), ". Declare the same, stop ",
+                               "those first, or use another name."});
+  }
+
+  void take_desk() noexcept {
+    const std::uint64_t use = (desk().server.load() >> Desk::use_shift) + 1;
+    id_ = use << Desk::use_shift | std::uint64_t{index_} << participant_id_bits |
+          pool().participants.self();
+    desk().running.store(0);
+    desk().tags.store(0);
+    state().desks_used.raise_to(index_ + 1);
+    desk().server.store(id_);
+    state().roster.fetch_add(1);
+  }
+
+  /// Its keys move on, and the calls that were for it alone fail.
+  void leave_desk() noexcept {
+    if (!desk().server.replace(id_, id_ >> Desk::use_shift << Desk::use_shift)) return;
+    state().roster.fetch_add(1);
+    pool().participants.note_change();
+    if (service_.has(ServicePart::routes)) pool().ready_sets.notify_all(state().filled);
+  }
+
+  [[nodiscard]] bool is_over() noexcept {
+    if (!done()) [[likely]]
+      return false;
+    leave_desk();
+    return true;
+  }
+
+  void start_serving() noexcept {
     if (!serving_ && !serving_.exchange(true) && pool().seat() != nullptr) {
       pool().seat()->serving.fetch_add(1);  // before it is ready, or a prompt stop would kill it
     }
     pool().mark_ready();
-    while (!done() && !deadline.stopped()) {
-      if (const auto call = service_.claim()) return call;
-      if (!waiter_.wait(
-              service_.state().filled, deadline, [this] { return service_.has_entry(); },
-              [this] { return done(); })) {
-        break;
-      }
-    }
-    return std::nullopt;
   }
 
- private:
+  bool wait(Deadline& deadline) {
+    const auto tag = static_cast<std::uint32_t>(own_futex_tag());
+    if ((desk().tags.load() & tag) == 0) desk().tags.fetch_or(tag);
+    return waiter_.wait(
+        state().filled.sleepers, deadline, [this] { return queue_.has_entry(id_); },
+        [this] { return done() || service_.removed(); });
+  }
+
   Service service_;
+  CallQueue queue_{service_};
+  Declaration declaration_{service_};
   Waiter waiter_{pool().participants};
+  Waiter writers_{pool().participants};  // for those that wait for room in a stream
   std::uint32_t index_ = 0;
+  ServerId id_ = 0;
   std::atomic<bool> serving_{false};
+  Notifier notifier_{pool()};
 };
+
+/// The last copy of the result closes the acceptor.
+template <class Request, class Reply>
+std::shared_ptr<Acceptor> open_acceptor(Attachment& pool, std::string_view name,
+                                        const ServiceOptions& options) {
+  if ((!options.inputs.empty() && !std::same_as<Request, Bundle>) ||
+      (!options.outputs.empty() && !std::same_as<Reply, Bundle>)) {
+    fail(Errc::invalid_argument, {label_for("service", name), ": inputs and outputs describe the ",
+                                  "tensors of a Bundle, or in Python a dict. Use that as the ",
+                                  "message's type, or declare none."});
+  }
+  std::shared_ptr<Acceptor> shared(
+      new Acceptor(pool, name, service_signature<Request, Reply>(), options),
+      DeleteUnlessInherited());
+  Acceptor* acceptor = shared.get();
+  const auto close = [shared = std::move(shared)](void* /*unused*/) mutable {
+    if (!shared->pool().birthplace.inherited()) shared->close();
+    shared.reset();
+  };
+  return {std::shared_ptr<void>(nullptr, close), acceptor};
+}
 
 }  // namespace tensorhop::detail

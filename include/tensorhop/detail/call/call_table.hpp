@@ -1,34 +1,108 @@
 #pragma once
 
 #include <atomic>
+#include <tensorhop/detail/layout/services.hpp>
 #include <tensorhop/detail/naming/named_block.hpp>
 
 namespace tensorhop::detail {
 
-/// A pool's call records and mailboxes.
+/// A pool's call records, as one service uses them.
+///
+/// A service reserves records only in slabs of its own, and has a limited number of those. So its
+/// calls need no count that a death could spoil, and a flood of them leaves other services room.
 class CallTable {
  public:
-  explicit CallTable(Attachment& pool) noexcept : pool_(&pool) {}
+  CallTable(Attachment& pool, ServiceSlabs& slabs, Owner service) noexcept
+      : pool_(&pool), own_(&slabs), service_(service) {}
 
-  /// How many records there are so far.
-  [[nodiscard]] std::uint32_t size() const noexcept {
-    return std::min(pool_->header().call_slabs.load(), max_calls / calls_per_slab) * calls_per_slab;
+  /// How many slabs the pool has so far.
+  [[nodiscard]] static std::uint32_t slab_count(const Header& header) noexcept {
+    return std::min(header.call_slabs.load(), max_calls / calls_per_slab);
   }
 
   CallRecord& operator[](std::uint32_t call) const {
-    const std::uint32_t slab = call % max_calls / calls_per_slab;
-    return cached(slabs_[slab], first_slab_anchor + slab).records[call % calls_per_slab];
+    return slab(call % max_calls / calls_per_slab).records[call % calls_per_slab];
   }
 
-  [[nodiscard]] Mailbox& mailbox(std::uint32_t index) const {
-    if (index >= max_clients) fail_corrupt("a call's mailbox is out of range");
-    return cached(mailboxes_[index], first_mailbox_anchor + index);
+  /// Reserves a record. `label` names the service.
+  [[nodiscard]] std::uint32_t reserve(std::string_view label) const {
+    // Relaxed, and pairs with nothing: it only says where to look first.
+    const std::uint32_t last = last_.load(std::memory_order_relaxed);
+    if (last != max_calls && place_of(last / calls_per_slab) && try_reserve(last)) [[likely]] {
+      return last;
+    }
+    const std::uint32_t call = search(last + 1, label);
+    last_.store(call, std::memory_order_relaxed);
+    return call;
+  }
+
+  /// Gives back a record that this participant has reserved.
+  void release(std::uint32_t call) const noexcept {
+    (*this)[call].holder.store(0);
+    last_.store(call, std::memory_order_relaxed);
+    note_vacancy(call);
+  }
+
+  /// For a record that its caller or its server has just done with.
+  void note_vacancy(std::uint32_t call) const noexcept {
+    if (const auto place = place_of(call / calls_per_slab)) mark_vacant(*place);
+  }
+
+  /// Calls `visit(record)` for each record of this service.
+  template <class Visit>
+  void for_each(Visit visit) const {
+    for (std::uint32_t place = 0; place < ServiceSlabs::most; ++place) {
+      if (const auto index = slab_at(place)) {
+        for (const CallRecord& record : slab(*index).records) visit(record);
+      }
+    }
+  }
+
+ private:
+  CallSlab& slab(std::uint32_t index) const {
+    // Pairs with the store below, to pass on what that thread saw of the block.
+    CallSlab* block = slabs_[index].load(std::memory_order_acquire);
+    if (block == nullptr) [[unlikely]] {
+      block = &call_slab(pool_->directory, index);
+      slabs_[index].store(block, std::memory_order_release);
+    }
+    return *block;
+  }
+
+  /// A slab's place among this service's, if it is one of them.
+  [[nodiscard]] std::optional<std::uint32_t> place_of(std::uint32_t index) const {
+    const Owner place = slab(index).service.load() - service_;
+    if (place >= ServiceSlabs::most) return std::nullopt;
+    return static_cast<std::uint32_t>(place);
+  }
+
+  [[nodiscard]] std::optional<std::uint32_t> slab_at(std::uint32_t place) const {
+    const std::uint32_t index = own_->indices[place].load();
+    if (index >= slab_count(pool_->header()) || place_of(index) != place) return std::nullopt;
+    return index;
+  }
+
+  void mark_vacant(std::uint32_t place) const noexcept {
+    const std::uint64_t bit = std::uint64_t{1} << place % 64;
+    if ((own_->vacant[place / 64].load() & bit) == 0) own_->vacant[place / 64].fetch_or(bit);
+  }
+
+  [[nodiscard]] bool in_service(CallState state) const noexcept {
+    return state.phase() == CallState::running && !pool_->participants.is_gone(state.whose());
+  }
+
+  [[nodiscard]] bool is_held(ParticipantId holder) const noexcept {
+    return holder != 0 && !pool_->participants.is_gone(holder);
   }
 
   /// Reserves a record that both its last caller and its last server have done with.
   [[nodiscard]] bool try_reserve(std::uint32_t call) const {
     CallRecord& record = (*this)[call];
-    if (in_service(record.state()) || !try_hold(record.holder, false)) return false;
+    const ParticipantId last = record.holder.load();
+    if (is_held(last) || in_service(record.state()) ||
+        !record.holder.replace(last, pool_->participants.self())) {
+      return false;
+    }
     for (CallState state = record.state(); !in_service(state); state = record.state()) {
       // A dead caller's call may still be queued, and a server may be about to claim it.
       if (state.phase() != CallState::queued || record.word.replace(state.word(), 0)) return true;
@@ -37,80 +111,110 @@ class CallTable {
     return false;
   }
 
-  /// Reserves any record.
-  [[nodiscard, gnu::noinline]] std::uint32_t reserve() const {
-    for (bool probed = false;; probed = true) {
-      const std::uint32_t count = size();
-      const std::uint32_t looks =
-          probed && count == max_calls ? count : std::min(count, calls_per_slab);
-      Shared<std::uint32_t>& cursor = pool_->header().call_cursor;
-      const std::uint32_t first = cursor.load();
-      for (std::uint32_t look = 0; look < looks; ++look) {
-        const std::uint32_t call = (first + look) % count;
-        if (!try_reserve(call)) continue;
-        cursor.store(call + 1);
-        return call;
+  [[nodiscard]] std::optional<std::uint32_t> reserve_in(std::uint32_t place,
+                                                        std::uint32_t start) const {
+    const auto index = slab_at(place);
+    for (std::uint32_t look = 0; index && look < calls_per_slab; ++look) {
+      const std::uint32_t call = *index * calls_per_slab + (start + look) % calls_per_slab;
+      if (try_reserve(call)) return call;
+    }
+    return std::nullopt;
+  }
+
+  [[nodiscard]] std::optional<std::uint32_t> reserve_vacant(std::uint32_t start) const {
+    if (const std::uint64_t deaths = pool_->participants.deaths();
+        own_->deaths_seen.load() != deaths) {
+      for (std::uint32_t place = 0; place < ServiceSlabs::most; ++place) {
+        if (slab_at(place)) mark_vacant(place);
       }
-      if (!probed) {
-        pool_->participants.probe_all();
-      } else if (count != max_calls) {
-        add<CallSlab>(first_slab_anchor + count / calls_per_slab);
-        pool_->header().call_slabs.replace(count / calls_per_slab, count / calls_per_slab + 1);
-        cursor.store(count);
+      own_->deaths_seen.store(deaths);
+    }
+    for (std::uint32_t word = 0; word < std::size(own_->vacant); ++word) {
+      for (std::uint64_t bits = own_->vacant[word].load(); bits != 0; bits &= bits - 1) {
+        const std::uint32_t place = 64 * word + static_cast<std::uint32_t>(std::countr_zero(bits));
+        if (const auto call = reserve_in(place, start)) return call;
+        // It looks once more, for a record that was released while the bit was still set.
+        own_->vacant[word].fetch_and(~(std::uint64_t{1} << place % 64));
+        if (const auto call = reserve_in(place, start)) {
+          mark_vacant(place);
+          return call;
+        }
+      }
+    }
+    return std::nullopt;
+  }
+
+  [[nodiscard, gnu::noinline]] std::uint32_t search(std::uint32_t start,
+                                                    std::string_view label) const {
+    pool_->participants.keep_watch(roughly_now());
+    for (bool probed = false;;) {
+      if (const auto call = reserve_vacant(start)) return *call;
+      const bool at_own_limit = !free_place();
+      if (!at_own_limit && add_slab()) {
+        start = 0;
+      } else if (!std::exchange(probed, true)) {
+        pool_->participants.refresh();
       } else {
-        fail(Errc::limit_exceeded, {pool_->label(), " has its limit of ", max_calls,
+        fail(Errc::limit_exceeded, {at_own_limit ? label : pool_->label(), " has its limit of ",
+                                    at_own_limit ? max_service_calls : max_calls,
                                     " calls in flight. Get or drop some futures, or use map()."});
       }
     }
   }
 
-  [[nodiscard]] std::uint32_t reserve_mailbox() const {
-    for (const bool probe : {false, true}) {
-      for (std::uint32_t index = 0; index < max_clients; ++index) {
-        if (!pool_->directory.at(first_mailbox_anchor + index))
-          add<Mailbox>(first_mailbox_anchor + index);
-        if (try_hold(mailbox(index).holder, probe)) return index;
+  [[nodiscard]] std::optional<std::uint32_t> free_place() const {
+    for (std::uint32_t place = 0; place < ServiceSlabs::most; ++place) {
+      if (!slab_at(place)) return place;
+    }
+    return std::nullopt;
+  }
+
+  /// A slab with no call in it, that its service can do without. A service keeps its first one.
+  [[nodiscard]] std::optional<std::uint32_t> spare_slab() const {
+    const auto is_free = [this](const CallRecord& record) {
+      return !is_held(record.holder.load()) && !in_service(record.state());
+    };
+    for (std::uint32_t index = 0; index < slab_count(pool_->header()); ++index) {
+      const Owner service = slab(index).service.load();
+      const bool first = service % ServiceSlabs::most == 0;
+      if (place_of(index) || (first && service != 0 && pool_->directory.is_current(service))) {
+        continue;
       }
+      if (std::ranges::all_of(slab(index).records, is_free)) return index;
     }
-    fail(Errc::limit_exceeded, {pool_->label(), " has its limit of ", max_clients,
-                                " clients. Share one Client between a process's threads."});
+    return std::nullopt;
   }
 
- private:
-  template <class T>
-  T& cached(std::atomic<T*>& place, std::uint32_t anchor) const {
-    // Pairs with the store below, to pass on what that thread saw of the block.
-    T* block = place.load(std::memory_order_acquire);
-    if (block == nullptr) [[unlikely]] {
-      block = &pool_->directory.content<T>(pool_->directory.at(anchor));
-      place.store(block, std::memory_order_release);
+  /// Returns false if the pool has no slab to give. A call that another service has just begun in a
+  /// slab that it loses here comes to no harm.
+  [[nodiscard]] bool add_slab() const {
+    for (Buffer fresh;; fresh = allocate_system(*pool_, sizeof(CallSlab))) {
+      const PoolLock lock(*pool_);
+      const auto place = free_place();
+      if (!place) return true;
+      std::optional<std::uint32_t> index = spare_slab();
+      if (const std::uint32_t count = slab_count(pool_->header()); !index) {
+        if (count == max_calls / calls_per_slab) return false;
+        if (!fresh) continue;
+        if (!pool_->directory.at(first_slab_anchor + count)) {  // Its maker may have died here.
+          pool_->make_room_for_leases(1);
+          bind_named(*pool_, fresh, pool_->directory.prepare(first_slab_anchor + count));
+        }
+        pool_->header().call_slabs.store(count + 1);
+        index = count;
+      }
+      own_->indices[*place].store(static_cast<std::uint16_t>(*index));
+      slab(*index).service.store(service_ + *place);
+      mark_vacant(*place);
+      return true;
     }
-    return *block;
-  }
-
-  [[nodiscard]] bool in_service(CallState state) const noexcept {
-    return state.phase() == CallState::running && !pool_->participants.is_gone(state.whose());
-  }
-
-  [[nodiscard]] bool try_hold(Shared<ParticipantId>& holder, bool probe) const noexcept {
-    const ParticipantId last = holder.load();
-    return (last == 0 || pool_->participants.is_gone(last, probe)) &&
-           holder.replace(last, pool_->participants.self());
-  }
-
-  /// Binds the anchor to a zeroed block, unless somebody else does.
-  template <class T>
-  void add(std::uint32_t anchor) const {
-    const Buffer block = allocate_system(*pool_, sizeof(T));
-    const PoolLock lock(*pool_);
-    if (pool_->directory.at(anchor)) return;
-    pool_->make_room_for_leases(1);
-    bind_named(*pool_, block, pool_->directory.prepare(anchor));
   }
 
   Attachment* pool_;
+  ServiceSlabs* own_;
+  Owner service_;
+  mutable std::atomic<std::uint32_t> last_{max_calls};  // the record that was last used here
   mutable std::array<std::atomic<CallSlab*>, max_calls / calls_per_slab> slabs_{};
-  mutable std::array<std::atomic<Mailbox*>, max_clients> mailboxes_{};
 };
 
 }  // namespace tensorhop::detail

@@ -1,111 +1,88 @@
 #pragma once
 
-#include <memory>
-#include <tensorhop/detail/call/dispatcher.hpp>
-#include <tensorhop/detail/os/process.hpp>
-#include <thread>
+#include <list>
+#include <tensorhop/detail/call/call_queue.hpp>
+#include <tensorhop/detail/call/declaration.hpp>
+#include <tensorhop/detail/call/notifier.hpp>
 
 namespace tensorhop::detail {
 
-/// What a `Client` and its futures share: the dispatcher, and the thread that runs callbacks.
+/// What a `Client` and its calls share, whatever their types.
 class Caller {
  public:
+  /// Sends a call again if its server has gone. Returns false if that is due but has to wait.
+  using Retry = std::function<bool()>;
+
   Caller(Attachment& pool, std::string_view name, std::string_view signature)
-      : dispatcher_(std::make_shared<Dispatcher>(pool, name, signature)) {}
-  Caller(const Caller&) = delete;
-  Caller& operator=(const Caller&) = delete;
-  ~Caller() {
-    if (!thread_.joinable()) return;
-    thread_.request_stop();
-    if (thread_.get_id() == std::this_thread::get_id()) thread_.detach();  // a callback let go last
+      : service_(pool, name, signature) {}
+
+  [[nodiscard]] Attachment& pool() const noexcept { return service_.pool(); }
+  [[nodiscard]] const Service& service() const noexcept { return service_; }
+  [[nodiscard]] const CallQueue& queue() const noexcept { return queue_; }
+  [[nodiscard]] const Declaration& declaration() const noexcept { return declaration_; }
+  [[nodiscard]] Waiter& waiter() noexcept { return waiter_; }
+  [[nodiscard]] Notifier& notifier() noexcept { return notifier_; }
+
+  /// How many calls keep the servers busy.
+  [[nodiscard]] std::size_t appetite() const {
+    const std::size_t servers = std::max<std::size_t>(service_.server_count(), 1);
+    return std::clamp<std::size_t>(service_.state().appetite.load(), 4 * servers,
+                                   max_service_calls / 4);
   }
 
-  [[nodiscard]] Attachment& pool() const noexcept { return dispatcher_->pool(); }
-  [[nodiscard]] Dispatcher& dispatcher() const noexcept { return *dispatcher_; }
-
-  void on_ready(Pending& call, std::function<void()> callback) {
-    if (!callback) fail(Errc::invalid_argument, {"on_ready() needs a function that is not empty."});
-    if (const std::lock_guard lock(starting_); !thread_.joinable()) {
-      const SignalsBlocked blocked;
-      thread_ = std::jthread(run_callbacks, dispatcher_);
-    }
-    dispatcher_->watch(call, nullptr, std::move(callback));
+  /// Waits until a call would not be refused for `max_queue`, or would fail for another reason.
+  /// Returns false if the deadline ends first.
+  bool wait_for_room(Deadline& deadline) {
+    return !queue_.is_full() ||
+           sleep_until(service_.state().emptied, deadline, [this](nanoseconds time) {
+             pool().participants.keep_watch(time);
+             return !queue_.is_full() || service_.removed() || service_.orphaned() ? over : tick;
+           });
   }
 
- private:
-  static void run_callbacks(const std::stop_token& stop,
-                            const std::shared_ptr<Dispatcher>& dispatcher) {
-    const Wait wait(stop);
-    Deadline deadline(wait);
-    std::deque<std::function<void()>> due;
-    const auto take_due = [&] {
-      due.swap(dispatcher->callbacks());
-      return !due.empty();
-    };
-    while (dispatcher->pump(deadline, take_due) || dispatcher->glance(take_due)) {
-      for (; !due.empty(); due.pop_front()) due.front()();
-    }
+  /// The servers that a call to all goes to. It is one 0, for any server, while there are none.
+  [[nodiscard]] std::vector<ServerId> all_servers() const {
+    pool().participants.refresh();
+    std::vector<ServerId> servers = service_.servers();
+    if (servers.empty()) servers.push_back(0);
+    return servers;
   }
 
-  std::shared_ptr<Dispatcher> dispatcher_;
-  std::mutex starting_;
-  std::jthread thread_;
-};
+  // A client has no thread to retry its calls. Whoever waits for one call does it for all.
 
-/// A call from submission until its future is dropped. It cannot move, as the dispatcher and the
-/// stop token point to it.
-class Flight {
- public:
-  template <class Request>
-  Flight(std::shared_ptr<Caller> caller, Request& request, const CallOptions& options)
-      : caller_(std::move(caller)), call_(dispatcher().service(), dispatcher().mailbox(), options) {
-    const std::string& label = dispatcher().service().label();
-    if (options.retries == 0) {
-      with_moved(pool(), label, request,
-                 [&](auto& out) { dispatcher().submit(call_, out, options); });
-    } else {
-      const auto kept = std::make_shared<Request>(std::move(request));
-      call_.encode_again = [kept](Outgoing& to) { Codec<Request>::encode(to, *kept); };
-      Outgoing out(pool(), label);
-      call_.encode_again(out);
-      dispatcher().submit(call_, out, options);
-    }
-    if (options.stop.stop_possible()) on_stop_.emplace(options.stop, Cancel{this});
-  }
-  Flight(const Flight&) = delete;
-  Flight& operator=(const Flight&) = delete;
-  ~Flight() {
-    on_stop_.reset();
-    dispatcher().forget(call_);
+  [[nodiscard]] std::list<Retry>::iterator enlist(Retry retry) {
+    const std::lock_guard lock(mutex_);
+    return retries_.insert(retries_.end(), std::move(retry));
   }
 
-  [[nodiscard]] Attachment& pool() const noexcept { return caller_->pool(); }
-  [[nodiscard]] Caller& caller() const noexcept { return *caller_; }
-  [[nodiscard]] Dispatcher& dispatcher() const noexcept { return caller_->dispatcher(); }
-  [[nodiscard]] Pending& call() noexcept { return call_; }
+  void unlist(std::list<Retry>::iterator retry) noexcept {
+    const std::lock_guard lock(mutex_);
+    retries_.erase(retry);
+  }
 
-  template <class Reply>
-  [[nodiscard]] Reply get() {
-    Deadline never = Deadline::never();
-    dispatcher().wait(call_, never);
-    Reply reply{};
-    call_.collect(reply);
-    return reply;
+  /// No call's mutex may be held.
+  void retry_after_losses() {
+    if (pool().participants.changes() == changes_seen_) [[likely]]
+      return;
+    const std::lock_guard lock(mutex_);
+    const std::uint64_t changes = pool().participants.changes();
+    if (std::ranges::all_of(retries_, &Retry::operator())) changes_seen_ = changes;
   }
 
  private:
-  struct Cancel {
-    Flight* flight;
-    void operator()() const {
-      if (!flight->pool().birthplace.inherited()) flight->dispatcher().cancel(flight->call_);
-    }
-  };
-
-  std::shared_ptr<Caller> caller_;
-  Pending call_;
-  std::optional<std::stop_callback<Cancel>> on_stop_;
+  Service service_;
+  CallQueue queue_{service_};
+  Declaration declaration_{service_};
+  Waiter waiter_{pool().participants};
+  std::atomic<std::uint64_t> changes_seen_{pool().participants.changes()};
+  std::mutex mutex_;
+  std::list<Retry> retries_;  // in the order of submission
+  Notifier notifier_{pool()};
 };
 
-using FlightPointer = std::unique_ptr<Flight, DeleteUnlessInherited>;
+inline std::shared_ptr<Caller> open_caller(Attachment& pool, std::string_view name,
+                                           std::string_view signature) {
+  return {new Caller(pool, name, signature), DeleteUnlessInherited()};
+}
 
 }  // namespace tensorhop::detail

@@ -1,7 +1,7 @@
 #pragma once
 
 #include <iterator>
-#include <tensorhop/detail/call/caller.hpp>
+#include <tensorhop/detail/call/client_call.hpp>
 #include <unordered_map>
 
 namespace tensorhop::detail {
@@ -11,56 +11,56 @@ class Window {
  public:
   struct Item {
     std::size_t index = 0;
-    FlightPointer flight;
+    CallPointer call;
     std::exception_ptr error;  // if it could not be submitted
   };
 
-  Window(std::shared_ptr<Caller> caller, bool ordered) noexcept
-      : caller_(std::move(caller)), ordered_(ordered) {}
+  Window(std::shared_ptr<Caller> caller, bool ordered) : caller_(std::move(caller)) {
+    if (!ordered) selector_.emplace(caller_->pool());
+  }
 
   [[nodiscard]] const std::shared_ptr<Caller>& caller() const noexcept { return caller_; }
   [[nodiscard]] std::size_t size() const noexcept { return in_order_.size() + watched_.size(); }
 
   void add(Item item) {
-    if (ordered_ || !item.flight) return in_order_.push_back(std::move(item));
-    Pending& call = item.flight->call();
-    call.item = item.index;
+    if (!selector_ || !item.call) return in_order_.push_back(std::move(item));
+    selector_->add(*item.call, item.index);
     watched_.emplace(item.index, std::move(item));
-    dispatcher().watch(call, &ready_, nullptr);
   }
 
   /// Whether `take` would give an item that has its answer.
   [[nodiscard]] bool has_ready() {
-    if (!in_order_.empty()) {
-      return !in_order_.front().flight || dispatcher().poll(in_order_.front().flight->call());
+    if (in_order_.empty() && !watched_.empty()) {
+      Deadline at_once(over);
+      selector_->wait(at_once, answered_);
+      line_up_answered();
     }
-    return !watched_.empty() && dispatcher().glance([this] { return !ready_.empty(); });
+    return !in_order_.empty() && (!in_order_.front().call || in_order_.front().call->poll());
   }
 
   /// The next item. The window is not empty.
   [[nodiscard]] Item take() {
-    if (!in_order_.empty()) {
-      Item item = std::move(in_order_.front());
-      in_order_.pop_front();
-      return item;
+    if (in_order_.empty()) {
+      Deadline never = Deadline::never();
+      selector_->wait(never, answered_);
+      line_up_answered();
     }
-    std::size_t index = 0;
-    Deadline never = Deadline::never();
-    dispatcher().pump(never, [&] {
-      if (ready_.empty()) return false;
-      index = ready_.front()->item;
-      ready_.pop_front();
-      return true;
-    });
-    return std::move(watched_.extract(index).mapped());
+    Item item = std::move(in_order_.front());
+    in_order_.pop_front();
+    return item;
   }
 
  private:
-  [[nodiscard]] Dispatcher& dispatcher() const noexcept { return caller_->dispatcher(); }
+  void line_up_answered() {
+    for (const std::uint64_t index : answered_) {
+      selector_->remove(index);
+      in_order_.push_back(std::move(watched_.extract(index).mapped()));
+    }
+  }
 
   std::shared_ptr<Caller> caller_;
-  bool ordered_;
-  std::deque<Pending*> ready_;  // the dispatcher's mutex guards it, so it outlives the calls
+  std::optional<Selector> selector_;  // if the order is that of the answers
+  std::vector<std::uint64_t> answered_;
   std::deque<Item> in_order_;
   std::unordered_map<std::size_t, Item> watched_;
 };
@@ -128,7 +128,7 @@ class MapRange {
       pool().birthplace.check();
       if (value_ || error_) return true;
       const std::size_t limit =
-          options_.window != 0 ? options_.window : window_.caller()->dispatcher().appetite();
+          options_.window != 0 ? options_.window : window_.caller()->appetite();
       while (window_.size() < limit && !window_.has_ready() && submit_next()) {
       }
       if (window_.size() == 0) {
@@ -153,24 +153,32 @@ class MapRange {
 
    private:
     /// What the input throws comes after the replies to all that was read before.
-    bool submit_next() {
-      if (ended_) return false;
-      std::optional<Request> request;
+    bool read_next() {
+      if (next_ || ended_) return !ended_;
       try {
         if (position_) {
           ++*position_;
         } else {
           position_.emplace(std::ranges::begin(input_));
         }
-        if (*position_ != std::ranges::end(input_)) request.emplace(**position_);
+        if (*position_ != std::ranges::end(input_)) next_.emplace(**position_);
       } catch (...) {
         input_error_ = std::current_exception();
       }
-      ended_ = !request;
-      if (ended_) return false;
+      ended_ = !next_;
+      return !ended_;
+    }
+
+    /// While the service's queue is full, it waits only if it has no reply to wait for instead.
+    bool submit_next() {
+      if (!read_next()) return false;
+      const Wait wait(window_.size() == 0 ? nanoseconds::max() : over, options_.call.stop);
+      Deadline deadline(wait);
+      if (!window_.caller()->wait_for_room(deadline) && !deadline.stopped()) return false;
+      const ScopeExit done([this] { next_.reset(); });
       Window::Item item{submitted_++, nullptr, nullptr};
       try {
-        item.flight.reset(new Flight(window_.caller(), *request, options_.call));
+        item.call = make_call(window_.caller(), *next_, options_.call, {.patient = true});
       } catch (const Error&) {
         item.error = std::current_exception();
       }
@@ -184,9 +192,9 @@ class MapRange {
       if (error_) return;
       try {
         if constexpr (Ordered) {
-          value_.emplace(item.flight->template get<Reply>());
+          value_.emplace(item.call->template get<Reply>());
         } else {
-          value_.emplace(index_, item.flight->template get<Reply>());
+          value_.emplace(index_, item.call->template get<Reply>());
         }
       } catch (const Error&) {
         error_ = std::current_exception();
@@ -197,6 +205,7 @@ class MapRange {
     MapOptions options_;
     Window window_;
     std::optional<decltype(std::ranges::begin(std::declval<Input&>()))> position_;
+    std::optional<Request> next_;  // It has been read, and is not yet submitted.
     std::size_t submitted_ = 0;
     bool ended_ = false;
     std::exception_ptr input_error_;

@@ -1,51 +1,31 @@
 #pragma once
 
 #include <exception>
-#include <tensorhop/detail/call/acceptor.hpp>
+#include <tensorhop/detail/call/call_watch.hpp>
+#include <tensorhop/detail/call/handler.hpp>
+#include <tensorhop/detail/call/stream_ring.hpp>
 
 namespace tensorhop::detail {
 
-/// A claimed call, and the duty to answer it.
+/// A claimed call, and the duty to end it. One thread at a time may use it.
 class ServerCall {
  public:
   ServerCall() noexcept = default;
-
-  ServerCall(std::shared_ptr<Acceptor> acceptor, std::uint32_t call)
-      : acceptor_(std::move(acceptor)),
-        record_(&acceptor_->service().calls()[call]),
-        attempt_(owner::attempt(call, record_->attempt.load())),
-        caller_(record_->caller.load()),
-        deadline_(record_->deadline.load()),
-        mailbox_(&acceptor_->service().calls().mailbox(record_->mailbox.load())) {
-    record_->seat.store(pool().seat_number);
-    record_->started.store((pool().seat_number != 0 ? now() : roughly_now()).count());
-  }
-
+  ServerCall(Acceptor& acceptor, Claim claim);
   ServerCall(ServerCall&& other) noexcept { swap(other); }
   ServerCall& operator=(ServerCall&& other) noexcept {
     ServerCall(std::move(other)).swap(*this);
     return *this;
   }
-
-  ~ServerCall() {
-    if (!is_open() || pool().birthplace.inherited()) return;
-    if (ServerCall* net = safety_net();
-        net != nullptr && net->attempt_ == attempt_ && std::uncaught_exceptions() != 0) {
-      safety_net() = nullptr;
-      swap(*net);
-      return;
-    }
-    fail({Errc::remote, join({acceptor_->service().label(), " dropped the call without an answer. ",
-                              "Its handler must call reply() or fail()."})});
-  }
+  ~ServerCall();
 
   /// Runs a handler, which may take this duty away. If it throws, the caller is told what it threw,
   /// even when the exception destroys the duty on its way out.
   template <class Handler>
   void guard(Handler handler) {
-    const HandlerScope scope(acceptor_->service());
+    const HandlerScope scope(service());
     ServerCall net;
-    net.attempt_ = attempt_;
+    net.facts_.attempt = facts_.attempt;
     const ScopeExit restore([outer = std::exchange(safety_net(), &net)] { safety_net() = outer; });
     try {
       handler();
@@ -59,69 +39,82 @@ class ServerCall {
   void check() const { static_cast<void>(checked(acceptor_)); }
 
   [[nodiscard]] Attachment& pool() const noexcept { return acceptor_->pool(); }
-  [[nodiscard]] bool is_open() const noexcept { return record_ != nullptr; }
-  [[nodiscard]] nanoseconds deadline() const noexcept { return deadline_; }
+  [[nodiscard]] const Service& service() const noexcept { return acceptor_->service(); }
+  [[nodiscard]] bool is_open() const noexcept { return facts_.view.record != nullptr; }
+  [[nodiscard]] nanoseconds deadline() const noexcept { return facts_.view.deadline; }
+  [[nodiscard]] const CallTraits& traits() const noexcept { return facts_.traits; }
+  [[nodiscard]] bool streaming() const noexcept { return facts_.traits.window != 0; }
+  [[nodiscard]] std::optional<std::uint64_t> affinity() const noexcept {
+    return facts_.traits.keyed ? std::optional(facts_.affinity) : std::nullopt;
+  }
 
   [[nodiscard]] bool cancelled() const noexcept {
-    return is_open() ? unwanted() || acceptor_->has_lost(caller_) : dropped_;
+    if (!is_open()) return facts_.dropped;
+    acceptor_->writers().refresh(roughly_now());
+    return unwanted();
   }
+
+  /// The first use starts the server's notifier.
+  [[nodiscard]] std::stop_token stop_token() const;
+
+  // These two sources leave their selectors when the call ends. It is open.
+
+  /// Ready once `cancelled()`.
+  [[nodiscard]] Cancellation& cancellation() const;
+  /// Ready once there is room after a `write` that found none.
+  [[nodiscard]] StreamRoom& room() const;
 
   /// Returns false, having ended the call, if the request is not to be had or not wanted.
   template <class Request>
-  [[nodiscard]] bool take(Request& request) {
-    // A sweep may be freeing a dead caller's request. Had the caller died after this check, the
-    // sweep would have seen the claim. The kernel is worth asking only if others are waiting.
-    if (acceptor_->service().has_entry() ? acceptor_->has_lost(caller_)
-                                         : pool().participants.is_gone(caller_)) {
-      finish(CallState::dropped, true);
-      return false;
-    }
-    try {
-      take_message(pool(), record_->parcel.data(), CallRecord::room, attempt_, request);
-      return true;
-    } catch (...) {
-      fail(Failure::current());
-      return false;
-    }
+  [[nodiscard]] bool take(Request& request);
+
+  /// For the verbs that end a call in the public class. Returns whether there is anything to do.
+  [[nodiscard]] bool expects_answer() const {
+    if (is_open() || facts_.dropped) return is_open();
+    detail::fail(Errc::invalid_argument,
+                 {service().label(), ": this call has been answered. Answer it only once."});
   }
 
   /// If it throws, the call is still open. `stop` ends a wait for memory or the pool lock.
   template <class Reply>
-  void reply(Reply& reply, const std::stop_token& stop = {}) {
-    if (drop_if_unwanted()) return;
+  void reply(Reply& reply, const std::stop_token& stop = {});
 
-    const Wait wait(pool().allocate_timeout(), stop);
-    Deadline deadline(wait);
-    if (!with_moved(pool(), acceptor_->service().label(), reply, [&](auto& out) {
-          return answer(out, CallState::replied, deadline, OnTimeout::fail);
-        })) {
-      detail::fail(Errc::cancelled, {acceptor_->service().label(), " was stopped while replying."});
-    }
-  }
+  /// Adds an item to a stream. Returns false, and leaves the item as it was, if the deadline ends
+  /// first. With `OnTimeout::fail` a wait for memory lasts the pool's `allocate_timeout`.
+  template <class Reply>
+  [[nodiscard]] bool write(Reply& item, Deadline& deadline, OnTimeout on_timeout);
+
+  /// Ends a stream.
+  void finish();
 
   /// It needs no memory from the pool: a long text is cut if there is none to spare.
-  void fail(Failure failure) noexcept {
-    if (drop_if_unwanted() || try_fail(failure)) return;
-    constexpr std::size_t fits = CallRecord::room - 32;
-    std::size_t keep = fits / 2;
-    const auto splits_a_character = [&](std::size_t at) {
-      return (failure.text[at] & 0xc0) == 0x80;
-    };
-    std::size_t resume = failure.text.size() - std::min(keep, failure.text.size());
-    while (keep != 0 && keep < failure.text.size() && splits_a_character(keep)) --keep;
-    while (resume < failure.text.size() && splits_a_character(resume)) ++resume;
-    if (resume > keep + 5) failure.text.replace(keep, resume - keep, " ... ");
-    if (!try_fail(failure)) finish(CallState::dropped, true);
-  }
+  void fail(Failure failure) noexcept;
 
-  /// For `reply` and `fail` in the public class. Returns whether there is anything left to do.
-  [[nodiscard]] bool expects_answer() const {
-    if (is_open() || dropped_) return is_open();
-    detail::fail(Errc::invalid_argument, {acceptor_->service().label(),
-                                          ": this call has been answered. Answer it only once."});
-  }
+  /// Ends the attempt as a death of this server would.
+  void abandon() noexcept;
 
  private:
+  /// The members that are plain values.
+  struct Facts {
+    CallerView view;  // Its record is null once the call has ended.
+    Owner attempt = owner::none;
+    nanoseconds started{0};
+    CallTraits traits;
+    std::uint64_t affinity = 0;
+    bool dropped = false;
+  };
+
+  /// What only streams and watched calls need. Its address is fixed, as selectors point into it.
+  struct Extras {
+    StreamRing items;
+    std::stop_source stop{std::nostopstate};
+    std::optional<Cancellation> cancellation;
+    std::optional<StreamRoom> room;
+  };
+
+  /// What the attempt may own besides a stream's items.
+  enum class Parcel : std::uint8_t { none, request, answer };
+
   static ServerCall*& safety_net() noexcept {
     static thread_local ServerCall* net = nullptr;
     return net;
@@ -129,69 +122,37 @@ class ServerCall {
 
   void swap(ServerCall& other) noexcept {
     std::swap(acceptor_, other.acceptor_);
-    std::swap(record_, other.record_);
-    std::swap(attempt_, other.attempt_);
-    std::swap(caller_, other.caller_);
-    std::swap(deadline_, other.deadline_);
-    std::swap(mailbox_, other.mailbox_);
-    std::swap(dropped_, other.dropped_);
+    std::swap(facts_, other.facts_);
+    std::swap(timer_, other.timer_);
+    std::swap(extras_, other.extras_);
   }
 
-  [[nodiscard]] bool unwanted() const noexcept {
-    return record_->state().has(CallState::abandoned) || pool().participants.is_gone(caller_) ||
-           (deadline_ != over && now() >= deadline_);
+  [[nodiscard]] CallRecord& record() const noexcept { return *facts_.view.record; }
+  [[nodiscard]] bool unwanted() const noexcept { return facts_.view.has_left(pool()); }
+  [[nodiscard]] Extras& extras() const {
+    if (!extras_) extras_ = std::make_unique<Extras>();
+    return *extras_;
   }
 
-  bool drop_if_unwanted() noexcept {
-    if (!unwanted()) return false;
-    finish(CallState::dropped, false);
-    return true;
-  }
-
-  bool try_fail(const Failure& failure) noexcept {
-    try {
-      Outgoing out(pool(), acceptor_->service().label());
-      Codec<Failure>::encode(out, failure);
-      Deadline at_once(over);
-      return answer(out, CallState::failed, at_once, OnTimeout::give_up);
-    } catch (const std::exception&) {
-      return false;
-    }
-  }
-
-  bool answer(auto& out, CallState::Phase phase, Deadline& deadline, OnTimeout on_timeout) {
-    if (!out.prepare(Transfer::move, CallRecord::room, deadline, on_timeout)) return false;
-    out.write(record_->parcel.destination(), attempt_);
-    if (Seat* seat = pool().seat(); seat != nullptr && seat->answered.load() == 0) {
-      seat->answered.store(1);
-    }
-    finish(phase, true);
-    out.sent();
-    return true;
-  }
-
-  /// Gives the record back. With `leases`, the attempt may own some, which a sweep frees if the
-  /// caller turns out not to be coming for them.
-  void finish(CallState::Phase phase, bool leases) noexcept {
-    CallRecord& record = *std::exchange(record_, nullptr);
-    CallState state = record.state();
-    for (;; state = record.state()) {
-      dropped_ = phase == CallState::dropped || state.has(CallState::abandoned);
-      const CallState next = state.to(dropped_ ? CallState::dropped : phase, state.whose());
-      if (record.word.replace(state.word(), next.word())) break;
-    }
-    if (state.has(CallState::watched)) mailbox_->answers().add(owner::call_of(attempt_));
-    mailbox_->event.notify_all();
-    if (leases && (dropped_ || pool().participants.is_gone(caller_))) pool().ask_for_sweep();
+  void require_stream(const char* verb) const;
+  [[noreturn]] void fail_cancelled();
+  bool wait_for_room(Deadline& deadline);
+  bool drop_if_unwanted() noexcept;
+  bool try_fail(const Failure& failure) noexcept;
+  bool answer(auto& out, CallState::Phase phase, Deadline& deadline, OnTimeout on_timeout);
+  void note_answer() const noexcept;
+  bool hand_back(CallState::Phase phase) noexcept;
+  void conclude(bool handed_back, Parcel parcel) noexcept;
+  void end(CallState::Phase phase, Parcel parcel = Parcel::none) noexcept {
+    conclude(hand_back(phase), parcel);
   }
 
   std::shared_ptr<Acceptor> acceptor_;
-  CallRecord* record_ = nullptr;  // null once it has been answered
-  Owner attempt_ = owner::none;
-  ParticipantId caller_ = 0;
-  nanoseconds deadline_{0};
-  Mailbox* mailbox_ = nullptr;
-  bool dropped_ = false;
+  Facts facts_;
+  CallTimer timer_;
+  mutable std::unique_ptr<Extras> extras_;
 };
 
 }  // namespace tensorhop::detail
+
+#include <tensorhop/detail/call/server_call.ipp>

@@ -1,31 +1,34 @@
 #pragma once
 
-#include <tensorhop/detail/layout/members.hpp>
+#include <tensorhop/detail/layout/blocks.hpp>
 #include <tensorhop/detail/layout/names.hpp>
-#include <tensorhop/detail/sync/dirty_set.hpp>
-#include <tensorhop/detail/sync/event.hpp>
+#include <tensorhop/detail/layout/notification.hpp>
 
 namespace tensorhop::detail {
+
+inline constexpr std::uint32_t priority_levels = 3;
 
 /// Where a call stands, in one word.
 class CallState {
  public:
   enum Phase : std::uint8_t {
-    idle,     // with the caller
-    queued,   // any server may claim it
-    running,  // one server has it, and the record cannot be reused while that one lives
-    replied,  // these three are with the caller again
-    failed,
-    dropped  // cancelled or late: it has no answer
+    idle,      // It is with the caller.
+    queued,    // A server may claim it.
+    running,   // One server has it, and the record cannot be reused while that one lives.
+    replied,   // From here on it is with the caller again. The parcel is the reply.
+    failed,    // The parcel is an error.
+    dropped,   // It was cancelled or late, and has no answer.
+    lost,      // Its server gave it up, as if by dying.
+    finished,  // A stream has ended, with no parcel.
   };
-  static constexpr std::uint64_t abandoned = 8;  // the caller will not look again
-  static constexpr std::uint64_t watched = 16;   // the caller wants a hint in its mailbox
+  static constexpr std::uint64_t abandoned = 8;   // The caller will not look again.
+  static constexpr std::uint64_t streaming = 16;  // The caller takes any number of replies.
 
   explicit constexpr CallState(std::uint64_t word) noexcept : word_(word) {}
 
   /// `whose` is a place in a queue while it is queued, and the server from then on.
   [[nodiscard]] constexpr CallState to(Phase phase, std::uint64_t whose) const noexcept {
-    return CallState(whose << 8 | (word_ & watched) | phase);
+    return CallState(whose << 8 | (word_ & (abandoned | streaming)) | phase);
   }
 
   [[nodiscard]] constexpr std::uint64_t word() const noexcept { return word_; }
@@ -34,13 +37,31 @@ class CallState {
   [[nodiscard]] constexpr bool has(std::uint64_t flag) const noexcept {
     return (word_ & flag) != 0;
   }
+  [[nodiscard]] constexpr bool has_answer() const noexcept {
+    return phase() == replied || phase() == failed;
+  }
 
  private:
   std::uint64_t word_;
 };
 
-/// One call in flight.
-struct alignas(cache_line) CallRecord {
+/// A call's smaller options, which share a word.
+struct CallTraits {
+  std::uint32_t window = 0;  // of a stream
+  std::uint32_t level = 0;   // its priority, from 0 for the lowest
+  bool keyed = false;        // It has an affinity.
+  bool patient = false;      // It belongs to a map, which waits where another call is refused.
+
+  static constexpr CallTraits unpack(std::uint32_t word) noexcept {
+    return {word >> 4, word % 4 % priority_levels, (word & 4) != 0, (word & 8) != 0};
+  }
+  [[nodiscard]] constexpr std::uint32_t pack() const noexcept {
+    return window << 4 | (patient ? 8U : 0U) | (keyed ? 4U : 0U) | level;
+  }
+};
+
+/// One call in flight. Times are on the monotonic clock.
+struct alignas(2 * cache_line) CallRecord {
   static constexpr std::size_t room = 440;
 
   [[nodiscard]] CallState state() const noexcept { return CallState(word.load()); }
@@ -52,44 +73,40 @@ struct alignas(cache_line) CallRecord {
   alignas(cache_line) Shared<std::uint64_t> attempt;  // counts the record's uses
   Shared<ParticipantId> caller;                       // of this attempt
   Shared<ParticipantId> holder;                       // whoever has reserved the record, or 0
-  Shared<std::int64_t> deadline;                      // on the monotonic clock; 0 if there is none
-  Shared<std::int64_t> started;                       // when a server took it, if one has
-  Shared<std::uint32_t> seat;                         // 1 + that server's, if it is a worker
-  Shared<std::uint32_t> mailbox;
-  Shared<std::uint32_t> service;  // its anchor
-};
-static_assert(sizeof(CallRecord) == 512);
+  Shared<std::int64_t> deadline;                      // 0 if there is none
+  Shared<std::int64_t> submitted;
+  Shared<std::int64_t> started;  // when a server took it, if one has
+  Shared<std::uint64_t> affinity;
+  Shared<std::uint32_t> traits;
+  Shared<BlockId> items;  // a stream's `StreamState`, from its first write on
 
-/// Records come in slabs, which are never freed.
+  alignas(cache_line) Signal<4> answered;  // The server has ended the call, or written an item.
+  Signal<1> emptied;                       // The caller has read an item, or abandoned the call.
+  Signal<2> cancelled;                     // The caller has abandoned the call.
+};
+static_assert(sizeof(CallRecord) == 640);
+
+/// Records come in slabs, which pass from one service to another and are never freed. So a server
+/// that is late can do no more to a record than cause a needless look.
 struct CallSlab {
+  Shared<Owner> service;  // that service's owner, plus the slab's place among its slabs
   CallRecord records[calls_per_slab];
 };
-static_assert(sizeof(CallSlab) == 65'536);
+static_assert(sizeof(CallSlab) == 163'968);
 
-/// How servers reach one client. Like a call's record it is reused but never freed, so a late
-/// server can do no more than cause a needless look.
-struct Mailbox {
-  [[nodiscard]] DirtySet answers() noexcept { return {words, max_calls}; }
+/// One item's place in a stream.
+struct alignas(cache_line) StreamItem {
+  static constexpr std::size_t room = 248;
 
-  alignas(cache_line) Shared<ParticipantId> holder;
-  Event event;
-  alignas(cache_line) Shared<std::uint64_t> words[DirtySet::words_for(max_calls)];
+  Shared<std::uint64_t> sequence;  // 1 + the position of the item that it holds
+  SharedBytes<room> parcel;
 };
-static_assert(sizeof(Mailbox) == 8832);
+static_assert(sizeof(StreamItem) == 256);
 
-struct ServiceState {
-  SharedText name;
-  Signature signature;
-  MembersState members;  // its servers, as consumers
-
-  alignas(2 * cache_line) Shared<std::uint64_t> tail;
-  alignas(2 * cache_line) Shared<std::uint64_t> head;
-  alignas(2 * cache_line) Event filled;
-  Shared<std::uint64_t> appetite;  // calls that a server would like in flight, if it is many
-
-  /// 1 + a position, then the index of a call's record.
-  alignas(2 * cache_line) Shared<std::uint64_t> queue[max_calls];
+/// The start of a stream's block. A power of two of `StreamItem`s follows it.
+struct alignas(2 * cache_line) StreamState {
+  Shared<std::uint64_t> read;  // how many items the caller has taken
 };
-static_assert(sizeof(ServiceState) == 533'504);
+static_assert(sizeof(StreamState) == 128);
 
 }  // namespace tensorhop::detail

@@ -36,7 +36,6 @@ struct Header {
   Shared<std::uint32_t> call_slabs;
   Event seats_changed;
   Shared<std::uint32_t> sweep_wanted;
-  Shared<std::uint32_t> call_cursor;  // where the search for an unused call record goes on
 
   // The pool lock, and what it guards.
   alignas(cache_line) SharedLock lock;

@@ -26,13 +26,11 @@ constexpr bool is_anchor_of(NameKind kind, std::uint32_t anchor) noexcept {
   return anchor - first_anchor(kind) < name_limit(kind);
 }
 
-inline constexpr std::uint32_t calls_per_slab = 128;
+inline constexpr std::uint32_t calls_per_slab = 256;
 
 // The anchors of names come first, by kind. These hold blocks that stay once they have been made.
 inline constexpr std::uint32_t first_slab_anchor = first_anchor(NameKind::cache) + max_caches;
-inline constexpr std::uint32_t first_mailbox_anchor =
-    first_slab_anchor + max_calls / calls_per_slab;
-inline constexpr std::uint32_t anchor_count = first_mailbox_anchor + max_clients;
+inline constexpr std::uint32_t anchor_count = first_slab_anchor + max_calls / calls_per_slab;
 static_assert(anchor_count <= 1U << owner::anchor_bits);
 
 /// Keeps a named block alive, and with it every lease whose owner has the same serial number.

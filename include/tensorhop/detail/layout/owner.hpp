@@ -39,7 +39,7 @@ inline constexpr Owner orphan = participant(max_participants - 1);
 
 /// One use of a call's record. It owns the request, and later the reply, while they travel.
 constexpr Owner attempt(std::uint32_t call, std::uint64_t serial) noexcept {
-  return make(Kind::attempt, serial % (std::uint64_t{1} << 46) * max_calls + call);
+  return make(Kind::attempt, (serial * max_calls + call) % (std::uint64_t{1} << kind_shift));
 }
 constexpr std::uint32_t call_of(Owner owner) noexcept { return owner % max_calls; }
 constexpr ParticipantId participant_of(Owner owner) noexcept {

@@ -21,6 +21,8 @@ struct alignas(cache_line) Seat {
   Shared<std::uint32_t> serving;
   Shared<std::uint32_t> answered;
   Shared<std::uint32_t> stopping;
+  Shared<std::uint32_t> has_calls;  // how many of its calls wait to write, and so do not count
+  Shared<std::int64_t> busy_since;  // when its oldest call began or last wrote; 0 if none counts
 };
 static_assert(sizeof(Seat) == 64);
 

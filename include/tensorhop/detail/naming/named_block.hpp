@@ -51,16 +51,18 @@ inline void bind_named(const Attachment& pool, const Buffer& buffer, Owner owner
   pool.directory.bind({block, owner});
 }
 
-/// Finds the name, or binds it to a zeroed `State` that `initialise` has filled in.
+/// Finds the name, or binds it to a zeroed `State` that `initialise` has filled in. If all the
+/// names of its kind are taken, it first calls `make_room(lock)`.
 template <class State, class Initialise>
-NamedBlock open_named(Attachment& pool, NameKind kind, std::string_view name,
-                      Initialise initialise) {
+NamedBlock open_named(Attachment& pool, NameKind kind, std::string_view name, Initialise initialise,
+                      void (*make_room)(const Attachment&, const PoolLock&) = nullptr) {
   NamedBlock fresh;
   for (;;) {
     {
       const PoolLock lock(pool);
       if (NamedBlock found = find_named(pool, kind, name); found.buffer) return found;
       if (fresh.buffer) {
+        if (make_room != nullptr) make_room(pool, lock);
         pool.make_room_for_leases(1);
         fresh.owner = pool.directory.prepare(kind, name);
         bind_named(pool, fresh.buffer, fresh.owner);

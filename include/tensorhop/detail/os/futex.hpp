@@ -1,6 +1,7 @@
 #pragma once
 
 #include <linux/futex.h>
+#include <pthread.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -21,9 +22,15 @@ inline timespec to_timespec(nanoseconds time) noexcept {
 /// One bit of 32, by which a wake can pick among the sleepers on a word.
 enum class FutexTag : std::uint32_t { any = FUTEX_BITSET_MATCH_ANY };
 
+/// It follows from the thread's id, so a forked child does not have its parent's.
 inline FutexTag own_futex_tag() noexcept {
-  static thread_local const char anchor = 0;
-  return FutexTag{1U << (reinterpret_cast<std::uintptr_t>(&anchor) * 0x9e37'79b9'7f4a'7c15 >> 59)};
+  static thread_local std::uint32_t tag = 0;
+  if (tag == 0) [[unlikely]] {
+    [[maybe_unused]] static const int registered =
+        ::pthread_atfork(nullptr, nullptr, [] { tag = 0; });
+    tag = 1U << (static_cast<std::uint32_t>(::syscall(SYS_gettid)) * 0x9e37'79b9 >> 27);
+  }
+  return FutexTag{tag};
 }
 
 // The kernel looks at the low half of a word, which comes first on both targets.

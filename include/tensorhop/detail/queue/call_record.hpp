@@ -10,7 +10,8 @@ inline CallSlab& call_slab(const Directory& directory, std::uint32_t slab) {
   return directory.content<CallSlab>(directory.at(first_slab_anchor + slab));
 }
 
-/// A running call's leases are its server's to see to. At other times they are the caller's.
+/// A running call's leases are its server's to see to. At other times they are the caller's. A
+/// stream's caller reads while its server writes, so those leases last while either is there.
 inline bool attempt_has_ended(const Directory& directory, const Participants& participants,
                               Owner attempt) {
   const std::uint32_t call = owner::call_of(attempt);
@@ -19,10 +20,14 @@ inline bool attempt_has_ended(const Directory& directory, const Participants& pa
   for (;;) {
     const CallState state = record.state();
     const bool running = state.phase() == CallState::running;
-    const bool gone = participants.is_gone(running ? state.whose() : record.caller.load());
+    const bool served = running && !participants.is_gone(state.whose());
+    const bool awaited =
+        !state.has(CallState::abandoned) && !participants.is_gone(record.caller.load());
     if (owner::attempt(call, record.attempt.load()) != attempt) return true;
     // The state may have moved on before that death.
-    if (record.word.load() == state.word()) return gone || state.phase() == CallState::dropped;
+    if (record.word.load() != state.word()) continue;
+    if (state.has(CallState::streaming)) return !served && !awaited;
+    return running ? !served : !awaited || state.phase() == CallState::dropped;
   }
 }
 

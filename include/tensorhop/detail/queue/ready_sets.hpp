@@ -21,13 +21,18 @@ class ReadySets {
   template <std::size_t N>
   void notify_one(Signal<N>& signal) const noexcept {
     signal.sleepers.notify_one();
-    if (signal.counts.live.load() != 0) [[unlikely]]
-      mark_all(signal.counts, signal.watches);
+    mark_watchers(signal);
   }
 
   template <std::size_t N>
   void notify_all(Signal<N>& signal) const noexcept {
     signal.sleepers.notify_all();
+    mark_watchers(signal);
+  }
+
+  /// The selectors' half of a notification, for a notifier that picks among the sleepers itself.
+  template <std::size_t N>
+  void mark_watchers(Signal<N>& signal) const noexcept {
     if (signal.counts.live.load() != 0) [[unlikely]]
       mark_all(signal.counts, signal.watches);
   }

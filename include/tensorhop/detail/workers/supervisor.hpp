@@ -3,7 +3,6 @@
 #include <atomic>
 #include <memory>
 #include <mutex>
-#include <tensorhop/detail/call/call_table.hpp>
 #include <tensorhop/detail/workers/worker.hpp>
 #include <thread>
 
@@ -136,25 +135,9 @@ class Supervisor {
     }
   }
 
-  void kill_the_stuck() try {
-    const nanoseconds time = now();
-    if (time < next_look_) return;
-    next_look_ = time + std::min<nanoseconds>(options_.call_timeout / 8, std::chrono::seconds(1));
-    for (std::uint32_t call = 0; call < calls_.size(); ++call) {
-      const CallRecord& record = calls_[call];
-      const CallState state = record.state();
-      const std::uint64_t attempt = record.attempt.load();
-      const nanoseconds since(record.started.load());
-      const std::uint32_t seat = record.seat.load();
-      if (state.phase() != CallState::running || since <= over ||
-          time - since < options_.call_timeout || record.word.load() != state.word() ||
-          record.attempt.load() != attempt) {
-        continue;
-      }
-      const std::lock_guard lock(mutex_);
-      for (const auto& worker : workers_) worker->kill_if_stuck(seat, since);
-    }
-  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): callers report a damaged table
+  void kill_the_stuck() {
+    const std::lock_guard lock(mutex_);
+    for (const auto& worker : workers_) worker->kill_if_stuck(now());
   }
 
   void report_exit(std::size_t index, const Worker& worker) noexcept {
@@ -176,8 +159,6 @@ class Supervisor {
 
   AttachmentRef pool_;
   WorkerOptions options_;
-  CallTable calls_{*pool_};
-  nanoseconds next_look_{0};  // for workers that are stuck
   Doorbell doorbell_;
   mutable std::mutex mutex_;
   std::vector<std::unique_ptr<Worker>> workers_;

@@ -99,9 +99,10 @@ class Worker {
     return false;
   }
 
-  /// Kills it if a call that has been running since `since` is its own.
-  void kill_if_stuck(std::uint32_t seat_number, nanoseconds since) {
-    if (!process_ || seat_number != claim_.index() + 1 || since < start_at_) return;
+  /// Kills it if it has spent `call_timeout` on one call. An earlier life's time does not count.
+  void kill_if_stuck(nanoseconds time) {
+    const nanoseconds since(claim_.seat().busy_since.load());
+    if (!process_ || since < start_at_ || time - since < options_->call_timeout) return;
     kill_for({", having been stuck on one call for ", options_->call_timeout});
   }
 

@@ -1,0 +1,196 @@
+#pragma once
+
+#include <tensorhop/call_options.hpp>
+#include <tensorhop/detail/call/lane.hpp>
+#include <tensorhop/detail/call/router.hpp>
+#include <tensorhop/detail/call/statistics.hpp>
+
+namespace tensorhop::detail {
+
+constexpr std::uint32_t level_of(Priority priority) noexcept {
+  return static_cast<std::uint32_t>(priority);
+}
+
+/// All the calls that wait for a service's servers: a lane for each priority, and the router. A
+/// service that has only ever had plain calls has just the one lane.
+class CallQueue {
+ public:
+  enum class Pushed : std::uint8_t { queued, full, locked_out };
+
+  explicit CallQueue(const Service& service) noexcept : service_(&service) {}
+
+  // For callers.
+
+  /// Makes the blocks that `push` needs for such a call. It may wait for the pool lock.
+  void prepare(CallTraits traits, ServerId pinned) const {
+    if (traits.keyed || pinned != 0) {
+      static_cast<void>(service_->need<RoutesState>(ServicePart::routes));
+    } else if (traits.level != normal) {
+      static_cast<void>(service_->need<LaneState>(part_for(traits.level)));
+    }
+  }
+
+  /// Only a routed call can be locked out.
+  [[nodiscard]] Pushed push(std::uint32_t call, CallState flags, CallTraits traits, ServerId pinned,
+                            Deadline& deadline, OnTimeout on_timeout) const {
+    if (traits.keyed || pinned != 0) [[unlikely]] {
+      const Router routes(*service_, service_->need<RoutesState>(ServicePart::routes));
+      return routes.push(call, flags, pinned, deadline, on_timeout) ? Pushed::queued
+                                                                    : Pushed::locked_out;
+    }
+    LaneState& state = traits.level == normal ? service_->state().lane
+                                              : service_->need<LaneState>(part_for(traits.level));
+    if (!lane_on(state, traits.level).push(call, flags)) return Pushed::full;
+    if (traits.level != normal) service_->state().counts.queued_aside.fetch_add(1);
+    return Pushed::queued;
+  }
+
+  /// Whether `max_queue` calls wait.
+  [[nodiscard]] bool is_full() const {
+    const std::uint64_t limit = service_->state().max_queue.load();
+    return limit != 0 && size() >= limit && has_wanted(limit);
+  }
+
+  /// For a call that was queued, and that its caller has taken back.
+  void note_withdrawal() const noexcept {
+    if (service_->state().max_queue.load() == 0) return;
+    service_->state().withdrawals.fetch_add(1);
+    service_->state().emptied.notify_all();
+  }
+
+  // For servers.
+
+  /// How many calls wait at the most.
+  [[nodiscard]] std::size_t size() const {
+    std::size_t count = 0;
+    for (std::uint32_t level = 0; level < priority_levels; ++level) {
+      if (const auto found = lane(level)) count += found->size();
+    }
+    if (const auto routes = router()) count += routes->size();
+    return count;
+  }
+
+  /// Whether `claim` may find a call. It is cheap, and takes no lock.
+  [[nodiscard]] bool has_entry(ServerId server) const noexcept {
+    if (has_entry_for_any()) return true;
+    if (!service_->has(ServicePart::routes)) [[likely]]
+      return false;
+    auto* routes = service_->opened<RoutesState>(ServicePart::routes);
+    return routes == nullptr || Router(*service_, *routes).has_entry(desk_of(server));
+  }
+
+  /// The same, for the calls that any server may take.
+  [[nodiscard]] bool has_entry_for_any() const noexcept {
+    const auto has_entry_at = [this](std::uint32_t level) {
+      if (!service_->has(part_for(level))) [[likely]]
+        return false;
+      auto* state = service_->opened<LaneState>(part_for(level));
+      return state == nullptr || lane_on(*state, level).has_entry();
+    };
+    return lane_on(service_->state().lane, normal).has_entry() ||
+           has_entry_at(level_of(Priority::high)) || has_entry_at(level_of(Priority::low));
+  }
+
+  /// Like `has_entry`, but it first skips what is known to be cancelled.
+  [[nodiscard]] bool has_call(ServerId server) const {
+    const auto routes = current_router();
+    for (std::uint32_t level = 0; level < priority_levels; ++level) {
+      if (const auto found = lane(level); found && found->oldest()) return true;
+    }
+    return routes && routes->has_entry(desk_of(server));
+  }
+
+  /// Makes the call that is next for that server this participant's, and returns its index.
+  [[nodiscard]] std::optional<std::uint32_t> claim(ServerId server) {
+    const auto call = service_->has_parts() ? claim_by_priority(server)
+                                            : lane_on(service_->state().lane, normal).claim();
+    if (service_->state().max_queue.load() != 0) service_->state().emptied.notify_all();
+    return call;
+  }
+
+ private:
+  static constexpr std::uint32_t normal = level_of(Priority::normal);
+  /// A level that a server has passed over this often in a row gets its next turn.
+  static constexpr std::uint32_t most_passes = 16;
+
+  /// The oldest call of one level.
+  struct Front {
+    bool waits = false;
+    bool routed = false;
+  };
+
+  static constexpr ServicePart part_for(std::uint32_t level) noexcept {
+    return level < normal ? ServicePart::low_lane : ServicePart::high_lane;
+  }
+
+  [[nodiscard]] Lane lane_on(LaneState& state, std::uint32_t level) const noexcept {
+    return {*service_, state, level, heads_seen_[level]};
+  }
+
+  [[nodiscard]] std::optional<Lane> lane(std::uint32_t level) const {
+    LaneState* state =
+        level == normal ? &service_->state().lane : service_->find<LaneState>(part_for(level));
+    return state != nullptr ? std::optional(lane_on(*state, level)) : std::nullopt;
+  }
+
+  [[nodiscard]] std::optional<Router> router() const {
+    auto* state = service_->find<RoutesState>(ServicePart::routes);
+    return state != nullptr ? std::optional(Router(*service_, *state)) : std::nullopt;
+  }
+
+  /// Empty also if its lists are out of date, and its lock is not to be had at once.
+  [[nodiscard]] std::optional<Router> current_router() const {
+    const auto routes = router();
+    Deadline at_once(over);
+    return routes && routes->size() != 0 && routes->refresh(at_once) ? routes : std::nullopt;
+  }
+
+  /// Entries may be of cancelled calls, so this counts the records. A flood of calls that are all
+  /// refused shares one count for a moment, while nothing is withdrawn.
+  [[nodiscard, gnu::noinline]] bool has_wanted(std::uint64_t limit) const {
+    const nanoseconds time = now();
+    const std::uint64_t withdrawals = service_->state().withdrawals.load();
+    if (time < exact_until_.load() && withdrawals == exact_at_) return true;
+    const std::size_t entries = size();
+    const std::size_t queued = count_calls(*service_).queued;
+    exact_at_ = withdrawals;
+    exact_until_ = queued >= entries ? time + std::chrono::microseconds(200) : over;
+    return queued >= limit;
+  }
+
+  [[nodiscard, gnu::noinline]] std::optional<std::uint32_t> claim_by_priority(ServerId server) {
+    for (std::optional<Router> routes = current_router();;) {
+      std::array<Front, priority_levels> fronts;
+      std::optional<std::uint32_t> chosen;
+      for (std::uint32_t level = priority_levels; level-- > 0;) {
+        const auto found = lane(level);
+        const auto common = found ? found->oldest() : std::nullopt;
+        const auto own = routes ? routes->oldest(desk_of(server), level) : std::nullopt;
+        fronts[level] = {common || own, own && (!common || *own <= *common)};
+        if (fronts[level].waits && (!chosen || passes_[level] >= most_passes)) chosen = level;
+      }
+      if (!chosen) return std::nullopt;
+      std::optional<std::uint32_t> call;
+      if (Deadline at_once(over); routes && fronts[*chosen].routed) {
+        if (!routes->claim(server, *chosen, at_once, call)) routes.reset();
+      } else if (const auto found = lane(*chosen)) {
+        call = found->claim();
+      }
+      if (!call) continue;
+      for (std::uint32_t level = 0; level < priority_levels; ++level) {
+        const std::uint32_t before = passes_[level];
+        const std::uint32_t after = fronts[level].waits && level != *chosen ? before + 1 : 0;
+        if (after != before) passes_[level] = after;
+      }
+      return call;
+    }
+  }
+
+  const Service* service_;
+  mutable std::array<std::atomic<std::uint64_t>, priority_levels> heads_seen_{};
+  std::array<std::atomic<std::uint32_t>, priority_levels> passes_{};
+  mutable std::atomic<nanoseconds> exact_until_{over};  // Till then every entry counts as wanted,
+  mutable std::atomic<std::uint64_t> exact_at_{0};      // while there are this many withdrawals.
+};
+
+}  // namespace tensorhop::detail

@@ -1,0 +1,102 @@
+#pragma once
+
+#include <list>
+#include <mutex>
+#include <tensorhop/detail/layout/seats.hpp>
+#include <tensorhop/detail/os/futex.hpp>
+#include <utility>
+
+namespace tensorhop::detail {
+
+/// Tells a worker's supervisor how long one of its calls has been running.
+///
+/// The process keeps its running timers in the order of their start, and its seat shows the first.
+/// A timer starts before its call is claimed and stops after the answer, so a worker cannot be
+/// stopped at any instruction with a call that the supervisor does not know of.
+class CallTimer {
+ public:
+  CallTimer() noexcept = default;
+  /// Without a seat it does nothing.
+  CallTimer(Seat* seat, nanoseconds time) : seat_(seat) { start(time); }
+  CallTimer(CallTimer&& other) noexcept { swap(other); }
+  CallTimer& operator=(CallTimer&& other) noexcept {
+    CallTimer(std::move(other)).swap(*this);
+    return *this;
+  }
+  ~CallTimer() { stop(); }
+
+  /// Counts from now on, whether or not it has been running.
+  void restart() {
+    if (seat_ != nullptr) start(now());
+  }
+
+  /// Stops counting, while the seat still shows that the worker has a call.
+  void pause() noexcept {
+    if (!running_) return;
+    seat_->has_calls.fetch_add(1);
+    stop();
+    paused_ = true;
+  }
+
+  void stop() noexcept {
+    end_pause();
+    if (!std::exchange(running_, false)) return;
+    Starts& all = starts();
+    const std::lock_guard lock(all.mutex);
+    all.spare.splice(all.spare.end(), all.running, place_);
+    show_first(all);
+  }
+
+  /// For a forked child, whose parent's call this is.
+  void forget() noexcept { running_ = paused_ = false; }
+
+ private:
+  struct Starts {
+    std::mutex mutex;
+    std::list<nanoseconds> running;
+    std::list<nanoseconds> spare;  // They save an allocation for each call.
+  };
+
+  static Starts& starts() {
+    static auto* all = new Starts;  // A thread may still answer while the process exits.
+    return *all;
+  }
+
+  void start(nanoseconds time) {
+    if (seat_ == nullptr) return;
+    Starts& all = starts();
+    const std::lock_guard lock(all.mutex);
+    if (!running_) {
+      if (all.spare.empty()) all.spare.emplace_back();
+      place_ = all.spare.begin();
+    }
+    all.running.splice(all.running.end(), running_ ? all.running : all.spare, place_);
+    *place_ = time;
+    running_ = true;
+    show_first(all);
+    end_pause();
+  }
+
+  void end_pause() noexcept {
+    if (std::exchange(paused_, false)) seat_->has_calls.fetch_add(~0U);
+  }
+
+  void show_first(const Starts& all) const noexcept {
+    const std::int64_t since = all.running.empty() ? 0 : all.running.front().count();
+    if (seat_->busy_since.load() != since) seat_->busy_since.store(since);
+  }
+
+  void swap(CallTimer& other) noexcept {
+    std::swap(seat_, other.seat_);
+    std::swap(place_, other.place_);
+    std::swap(running_, other.running_);
+    std::swap(paused_, other.paused_);
+  }
+
+  Seat* seat_ = nullptr;
+  std::list<nanoseconds>::iterator place_{};
+  bool running_ = false;
+  bool paused_ = false;
+};
+
+}  // namespace tensorhop::detail

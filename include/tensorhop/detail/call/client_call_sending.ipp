@@ -1,0 +1,129 @@
+#pragma once
+
+#include <tensorhop/detail/call/client_call.hpp>
+
+/// How a `ClientCall` gets into its service's queue, the first time and again.
+namespace tensorhop::detail {
+
+template <class Request>
+ClientCall::ClientCall(std::shared_ptr<Caller> caller, Request& request, const CallOptions& options,
+                       CallKind kind)
+    : caller_(std::move(caller)) {
+  pool().mark_ready();
+  HandlerScope::refuse_cycle(service());
+  service().check_present();
+  set_terms(options, kind);
+  try {
+    submit(request, options);
+  } catch (...) {
+    reservation_.withdraw(false);
+    count_ending(service(), Ending::refused);
+    throw;
+  }
+  if (options.stop.stop_possible()) on_stop_.emplace(options.stop, Cancel{this});
+  if (retries_ == 0) return;
+  listed_ = caller_->enlist([this] {
+    const std::lock_guard lock(mutex_);
+    return advance(Look::at_record) || !stalled_;
+  });
+}
+
+inline void ClientCall::set_terms(const CallOptions& options, CallKind kind) {
+  if (level_of(options.priority) >= priority_levels) [[unlikely]] {
+    fail(Errc::invalid_argument, {service().label(), ": CallOptions::priority is ",
+                                  level_of(options.priority), ". Give it one of Priority's."});
+  }
+  if (kind.stream && (options.window == 0 || options.window > max_depth)) {
+    fail(options.window == 0 ? Errc::invalid_argument : Errc::limit_exceeded,
+         {service().label(), ": CallOptions::window is ", options.window, ". Make it from 1 to ",
+          max_depth, "."});
+  }
+  constexpr nanoseconds endless = std::chrono::hours(24 * 365 * 100);
+  if (options.timeout && *options.timeout < endless) {
+    timeout_ = std::max(*options.timeout, over);
+    terms_.deadline = now() + timeout_;
+  }
+  terms_.traits = {kind.stream ? static_cast<std::uint32_t>(options.window) : 0,
+                   level_of(options.priority), options.affinity.has_value(), kind.patient};
+  terms_.affinity = options.affinity.value_or(0);
+  pinned_ = kind.pinned;
+  retries_ = options.retries;
+}
+
+template <class Request>
+void ClientCall::submit(Request& request, const CallOptions& options) {
+  caller_->declaration().check_request(request);
+  if (retries_ == 0) {
+    return with_moved(pool(), service().label(), request,
+                      [&](auto& out) { send_first(out, options); });
+  }
+  const auto kept = std::make_shared<Request>(std::move(request));
+  encode_again_ = [kept](Outgoing& to) { Codec<Request>::encode(to, *kept); };
+  Outgoing out(pool(), service().label());
+  encode_again_(out);
+  send_first(out, options);
+}
+
+/// No other thread has the call yet, so this may wait for memory and locks.
+void ClientCall::send_first(auto& request, const CallOptions& options) {
+  const auto has_settled = [&] {
+    if (options.stop.stop_requested()) cancel();
+    if (expired()) time_out();
+    return settled_.load();
+  };
+  if (has_settled()) return;
+  if (!terms_.traits.patient && caller_->queue().is_full()) [[unlikely]] {
+    return give_up(Errc::overloaded,
+                   {" has its limit of ", service().state().max_queue.load(), " calls waiting. ",
+                    "Try again later, add servers, or raise ServiceOptions::max_queue."});
+  }
+  const nanoseconds limit = pool().allocate_timeout();
+  const Wait wait(std::min(limit, options.timeout.value_or(limit)), options.stop);
+  Deadline deadline(wait);
+  try {
+    caller_->queue().prepare(terms_.traits, pinned_);
+    const Transfer transfer = encode_again_ ? Transfer::share : Transfer::move;
+    if (!request.prepare(transfer, CallRecord::room, deadline, OnTimeout::fail)) return cancel();
+    reservation_.reserve();
+    reservation_.fill_in(terms_, request);
+    request.sent();
+    enqueue(deadline, OnTimeout::fail);
+  } catch (const Error&) {
+    if (!has_settled()) throw;
+  }
+}
+
+/// Queues an attempt that is filled in. If it is locked out, the next `advance` tries again.
+inline void ClientCall::enqueue(Deadline& deadline, OnTimeout on_timeout) {
+  const CallQueue::Pushed pushed = caller_->queue().push(
+      reservation_.index(), terms_.flags(), terms_.traits, pinned_, deadline, on_timeout);
+  if (pushed == CallQueue::Pushed::locked_out) stalled_ = true;
+  if (pushed != CallQueue::Pushed::full) return;
+  give_up(Errc::limit_exceeded, {" has ", max_service_calls, " calls in its queue, cancelled ",
+                                 "ones included. Start a server, or make fewer calls."});
+}
+
+/// It does not wait: if the pool is busy, the next `advance` tries again.
+[[gnu::cold]] inline void ClientCall::retry(CallState state) {
+  try {
+    Deadline at_once(over);
+    stalled_ = true;
+    if (state.phase() != CallState::idle) {
+      Outgoing request(pool(), service().label());
+      encode_again_(request);
+      if (!request.prepare(Transfer::share, CallRecord::room, at_once, OnTimeout::give_up)) return;
+      --retries_;
+      reservation_.end_attempt(state);
+      next_item_.store(nullptr, std::memory_order_relaxed);
+      reservation_.fill_in(terms_, request);
+      request.sent();
+    }
+    stalled_ = false;
+    enqueue(at_once, OnTimeout::give_up);
+  } catch (const Error&) {
+    reservation_.withdraw(false);
+    settle(std::current_exception(), Ending::failed);
+  }
+}
+
+}  // namespace tensorhop::detail

@@ -1,0 +1,244 @@
+#pragma once
+
+#include <tensorhop/detail/call/server_call.hpp>
+
+namespace tensorhop::detail {
+
+inline ServerCall::ServerCall(Acceptor& acceptor, Claim claim)
+    : acceptor_(acceptor.shared_from_this()), timer_(std::move(claim.timer)) {
+  CallRecord& record = service().calls()[claim.call];
+  facts_ = {.view = {&record, record.caller.load(), nanoseconds(record.deadline.load())},
+            .attempt = owner::attempt(claim.call, record.attempt.load()),
+            .started = claim.time,
+            .traits = CallTraits::unpack(record.traits.load()),
+            .affinity = record.affinity.load()};
+  record.started.store(claim.time.count());
+  acceptor.desk().running.fetch_add(1);
+  const nanoseconds submitted(
+      std::clamp<std::int64_t>(record.submitted.load(), 0, claim.time.count()));
+  count_time(service().state().counts.queue_time, claim.time - submitted);
+}
+
+inline ServerCall::~ServerCall() {
+  if (!is_open()) return;
+  if (pool().birthplace.inherited()) {
+    timer_.forget();
+    return;
+  }
+  if (ServerCall* net = safety_net();
+      net != nullptr && net->facts_.attempt == facts_.attempt && std::uncaught_exceptions() != 0) {
+    safety_net() = nullptr;
+    swap(*net);
+    return;
+  }
+  fail({Errc::remote, join({service().label(), " dropped the call without an answer. Its handler ",
+                            "must call ", streaming() ? "finish()" : "reply()", " or fail()."})});
+}
+
+inline std::stop_token ServerCall::stop_token() const {
+  Extras& own = extras();
+  if (!own.stop.stop_possible()) {
+    const std::stop_source stop;
+    if (is_open()) cancellation().drive(stop);
+    own.stop = stop;
+  }
+  if (cancelled()) own.stop.request_stop();
+  return own.stop.get_token();
+}
+
+inline Cancellation& ServerCall::cancellation() const {
+  auto& source = extras().cancellation;
+  return source ? *source : source.emplace(*acceptor_, facts_.view);
+}
+
+inline StreamRoom& ServerCall::room() const {
+  auto& source = extras().room;
+  return source ? *source : source.emplace(pool(), facts_.view);
+}
+
+template <class Request>
+bool ServerCall::take(Request& request) {
+  // A sweep may be freeing a dead caller's request. Had the caller died after this check, the sweep
+  // would have seen the claim.
+  pool().participants.keep_watch(facts_.started);
+  if (pool().participants.is_gone(facts_.view.caller)) {
+    end(CallState::dropped, Parcel::request);
+    return false;
+  }
+  try {
+    take_message(pool(), record().parcel.data(), CallRecord::room, facts_.attempt, request);
+    acceptor_->declaration().check_request(request);  // It may have been queued before that.
+    return true;
+  } catch (...) {
+    fail(Failure::current());
+    return false;
+  }
+}
+
+template <class Reply>
+void ServerCall::reply(Reply& reply, const std::stop_token& stop) {
+  if (drop_if_unwanted()) return;
+  acceptor_->declaration().check_reply(reply);
+  const Wait wait(pool().allocate_timeout(), stop);
+  Deadline deadline(wait);
+  if (!with_moved(pool(), service().label(), reply, [&](auto& out) {
+        return answer(out, CallState::replied, deadline, OnTimeout::fail);
+      })) {
+    detail::fail(Errc::cancelled, {service().label(), " was stopped while replying."});
+  }
+}
+
+template <class Reply>
+bool ServerCall::write(Reply& item, Deadline& deadline, OnTimeout on_timeout) {
+  require_stream("write");
+  if (!expects_answer() || unwanted()) [[unlikely]]
+    fail_cancelled();
+  acceptor_->declaration().check_reply(item);
+  StreamRing& items = extras().items;
+  if (deadline.stopped() || (!items.has_room() && !wait_for_room(deadline))) return false;
+  Deadline limit(pool().allocate_timeout());
+  Deadline& for_memory = on_timeout == OnTimeout::fail ? limit : deadline;
+  if (!items.is_open() && !items.create(pool(), record(), facts_.attempt, for_memory, on_timeout)) {
+    return false;
+  }
+  return with_moved(pool(), service().label(), item, [&](auto& out) {
+    if (!out.prepare(Transfer::move, StreamItem::room, for_memory, on_timeout)) return false;
+    items.push(out);
+    pool().ready_sets.notify_all(record().answered);
+    out.sent();
+    note_answer();
+    timer_.restart();
+    return true;
+  });
+}
+
+/// `call_timeout` does not count until the next item has been written.
+inline bool ServerCall::wait_for_room(Deadline& deadline) {
+  StreamRing& items = extras().items;
+  timer_.pause();
+  const bool woken = acceptor_->writers().wait(
+      record().emptied.sleepers, deadline,
+      [&] { return items.has_room() || record().state().has(CallState::abandoned); },
+      [this] { return unwanted(); }, facts_.view.alarm());
+  if (unwanted()) fail_cancelled();
+  if (woken) {
+    timer_.restart();
+  } else {
+    room().expect(items.read(), items.position() - items.window() + 1);
+  }
+  return woken;
+}
+
+inline void ServerCall::finish() {
+  require_stream("finish");
+  if (!expects_answer() || drop_if_unwanted()) return;
+  note_answer();
+  end(CallState::finished);
+}
+
+inline void ServerCall::fail(Failure failure) noexcept {
+  if (drop_if_unwanted() || try_fail(failure)) return;
+  constexpr std::size_t fits = CallRecord::room - 32;
+  std::size_t keep = fits / 2;
+  const auto splits_a_character = [&](std::size_t at) { return (failure.text[at] & 0xc0) == 0x80; };
+  std::size_t resume = failure.text.size() - std::min(keep, failure.text.size());
+  while (keep != 0 && keep < failure.text.size() && splits_a_character(keep)) --keep;
+  while (resume < failure.text.size() && splits_a_character(resume)) ++resume;
+  if (resume > keep + 5) failure.text.replace(keep, resume - keep, " ... ");
+  if (!try_fail(failure)) end(CallState::lost);
+}
+
+inline void ServerCall::abandon() noexcept {
+  if (drop_if_unwanted()) return;
+  end(CallState::lost);
+  pool().participants.note_change();  // Its client may be waiting for another of its calls.
+}
+
+inline void ServerCall::require_stream(const char* verb) const {
+  if (streaming()) [[likely]]
+    return;
+  detail::fail(Errc::invalid_argument,
+               {service().label(), ": ", verb, "() is for a streamed call, and this caller takes ",
+                "one reply. Use reply() unless streaming(), or have it call stream()."});
+}
+
+[[gnu::cold]] inline void ServerCall::fail_cancelled() {
+  if (is_open()) end(CallState::dropped);
+  if (extras_) extras_->stop.request_stop();
+  detail::fail(Errc::cancelled,
+               {service().label(), ": the stream's caller has left, or run out of time."});
+}
+
+inline bool ServerCall::drop_if_unwanted() noexcept {
+  if (!unwanted()) return false;
+  end(CallState::dropped);
+  return true;
+}
+
+inline bool ServerCall::try_fail(const Failure& failure) noexcept {
+  try {
+    Outgoing out(pool(), service().label());
+    Codec<Failure>::encode(out, failure);
+    Deadline at_once(over);
+    return answer(out, CallState::failed, at_once, OnTimeout::give_up);
+  } catch (const std::exception&) {
+    return false;
+  }
+}
+
+bool ServerCall::answer(auto& out, CallState::Phase phase, Deadline& deadline,
+                        OnTimeout on_timeout) {
+  if (!out.prepare(Transfer::move, CallRecord::room, deadline, on_timeout)) return false;
+  out.write(record().parcel.destination(), facts_.attempt);
+  note_answer();
+  const bool handed_back = hand_back(phase);
+  out.sent();
+  conclude(handed_back, Parcel::answer);
+  return true;
+}
+
+inline void ServerCall::note_answer() const noexcept {
+  Seat* seat = pool().seat();
+  if (seat != nullptr && seat->answered.load() == 0) seat->answered.store(1);
+}
+
+/// Gives the record back to the caller. Returns false, and keeps it, if that has abandoned the
+/// call.
+inline bool ServerCall::hand_back(CallState::Phase phase) noexcept {
+  facts_.dropped = phase == CallState::dropped;
+  if (extras_) [[unlikely]] {
+    if (extras_->cancellation && (facts_.dropped || unwanted())) extras_->cancellation->fire();
+    extras_->cancellation.reset();
+    extras_->room.reset();
+  }
+  acceptor_->desk().running.fetch_add(~0U);  // first, for a caller that goes on to a new key
+  for (;;) {
+    const CallState state = record().state();
+    if (state.has(CallState::abandoned)) return false;
+    if (record().word.replace(state.word(), state.to(phase, state.whose()).word())) break;
+  }
+  pool().ready_sets.notify_all(record().answered);
+  return true;
+}
+
+/// Frees what the caller is not coming for. Only after a death is that left to a sweep.
+inline void ServerCall::conclude(bool handed_back, Parcel parcel) noexcept {
+  CallRecord& ended = *std::exchange(facts_.view.record, nullptr);
+  if (!handed_back) {
+    facts_.dropped = true;
+    if (parcel == Parcel::answer) {
+      discard_parcel(pool(), ended.parcel.data(), CallRecord::room, facts_.attempt);
+    }
+    if (extras_) extras_->items.destroy();
+    const CallState state = ended.state();
+    ended.word.exchange(state.to(CallState::dropped, state.whose()).word());
+  }
+  if (const bool dead = pool().participants.is_gone(facts_.view.caller); dead || !handed_back) {
+    service().calls().note_vacancy(owner::call_of(facts_.attempt));
+    if (dead && (parcel != Parcel::none || streaming())) pool().ask_for_sweep();
+  }
+  timer_.stop();
+  count_time(service().state().counts.run_time, now() - facts_.started);
+}
+
+}  // namespace tensorhop::detail
