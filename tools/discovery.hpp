@@ -11,7 +11,7 @@ namespace tensorhop::command {
 
 struct PoolFile {
   detail::File file;
-  std::string name;  // in /dev/shm; empty if it has none there
+  std::string name;  // in /dev/shm, or a path; empty if it has neither
   std::string path;
   detail::Identity identity{};  // not yet checked
 
@@ -26,7 +26,8 @@ struct PoolFile {
   void check() const { detail::check_identity(identity, file.size(), path); }
 };
 
-enum class Whose : bool { own, anybodys };
+/// Which files are of interest. Only for `anybodys` is it an error if one cannot be read.
+enum class Whose : std::uint8_t { own, readable, anybodys };
 
 /// Empty if there is no such regular file. Nothing else is ever opened, since opening a pipe or a
 /// device has effects.
@@ -35,7 +36,7 @@ inline std::optional<PoolFile> open_file(const std::string& path, const std::str
   const int follow = name.empty() ? 0 : O_NOFOLLOW;
   const int descriptor = ::open(path.c_str(), O_PATH | O_CLOEXEC | follow);
   if (descriptor < 0 && (errno == ENOENT || errno == ESRCH || errno == ENOTDIR ||
-                         errno == ENAMETOOLONG || (errno == EACCES && whose == Whose::own))) {
+                         errno == ENAMETOOLONG || (errno == EACCES && whose != Whose::anybodys))) {
     return std::nullopt;
   }
   const auto place = detail::File::checked(descriptor, {"cannot open ", path});
@@ -44,7 +45,7 @@ inline std::optional<PoolFile> open_file(const std::string& path, const std::str
   if (!S_ISREG(status.st_mode) || (whose == Whose::own && !own)) return std::nullopt;
   const int readable = ::open(detail::File::path_of(place.descriptor()).c_str(),
                               O_RDONLY | O_CLOEXEC | O_NONBLOCK | (own ? O_NOATIME : 0));
-  if (readable < 0 && whose == Whose::own && (errno == EACCES || errno == EWOULDBLOCK)) {
+  if (readable < 0 && whose != Whose::anybodys && (errno == EACCES || errno == EWOULDBLOCK)) {
     return std::nullopt;
   }
   PoolFile pool{detail::File::checked(readable, {"cannot open ", path}), name, path};
@@ -52,11 +53,15 @@ inline std::optional<PoolFile> open_file(const std::string& path, const std::str
   return pool;
 }
 
-/// Calls `visit(pool)` for each of this user's pools in /dev/shm.
+/// Calls `visit(pool)` for each pool in a folder; if that is empty, in /dev/shm.
 template <class Visit>
-void for_each_named_pool(Visit visit) {
-  for (const std::string& name : names_in(detail::named_file::folder)) {
-    auto pool = open_file(detail::named_file::path_of(name), name, Whose::own);
+void for_each_named_pool(const std::string& folder, Whose whose, Visit visit) {
+  if (!folder.empty() && !detail::File(::open(folder.c_str(), O_DIRECTORY | O_CLOEXEC))) {
+    throw std::system_error(errno, std::generic_category(), "cannot read the folder " + folder);
+  }
+  const std::string start = folder.empty() || folder.ends_with('/') ? folder : folder + "/";
+  for (const std::string& entry : names_in(folder.empty() ? detail::named_file::folder : folder)) {
+    auto pool = open_file(detail::named_file::path_of(start + entry), start + entry, whose);
     if (pool && pool->has_magic()) visit(*pool);
   }
 }
@@ -79,7 +84,7 @@ void for_each_pool(Visit visit) {
     const struct stat status = pool.file.status();
     if (seen.emplace(status.st_dev, status.st_ino).second) visit(pool);
   };
-  for_each_named_pool(once);
+  for_each_named_pool({}, Whose::own, once);
   const std::string self = detail::own_proc_folder();
   for (const std::uint64_t pid : numbers_in("/proc")) {
     const std::string folder = detail::join({"/proc/", pid});
@@ -115,20 +120,22 @@ inline std::optional<PoolFile> find_by_address(const std::string& path, std::uin
 }
 
 inline std::optional<PoolFile> find_by_name(const std::string& name) {
-  if (name.empty() || name.find_first_of(std::string_view("/\0", 2)) != std::string::npos) {
+  if (name.empty() || name.find('\0') != std::string::npos ||
+      (!name.starts_with('/') && name.find('/') != std::string::npos)) {
     return std::nullopt;
   }
   return open_file(detail::named_file::path_of(name), name, Whose::anybodys);
 }
 
-/// Takes an address, a path in /dev/shm, a name as `ls` prints it, or a name as it is.
+/// Takes an address, a path, a name as `ls` prints it, or a name as it is.
 inline std::optional<PoolFile> find_pool(const std::string& text) {
   if (const std::size_t mark = text.rfind('#');
       text.starts_with("/proc/") && mark != std::string::npos) {
     const auto id = number_in(std::string_view(text).substr(mark + 1));
     return id ? find_by_address(text.substr(0, mark), *id) : std::nullopt;
   }
-  if (const std::string folder = detail::named_file::path_of(""); text.starts_with(folder)) {
+  if (const std::string folder = detail::named_file::path_of("");
+      text.starts_with(folder) && text.rfind('/') < folder.size()) {
     return find_by_name(text.substr(folder.size()));
   }
   if (auto pool = find_by_name(unescape(text))) return pool;

@@ -30,10 +30,18 @@ void complain(std::string_view text) {
 int list(const Options& options) {
   const Processes processes;
   std::vector<Report> reports;
-  for_each_pool([&](const PoolFile& pool) { reports.push_back(look_at(pool, processes)); });
+  const auto add = [&](const PoolFile& pool) { reports.push_back(look_at(pool, processes)); };
+  if (options.folder.empty()) {
+    for_each_pool(add);
+  } else {
+    for_each_named_pool(options.folder, Whose::readable, add);
+  }
   print(options.format == Format::json ? json::list(reports) : text::list(reports));
   if (options.format != Format::text) return succeeded;
-  if (reports.empty()) complain("this user has no pools.");
+  if (reports.empty()) {
+    complain("this user has no pools" + (options.folder.empty() ? "" : " in " + options.folder) +
+             ".");
+  }
   for (const Report& report : reports) {
     if (report.problems.empty()) continue;
     complain((report.readable ? report.address + ": " : "") + report.problems.front());
@@ -75,34 +83,28 @@ int show(const Options& options) {
   return succeeded;
 }
 
-/// Returns false if a dead pool could not be removed.
-bool clean_one(const PoolFile& pool, bool dry_run) {
+/// Throws if a dead pool cannot be removed.
+void clean_one(const PoolFile& pool, bool dry_run) {
   // Any lock means a user, if only one half-way in. Asking takes none that it could run into.
-  const auto in_use = [&] { return pool.file.is_locked(detail::LivenessLock::name_byte, 0); };
-  if (in_use()) return true;
+  if (pool.file.is_locked(detail::LivenessLock::name_byte, 0)) return;
   try {
     pool.check();
   } catch (const Error& error) {
     // Another version may show in some other way that it is alive.
     complain(join({"left alone: ", error.what()}));
-    return true;
+    return;
   }
   const std::string what =
-      join({word(pool.name), " (", text::size(pool.file.committed_bytes()), ")"});
-  if (!dry_run && !detail::named_file::remove_if_unused(pool.file, pool.name)) {
-    if (in_use() || !detail::named_file::has_name(pool.file, pool.name)) return true;
-    complain("cannot remove " + pool.path + ". Check that /dev/shm is writable.");
-    return false;
-  }
+      join({word(pool.name), " (", text::size(Snapshot::committed_bytes(pool)), ")"});
+  if (!dry_run && !detail::named_file::remove_if_unused(pool.file, pool.name)) return;
   print(join({dry_run ? "would remove " : "removed ", what, "\n"}));
-  return true;
 }
 
 int clean(const Options& options) {
   int status = succeeded;
-  for_each_named_pool([&](const PoolFile& pool) {
+  for_each_named_pool(options.folder, Whose::own, [&](const PoolFile& pool) {
     try {
-      if (!clean_one(pool, options.dry_run)) status = failed;
+      clean_one(pool, options.dry_run);
     } catch (const Error& error) {
       complain(join({"cannot remove ", pool.path, ": ", error.what()}));
       status = failed;

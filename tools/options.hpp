@@ -13,16 +13,19 @@ namespace tensorhop::command {
 inline constexpr const char* help = R"(tensorhop shows what is going on in tensorhop's pools.
 
 Usage:
-  tensorhop ls [--json]
+  tensorhop ls [FOLDER] [--json]
   tensorhop show POOL [--watch[=SECONDS]] [--json | --prometheus]
-  tensorhop clean [--dry-run]
+  tensorhop clean [FOLDER] [--dry-run]
 
 Commands:
   ls      List this user's pools: live and dead, named and unnamed.
   show    Show a pool's memory and who holds it, its channels, its services
-          and their running calls. POOL is a name, a Pool::address(), or the
-          first column of ls. Put -- before a name that starts with a dash.
+          and their running calls. POOL is a name, a path, a Pool::address(),
+          or the first column of ls. Put -- before a name that starts with a dash.
   clean   Remove this user's dead pools from /dev/shm, and nothing else.
+
+With a FOLDER, which starts with a slash, ls lists the pools there that this
+user may read, and clean removes the dead ones there that are this user's.
 
 Options:
   --watch[=SECONDS]  Look again every second, or as given, until the pool has
@@ -52,6 +55,7 @@ struct Options {
   enum class Action : std::uint8_t { help, version, ls, show, clean } action = Action::help;
   enum class Format : std::uint8_t { text, json, prometheus } format = Format::text;
   std::string pool{};
+  std::string folder{};
   std::optional<std::chrono::duration<double>> watch{};
   bool dry_run = false;
 };
@@ -116,7 +120,10 @@ inline Options parse(const std::vector<std::string>& arguments) {
   for (const std::string& flag : flags) apply_flag(options, command, flag);
   if (options.action != Action::show) {
     if (words.size() == 1) return options;
-    throw UsageError(command + " works on all pools, and takes no \"" + words[1] + "\".");
+    options.folder = words[1];
+    if (words.size() == 2 && options.folder.starts_with('/')) return options;
+    throw UsageError(command + " works on all pools, or on those of one folder that starts with " +
+                     "a slash. It takes no \"" + words.back() + "\".");
   }
   if (words.size() == 1) throw UsageError("show needs a pool. `tensorhop ls` lists them.");
   if (words.size() > 2) {

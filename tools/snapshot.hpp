@@ -25,6 +25,16 @@ class Snapshot {
           std::min(header.further_count.load(), max_further_leases) * sizeof(FurtherLease));
   }
 
+  /// As `PoolStats::committed_bytes`.
+  static std::uint64_t committed_bytes(const PoolFile& source) {
+    if (!source.file.counts_holes()) return source.file.committed_bytes();
+    const Snapshot snapshot(source);
+    const detail::Region& region = snapshot.pool().region;
+    const detail::Layout& layout = region.layout();
+    snapshot.fetch(region.at<std::byte>(layout.granule_bits), layout.records - layout.granule_bits);
+    return region.recorded_bytes();
+  }
+
   /// It has no name and has not joined, so nothing done to it reaches the pool.
   [[nodiscard]] detail::Attachment& pool() const noexcept { return *copy_; }
 

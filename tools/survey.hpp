@@ -254,6 +254,7 @@ inline Report look_at(const PoolFile& pool, const Processes& processes) {
     if (!pool.name.empty()) report.name = pool.name;
     report.committed = pool.file.committed_bytes();
     try {
+      report.committed = Snapshot::committed_bytes(pool);
       Survey(pool, report, gone).run(processes, pool.file.status());
       report.readable = true;
     } catch (const Error& error) {

@@ -8,17 +8,10 @@
 #include <tensorhop/detail/pool/allocation.hpp>
 #include <tensorhop/detail/pool/opening.hpp>
 #include <tensorhop/error.hpp>
+#include <tensorhop/pool_options.hpp>
 #include <tensorhop/wait.hpp>
 
 namespace tensorhop {
-
-struct PoolOptions {
-  /// Payload bytes, rounded up to 256. They take memory only once used. 0 is half of what the
-  /// machine or container has, and for a named pool no more than /dev/shm has free.
-  std::size_t capacity = 0;
-  /// How long every participant waits for room, or for a lock that a stopped process holds.
-  std::chrono::nanoseconds allocate_timeout = std::chrono::seconds(10);
-};
 
 struct PoolStats {
   std::size_t capacity = 0;
@@ -34,13 +27,20 @@ class Pool {
  public:
   /// Creates an unnamed pool, for `Workers` or for those who are told its `address()`.
   [[nodiscard]] static Pool create(PoolOptions options = {}) {
-    return Pool(detail::build_pool({}, options.capacity, options.allocate_timeout));
+    return Pool(detail::create_unnamed(options));
   }
 
   /// Creates /dev/shm/`name`, in the place of a dead pool if need be. Throws `already_exists`.
+  /// A name that starts with a slash is a path, on any tmpfs.
   template <class = void>  // so that create({}) means the overload above
   [[nodiscard]] static Pool create(std::string_view name, PoolOptions options = {}) {
-    return Pool(detail::create_named(name, options.capacity, options.allocate_timeout));
+    return Pool(detail::create_named(name, options));
+  }
+
+  /// Opens the pool of that name, or creates it if none is alive, so either side may start first.
+  /// The options are those of whoever creates it.
+  [[nodiscard]] static Pool open_or_create(std::string_view name, PoolOptions options = {}) {
+    return Pool(detail::open_or_create(name, options));
   }
 
   /// Opens a pool by its name or `address()`. Throws `not_found`, `incompatible` or `corrupt`.
@@ -61,8 +61,14 @@ class Pool {
     return detail::allocate_buffer(inside_.checked(), bytes);
   }
 
+  /// The same, at an address that is a multiple of `alignment` in every process. That is a power of
+  /// two up to 2 MiB. Every buffer is aligned to 256.
+  [[nodiscard]] Buffer allocate(std::size_t bytes, std::size_t alignment) const;
+
   /// Still throws `out_of_memory` for more than the capacity, or than the system can give.
   [[nodiscard]] std::optional<Buffer> try_allocate(std::size_t bytes, const Wait& wait = {}) const;
+  [[nodiscard]] std::optional<Buffer> try_allocate(std::size_t bytes, std::size_t alignment,
+                                                   const Wait& wait) const;
 
   /// Shares a buffer that somebody holds. Throws `stale_handle` once nobody does, and
   /// `invalid_argument` for a handle of another pool.
@@ -113,6 +119,21 @@ inline std::optional<Buffer> Pool::try_allocate(std::size_t bytes, const Wait& w
   return detail::Access::buffer(hold);
 }
 
+inline Buffer Pool::allocate(std::size_t bytes, std::size_t alignment) const {
+  detail::Attachment& pool = inside_.checked();
+  detail::Deadline deadline(pool.allocate_timeout());
+  return detail::allocate_aligned(pool, bytes, alignment, deadline, detail::OnTimeout::fail);
+}
+
+inline std::optional<Buffer> Pool::try_allocate(std::size_t bytes, std::size_t alignment,
+                                                const Wait& wait) const {
+  detail::Attachment& pool = inside_.checked();
+  detail::Deadline deadline(wait);
+  if (deadline.stopped()) return std::nullopt;
+  Buffer buffer = allocate_aligned(pool, bytes, alignment, deadline, detail::OnTimeout::give_up);
+  return buffer ? std::optional(std::move(buffer)) : std::nullopt;
+}
+
 inline Buffer Pool::acquire(const Handle& handle) const {
   using namespace detail;
   Attachment& pool = inside_.checked();
@@ -157,7 +178,7 @@ inline PoolStats Pool::stats() const {
   using namespace detail;
   const Attachment& pool = inside_.checked();
   PoolStats stats{.capacity = pool.region.layout().capacity,
-                  .committed_bytes = pool.region.file().committed_bytes()};
+                  .committed_bytes = pool.region.committed_bytes()};
   pool.participants.probe_all();
   pool.participants.for_each([&](ParticipantId) { ++stats.participants; });
   const PoolLock lock(pool);

@@ -58,6 +58,12 @@ class Tensor {
   [[nodiscard]] static Tensor from_memory(const Pool& pool, std::string_view name, DType dtype,
                                           const Shape& shape, const void* data);
 
+  /// The same for elements at `strides`, such as a frame with padded rows. They count elements, and
+  /// `data` is the first. A view keeps them, and a copy is row-major.
+  [[nodiscard]] static Tensor from_memory(const Pool& pool, std::string_view name, DType dtype,
+                                          const Shape& shape, const void* data,
+                                          const Shape& strides);
+
   /// Copies strings, of any bytes, into a tensor with one axis.
   template <class Strings = std::initializer_list<std::string_view>>
   [[nodiscard]] static Tensor from_strings(const Pool& pool, std::string_view name,

@@ -8,9 +8,10 @@
 namespace tensorhop::python {
 
 /// Like `Pool::allocate`, but answers signals, and throws `timeout` if `deadline` comes first.
-inline Buffer allocate(detail::Attachment& pool, std::size_t bytes, Deadline& deadline) {
+inline Buffer allocate(detail::Attachment& pool, std::size_t bytes, Deadline& deadline,
+                       std::size_t alignment = 1) {
   constexpr std::size_t slow_to_commit = std::size_t{16} << 20;
-  detail::Hold* hold = nullptr;
+  Buffer buffer;
   Deadline for_room(pool.allocate_timeout());
   const auto attempt = [&](const Wait& wait) {
     std::optional<Unlocked> scope;
@@ -20,17 +21,17 @@ inline Buffer allocate(detail::Attachment& pool, std::size_t bytes, Deadline& de
     } else if (bytes >= slow_to_commit) {
       scope.emplace();
     }
-    hold = detail::allocate(pool, bytes, slice, detail::OnTimeout::give_up);
-    return hold != nullptr || deadline.expired();
+    buffer = detail::allocate_aligned(pool, bytes, alignment, slice, detail::OnTimeout::give_up);
+    return buffer || deadline.expired();
   };
   if (!wait_for(for_room, attempt)) {
-    hold = detail::allocate(pool, bytes, for_room, detail::OnTimeout::fail);
+    buffer = detail::allocate_aligned(pool, bytes, alignment, for_room, detail::OnTimeout::fail);
   }
-  if (hold == nullptr) {
+  if (!buffer) {
     fail(Errc::timeout, {pool.label(), ": no room for ", detail::Size{bytes}, " within ",
                          deadline.timeout(), ". Release tensors sooner, or raise the timeout."});
   }
-  return detail::Access::buffer(hold);
+  return buffer;
 }
 
 /// Elements in this process's memory.
@@ -51,36 +52,10 @@ inline Source source_of(const Tensor& tensor) {
   return source;
 }
 
-template <std::size_t Size>
-void copy_runs(std::byte* to, const std::byte* from, std::int64_t count, std::int64_t step) {
-  for (; count != 0; --count, to += Size, from += step) std::memcpy(to, from, Size);
-}
-
-/// Copies `run` bytes from each place that axes `axis` up to `rank` reach. Returns the end.
-inline std::byte* gather(std::byte* to, const std::byte* from, const Source& source,
-                         std::size_t axis, std::size_t rank, std::size_t run) {
-  if (axis == rank) return static_cast<std::byte*>(std::memcpy(to, from, run)) + run;
-  const std::int64_t count = source.shape[axis];
-  const std::int64_t step = source.steps[axis];
-  if (axis + 1 == rank && run <= 8 && std::has_single_bit(run)) {
-    constexpr std::array copiers{copy_runs<1>, copy_runs<2>, copy_runs<4>, copy_runs<8>};
-    copiers[static_cast<std::size_t>(std::countr_zero(run))](to, from, count, step);
-    return to + static_cast<std::size_t>(count) * run;
-  }
-  for (std::int64_t index = 0; index < count; ++index) {
-    to = gather(to, from + index * step, source, axis + 1, rank, run);
-  }
-  return to;
-}
-
 /// Writes the elements row-major and in this machine's byte order.
 inline void copy_elements(std::byte* to, const Source& source) {
-  std::size_t rank = source.shape.size();
-  auto run = static_cast<std::int64_t>(size_of(source.dtype));
-  while (rank != 0 && (source.shape[rank - 1] == 1 || source.steps[rank - 1] == run)) {
-    run *= source.shape[--rank];
-  }
-  const std::byte* end = gather(to, source.first, source, 0, rank, static_cast<std::size_t>(run));
+  const std::byte* end =
+      detail::Gather(source.shape, source.steps, size_of(source.dtype)).copy(to, source.first);
   const std::size_t part = detail::facts_of(source.dtype).alignment;  // half of a complex number
   for (; source.swapped && to != end; to += part) std::reverse(to, to + part);
 }
@@ -91,13 +66,13 @@ class Importer {
   Importer(detail::Attachment& pool, std::string_view name, Deadline& deadline) noexcept
       : pool_(&pool), name_(name), deadline_(&deadline) {}
 
-  [[nodiscard]] Tensor empty(DType dtype, const Shape& shape) const {
+  [[nodiscard]] Tensor empty(DType dtype, const Shape& shape, std::size_t alignment = 1) const {
     Tensor tensor = described(dtype, shape);
     detail::View& view = detail::Access::inside(tensor);
     if (dtype == DType::string) {
       view.refuse(Errc::invalid_argument, {"strings have no fixed size. Use Pool.tensor()."});
     }
-    view.buffer = allocate(*pool_, view.count * size_of(dtype), *deadline_);
+    view.buffer = allocate(*pool_, view.count * size_of(dtype), *deadline_, alignment);
     return tensor;
   }
 

@@ -26,11 +26,11 @@ class PoolHandle {
 };
 
 inline Tensor make_tensor(PoolHandle& handle, std::string_view name, nb::handle dtype,
-                          nb::handle shape) {
+                          nb::handle shape, std::size_t alignment = 1) {
   const Pool pool = handle.get();
   Deadline never = Deadline::never();
   return Importer(detail::attachment_of(pool), name, never)
-      .empty(parse_dtype(dtype), parse_shape(shape));
+      .empty(parse_dtype(dtype), parse_shape(shape), alignment);
 }
 
 inline PoolHandle open_pool(std::string_view address, Timeout timeout) {
@@ -51,12 +51,19 @@ inline void bind_pool(nb::module_& module) {
   nb::class_<PoolHandle>(module, "Pool")
       .def(nb::init<const PoolHandle&>())
       .def_static("_create",
-                  [](std::optional<std::string> name, std::size_t capacity, Timeout timeout) {
-                    const PoolOptions options{capacity, duration_of(timeout)};
+                  [](std::optional<std::string> name, std::size_t capacity, Timeout timeout,
+                     unsigned mode) {
+                    const PoolOptions options{capacity, duration_of(timeout), mode};
                     return PoolHandle(unlocked([&] {
                       return name ? Pool::create(*name, options) : Pool::create(options);
                     }));
                   })
+      .def_static(
+          "_open_or_create",
+          [](const std::string& name, std::size_t capacity, Timeout timeout, unsigned mode) {
+            const PoolOptions options{capacity, duration_of(timeout), mode};
+            return PoolHandle(unlocked([&] { return Pool::open_or_create(name, options); }));
+          })
       .def_static("_open", open_pool)
       .def_static("_inherit", [] { return PoolHandle(unlocked(Pool::inherit)); })
       .def_prop_ro("address", [](PoolHandle& self) { return self.get().address(); })
@@ -64,10 +71,10 @@ inline void bind_pool(nb::module_& module) {
       .def("close", &PoolHandle::close)
       .def(
           "empty",
-          [](PoolHandle& self, nb::handle shape, nb::handle dtype) {
-            return to_numpy(nb::cast(make_tensor(self, "", dtype, shape)));
+          [](PoolHandle& self, nb::handle shape, nb::handle dtype, std::size_t alignment) {
+            return to_numpy(nb::cast(make_tensor(self, "", dtype, shape, alignment)));
           },
-          "shape"_a, "dtype"_a = "float64")
+          "shape"_a, "dtype"_a = "float64", nb::kw_only(), "alignment"_a = 256)
       .def(
           "tensor",
           [](PoolHandle& self, nb::handle array, std::string_view name) {

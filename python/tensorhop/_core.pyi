@@ -15,7 +15,9 @@ class Pool:
 
     @property
     def closed(self) -> bool: ...
-    def empty(self, shape: _Shape, dtype: object = "float64") -> NDArray[Any]:
+    def empty(
+        self, shape: _Shape, dtype: object = "float64", *, alignment: int = 256
+    ) -> NDArray[Any]:
         """An uninitialised NumPy array in the pool. Sending it, or a view of it, copies nothing."""
 
     def tensor(self, array: object, name: str = "") -> Tensor:
@@ -26,7 +28,9 @@ class Pool:
 
     def close(self) -> None: ...
     @staticmethod
-    def _create(name: str | None, capacity: int, allocate_timeout: float | None, /) -> Pool: ...
+    def _create(name: str | None, capacity: int, timeout: float | None, mode: int, /) -> Pool: ...
+    @staticmethod
+    def _open_or_create(name: str, capacity: int, timeout: float | None, mode: int, /) -> Pool: ...
     @staticmethod
     def _open(address: str, timeout: float | None, /) -> Pool: ...
     @staticmethod

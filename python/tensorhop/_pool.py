@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import os
 import weakref
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -37,16 +38,38 @@ class Pool(_core.Pool):
 
     @classmethod
     def create(
-        cls, name: str | None = None, *, capacity: int = 0, allocate_timeout: float | None = 10.0
+        cls,
+        name: str | os.PathLike[str] | None = None,
+        *,
+        capacity: int = 0,
+        allocate_timeout: float | None = 10.0,
+        mode: int = 0o600,
     ) -> Self:
-        """Creates a pool, in /dev/shm if it has a name. A capacity of 0 is half of the memory."""
-        check_counts(capacity=capacity)
-        return cls(cls._create(name, capacity, allocate_timeout))
+        """Creates a pool. A capacity of 0 is half of the memory, and 0o660 lets the group in.
+
+        A name is that of a file in /dev/shm, or a path on any tmpfs if it starts with a slash.
+        """
+        check_counts(capacity=capacity, mode=mode)
+        text = None if name is None else os.fspath(name)
+        return cls(cls._create(text, capacity, allocate_timeout, mode))
 
     @classmethod
-    def open(cls, address: str, *, timeout: float | None = 0.0) -> Self:
+    def open(cls, address: str | os.PathLike[str], *, timeout: float | None = 0.0) -> Self:
         """Opens a pool by its name or address. With a timeout, it waits for the pool to appear."""
-        return cls(cls._open(address, timeout))
+        return cls(cls._open(os.fspath(address), timeout))
+
+    @classmethod
+    def open_or_create(
+        cls,
+        name: str | os.PathLike[str],
+        *,
+        capacity: int = 0,
+        allocate_timeout: float | None = 10.0,
+        mode: int = 0o600,
+    ) -> Self:
+        """Opens the pool, or creates it if none is alive. Its options are its creator's."""
+        check_counts(capacity=capacity, mode=mode)
+        return cls(cls._open_or_create(os.fspath(name), capacity, allocate_timeout, mode))
 
     @classmethod
     def inherit(cls) -> Self:

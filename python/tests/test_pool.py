@@ -14,6 +14,24 @@ import tensorhop as hop
 from tensorhop import _core
 
 
+def test_either_side_may_create_a_pool_at_a_path_for_its_group() -> None:
+    path = Path("/dev/shm", f"tensorhop-test-{uuid.uuid4().hex}")
+    with hop.Pool.open_or_create(path, capacity=1 << 20, mode=0o660) as pool:
+        assert (pool.address, path.stat().st_mode & 0o777) == (str(path), 0o660)
+        with hop.Pool.open_or_create(path) as second, hop.Pool.open(path):
+            assert (second.stats().capacity, second.stats().participants) == (1 << 20, 3)
+    assert not path.exists()
+    with pytest.raises(ValueError, match="octal"):
+        hop.Pool.create(path, mode=660)
+
+
+def test_an_array_may_be_aligned(pool: hop.Pool) -> None:
+    arrays = [pool.empty(100, "uint8", alignment=4096) for _ in range(3)]
+    assert [array.ctypes.data % 4096 for array in arrays] == [0, 0, 0]
+    with pytest.raises(ValueError, match="power of two"):
+        pool.empty(1, alignment=1000)
+
+
 def test_a_named_pool_lasts_until_the_last_lets_go() -> None:
     name = f"tensorhop-test-{uuid.uuid4().hex}"
     with pytest.raises(LookupError, match=r"Pool.open\(address, timeout=...\)"):

@@ -126,8 +126,8 @@ constexpr Figure figures[] = {
     FIGURE(small.granule, 65536), FIGURE(small.record_limit, 528384),
     FIGURE(small.further_hints, 390720), FIGURE(small.granule_bits, 523904),
     FIGURE(small.records, 589824), FIGURE(small.further, 34406400),
-    FIGURE(small.system_arena, 86048768), FIGURE(small.payload_arena, 354484224),
-    FIGURE(small.size, 355532800),
+    FIGURE(small.system_arena, 88080384), FIGURE(small.payload_arena, 356515840),
+    FIGURE(small.size, 357564416),
 
     FIGURE(largest.granule, 2097152), FIGURE(largest.record_limit, 2621440),
     FIGURE(largest.further_hints, 656000), FIGURE(largest.granule_bits, 789184),

@@ -6,7 +6,7 @@ cmake_minimum_required(VERSION 3.21)
 set(layers basics os sync layout memory lease queue pool notify tensor wire naming channel call
   workers batch cache umbrella adapters cuda)
 set(public_basics dtype error wait)
-set(public_pool pool buffer)
+set(public_pool pool_options pool buffer)
 set(public_notify wait_set)
 set(public_tensor shape tensor bundle)
 set(public_wire message)

@@ -65,6 +65,8 @@ static_assert(sizeof(Header) % cache_line == 0);  // A test pins its size and of
 struct Layout {
   /// Tables and arenas start on a multiple of this, the largest page size.
   static constexpr std::uint64_t page = 64 << 10;
+  /// The arenas start on a multiple of this, so that a buffer can.
+  static constexpr std::uint64_t huge_page = 2 << 20;
 
   explicit constexpr Layout(std::uint64_t payload_bytes) noexcept
       : capacity(payload_bytes),
@@ -78,7 +80,8 @@ struct Layout {
         records(round_up(granule_bits + (system_arena_bytes + capacity) / granule / 8 + 16, page)),
         further(records + round_up(record_limit * sizeof(Record), page)),
         ready_sets(further + max_further_leases * sizeof(FurtherLease)),
-        system_arena(round_up(ready_sets + max_selectors * sizeof(ReadySet), granule)),
+        system_arena(
+            round_up(ready_sets + max_selectors * sizeof(ReadySet), std::max(granule, huge_page))),
         payload_arena(system_arena + system_arena_bytes),
         size(payload_arena + round_up(capacity, granule)) {}
 

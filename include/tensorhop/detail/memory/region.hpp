@@ -6,6 +6,8 @@
 
 namespace tensorhop::detail {
 
+static_assert(Layout::huge_page == max_alignment);
+
 /// How errors name a pool.
 inline std::string pool_label(std::string_view name) {
   return name.empty() ? "unnamed pool" : join({"pool \"", name, "\""});
@@ -124,9 +126,26 @@ class Region {
                                  ". Release tensors sooner, or give the machine more memory."});
     }
     fail(Errc::out_of_memory,
-         {label_, ": ", named_file::folder, " has no room for ", Size{size}, " (",
-          Size{named_file::free_bytes()},
-          " is free). Enlarge it (docker run --shm-size), or use an unnamed pool."});
+         {label_, ": ", named_file::folder_of(name_), " has no room for ", Size{size}, " (",
+          Size{named_file::free_bytes(name_)}, " is free). Enlarge it (",
+          name_.starts_with('/') ? "its size, or sizeLimit" : "docker run --shm-size",
+          "), or use an unnamed pool."});
+  }
+
+  /// The memory that the pool takes.
+  [[nodiscard]] std::uint64_t committed_bytes() const {
+    return file_.counts_holes() ? recorded_bytes() : file_.committed_bytes();
+  }
+
+  /// What the pool has noted as committed, which leaves out a few small tables.
+  [[nodiscard]] std::uint64_t recorded_bytes() const {
+    std::uint64_t bytes = layout_.records + header().records_committed.load() * sizeof(Record) +
+                          header().further_committed.load() * sizeof(FurtherLease);
+    for_words(0, (layout_.size - layout_.system_arena) / layout_.granule,
+              [&](auto& word, std::uint64_t mask) {
+                bytes += static_cast<unsigned>(std::popcount(word.load() & mask)) * layout_.granule;
+              });
+    return bytes;
   }
 
   /// Long work goes in pieces of this size, so that it can be stopped and holds up nobody.

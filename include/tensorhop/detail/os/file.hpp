@@ -32,7 +32,8 @@ namespace tensorhop::detail {
       fail(Errc::not_found, {text, ". Check that /proc and /dev/shm are mounted."});
     case EACCES:
     case EPERM:
-      fail(Errc::invalid_argument, {text, ". Run all of a pool's processes as one user."});
+      fail(Errc::invalid_argument, {text, ". Run all of a pool's processes as one user, or in one ",
+                                    "group that PoolOptions::mode and the folder let in."});
     default:
       fail(Errc::invalid_argument, {text, "."});
   }
@@ -65,9 +66,7 @@ class File {
 
   /// A file in memory that has no name, and so cannot outlive its users.
   static File create_unnamed() {
-    File file = checked(::memfd_create("tensorhop", MFD_CLOEXEC), {"cannot create a pool"});
-    file.make_private();
-    return file;
+    return checked(::memfd_create("tensorhop", MFD_CLOEXEC), {"cannot create a pool"});
   }
 
   /// Opens `path` if it is a regular file; else the result is empty.
@@ -101,9 +100,17 @@ class File {
     return static_cast<std::uint64_t>(status().st_blocks) * 512;
   }
 
-  /// Sets mode 0600, whatever the umask.
-  void make_private() const {
-    if (::fchmod(descriptor_, 0600) != 0) fail_system(errno, {"cannot make the pool private"});
+  /// Whether `committed_bytes` is wrong. gVisor counts a file's holes too.
+  [[nodiscard]] bool counts_holes() const {
+    if (committed_bytes() < size()) return false;
+    const File hole = create_unnamed();
+    hole.resize(4096);
+    return hole.committed_bytes() != 0;
+  }
+
+  /// Whatever the umask.
+  void set_mode(mode_t mode) const {
+    if (::fchmod(descriptor_, mode) != 0) fail_system(errno, {"cannot set the pool's mode"});
   }
 
   void resize(std::uint64_t size) const {
@@ -146,6 +153,13 @@ class File {
     return true;
   }
 
+  /// gVisor cannot. This tries past the end of the file, where it has no effect.
+  [[nodiscard]] bool can_punch() const {
+    return ::fallocate(descriptor_, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
+                       static_cast<off_t>(size()), 4096) == 0 ||
+           (errno != EOPNOTSUPP && errno != ENOSYS);
+  }
+
   /// Gives a range's memory back to the system.
   void punch(std::uint64_t offset, std::uint64_t size) const {
     while (::fallocate(descriptor_, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
@@ -161,6 +175,10 @@ class File {
     if (::fcntl(descriptor_, F_OFD_SETLK, &lock) == 0) {
       step();
       return true;
+    }
+    if (errno == EINVAL) {
+      fail(Errc::incompatible, {"this system has no open file description locks, by which a pool ",
+                                "sees deaths. Use Linux, or a gVisor from 2024 or later."});
     }
     if (errno != EAGAIN && errno != EACCES) fail_system(errno, {"cannot lock the pool's file"});
     return false;

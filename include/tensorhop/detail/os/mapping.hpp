@@ -3,37 +3,41 @@
 #include <sys/mman.h>
 
 #include <boost/interprocess/mapped_region.hpp>
-#include <tensorhop/detail/os/file.hpp>
+#include <tensorhop/detail/os/pages.hpp>
 
 namespace tensorhop::detail {
 
-[[noreturn, gnu::cold, gnu::noinline]] inline void fail_to_map(int error, std::uint64_t size) {
-  if (error != ENOMEM) fail_system(error, {"cannot map ", Size{size}, " for a pool"});
-  fail(Errc::out_of_memory, {"cannot reserve ", Size{size}, " of address space for a pool. Lower ",
-                             "PoolOptions::capacity, or raise RLIMIT_AS (`ulimit -v`)."});
-}
+/// The most that a buffer can be aligned to: a huge page.
+inline constexpr std::uint64_t max_alignment = 2 << 20;
 
-/// The start of a file, mapped shared.
+/// The start of a file, mapped shared. A large one starts on a multiple of `max_alignment`.
 class Mapping {
  public:
   Mapping() noexcept = default;
 
-  Mapping(const File& file, std::uint64_t size) {
-    try {
-      region_ = {Mappable{file.descriptor()}, boost::interprocess::read_write, 0, size};
-    } catch (const boost::interprocess::interprocess_exception& error) {
-      fail_to_map(error.get_native_error(), size);
+  Mapping(const File& file, std::uint64_t size) : size_(size) {
+    if (size < max_alignment) {
+      map(file, nullptr);
+    } else {
+      const bool born_locked = Pages::are_born_locked();
+      Pages place = Pages::reserve(size, max_alignment, born_locked);
+      if (born_locked) {
+        place.cover_with(file);
+        data_ = place.data();
+        unfilled_ = std::move(place);
+      } else {
+        map(file, place.data());
+        place.release();
+      }
     }
     // A core dump would read, and so commit, the whole sparse capacity.
     ::madvise(data(), size, MADV_DONTDUMP);
   }
 
-  [[nodiscard]] std::byte* data() const noexcept {
-    return static_cast<std::byte*>(region_.get_address());
-  }
+  [[nodiscard]] std::byte* data() const noexcept { return data_; }
 
   void hide_from_children() const {
-    if (::madvise(data(), region_.get_size(), MADV_DONTFORK) != 0) {
+    if (::madvise(data(), size_, MADV_DONTFORK) != 0) {
       fail_system(errno, {"cannot keep a pool's mapping out of forked children"});
     }
   }
@@ -58,24 +62,33 @@ class Mapping {
     }
   };
 
+  void map(const File& file, void* place) {
+    try {
+      region_ = {Mappable{file.descriptor()},     boost::interprocess::read_write, 0, size_, place,
+                 place != nullptr ? MAP_FIXED : 0};
+    } catch (const boost::interprocess::interprocess_exception& error) {
+      fail_to_map(error.get_native_error(), size_);
+    }
+    data_ = static_cast<std::byte*>(region_.get_address());
+  }
+
   // The value is dropped, so it does not matter that the page's owner may be writing it.
   __attribute__((no_sanitize("thread"))) static void touch(const volatile std::byte* at) noexcept {
     [[maybe_unused]] const std::byte value = *at;
   }
 
+  std::byte* data_ = nullptr;
+  std::uint64_t size_ = 0;
   boost::interprocess::mapped_region region_;
+  Pages unfilled_;  // takes its place after `mlockall`
 };
 
 /// A zeroed array private to this process, which takes memory only where it is written.
 template <class T>
 class SparseArray {
  public:
-  explicit SparseArray(std::size_t count) : bytes_(count * sizeof(T)) {
-    void* memory = ::mmap(nullptr, bytes_, PROT_READ | PROT_WRITE,
-                          MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-    if (memory == MAP_FAILED) fail_to_map(errno, bytes_);
-    ::madvise(memory, bytes_, MADV_NOHUGEPAGE);
-    data_ = static_cast<T*>(memory);
+  explicit SparseArray(std::size_t count) : pages_(Pages::zeroed(count * sizeof(T))) {
+    ::madvise(pages_.data(), count * sizeof(T), MADV_NOHUGEPAGE);
   }
 
   /// For an array that fills from the front: past its first pages, huge ones save TLB misses.
@@ -83,18 +96,15 @@ class SparseArray {
     constexpr std::size_t page = 64 << 10;
     const std::size_t begin = from * sizeof(T) / page * page;
     const std::size_t end = to * sizeof(T) / page * page;
-    if (begin < end)
-      ::madvise(reinterpret_cast<std::byte*>(data_) + begin, end - begin, MADV_HUGEPAGE);
+    if (begin < end) ::madvise(pages_.data() + begin, end - begin, MADV_HUGEPAGE);
   }
-  SparseArray(const SparseArray&) = delete;
-  SparseArray& operator=(const SparseArray&) = delete;
-  ~SparseArray() { ::munmap(data_, bytes_); }
 
-  T& operator[](std::size_t index) const noexcept { return data_[index]; }
+  T& operator[](std::size_t index) const noexcept {
+    return reinterpret_cast<T*>(pages_.data())[index];
+  }
 
  private:
-  std::size_t bytes_;
-  T* data_;
+  Pages pages_;
 };
 
 }  // namespace tensorhop::detail

@@ -14,14 +14,15 @@ enum class OnTimeout : bool { give_up, fail };
 class Allocation {
  public:
   Allocation(Attachment& pool, Arena arena, std::size_t bytes, Deadline& deadline,
-             OnTimeout on_timeout) noexcept
+             OnTimeout on_timeout, std::uint64_t aligned_units = 1) noexcept
       : pool_(&pool),
         deadline_(&deadline),
         bytes_(bytes),
         units_(units_for(bytes)),
+        slack_(aligned_units - 1),
         arena_(arena),
         on_timeout_(on_timeout),
-        own_place_(pool, arena, units_),
+        own_place_(pool, arena, units_wanted()),
         place_(&own_place_) {}
 
   /// Returns a committed block that is this participant's, or 0.
@@ -30,7 +31,7 @@ class Allocation {
       check_device_owner(*pool_, arena_, false);
     if (bytes_ > pool_->region.size_of(arena_)) [[unlikely]]
       fail_too_large();
-    if (RoomPlace* kept = KeptPlace::find(*pool_, arena_, units_)) place_ = kept;
+    if (RoomPlace* kept = KeptPlace::find(*pool_, arena_, units_wanted())) place_ = kept;
     if (attempt(Need::committed)) [[likely]]
       return block_;
     for (bool trimmed = false;; trimmed = true) {
@@ -87,13 +88,13 @@ class Allocation {
     }
 
     leases.reserve_records();
-    Record& record = leases.records()[block_];
+    const std::uint64_t skip = skip_in(block_);
     if (!committed_ && arena_ == Arena::payload) {
       Shared<std::uint64_t>& touched = pool_->header().touched_units;
-      touched.store(std::max(touched.load(), record.offset.load() + units_));
+      touched.store(std::max(touched.load(), offset_of(block_) + skip + units_));
     }
-    leases.free_lists(arena_).take(block_, units_, pool_->self());
-    record.bytes.store(bytes_);
+    block_ = leases.free_lists(arena_).take_within(block_, skip, units_, pool_->self());
+    leases.records()[block_].bytes.store(bytes_);
     // A remembered block can be retaken unchecked, so one that is not committed has to wait.
     if (committed_ && arena_ == Arena::payload) pool_->block_cache.note(block_, units_);
     return true;
@@ -101,10 +102,27 @@ class Allocation {
 
   /// Finds the best block. Returns whether it can be had without committing memory.
   bool choose() {
-    block_ = pool_->leases.free_lists(arena_).find(units_);
-    committed_ = block_ != 0 && pool_->region.is_committed(
-                                    arena_, pool_->leases.records()[block_].offset.load(), units_);
+    const FreeLists lists = pool_->leases.free_lists(arena_);
+    block_ = lists.find(units_);
+    if (slack_ != 0 && block_ != 0 && !has_room_to_align(block_)) [[unlikely]] {
+      block_ = units_ + slack_ <= lists.units() ? lists.find(units_ + slack_) : 0;
+    }
+    committed_ = block_ != 0 &&
+                 pool_->region.is_committed(arena_, offset_of(block_) + skip_in(block_), units_);
     return committed_ && !at_limit();
+  }
+
+  [[nodiscard]] std::uint64_t offset_of(BlockId block) const {
+    return pool_->leases.records()[block].offset.load();
+  }
+  /// How far into a free block the first aligned unit lies.
+  [[nodiscard]] std::uint64_t skip_in(BlockId block) const { return -offset_of(block) & slack_; }
+  [[nodiscard]] bool has_room_to_align(BlockId block) const {
+    return skip_in(block) + units_ <= pool_->leases.records()[block].units.load();
+  }
+  /// The size of a free block that is sure to do, or else that of the whole arena.
+  [[nodiscard]] std::uint64_t units_wanted() const noexcept {
+    return slack_ == 0 ? units_ : std::min(units_ + slack_, pool_->region.size_of(arena_) / unit);
   }
 
   [[nodiscard]] bool at_limit() const noexcept {
@@ -144,8 +162,7 @@ class Allocation {
     const ScopeExit undo([&] {
       if (!done) pool_->leases.release(block_);
     });
-    const std::uint64_t offset = pool_->leases.records()[block_].offset.load();
-    if (!pool_->region.commit(arena_, offset, units_, *deadline_)) return false;
+    if (!pool_->region.commit(arena_, offset_of(block_), units_, *deadline_)) return false;
     if (arena_ == Arena::payload) {
       Deadline brief(over);
       if (const PoolLock lock{*pool_, brief}) pool_->block_cache.note(block_, units_);
@@ -156,9 +173,10 @@ class Allocation {
   [[noreturn, gnu::cold, gnu::noinline]] void fail_too_large() const {
     if (on_device(arena_)) fail_no_room();
     const bool named = pool_->region.identity().named != 0;
-    fail(Errc::out_of_memory, {pool_->label(), ": ", Size{bytes_}, " is more than its capacity of ",
-                               Size{pool_->region.size_of(arena_)}, ". Raise PoolOptions::capacity",
-                               named ? ", and see that /dev/shm holds that much." : "."});
+    fail(Errc::out_of_memory,
+         {pool_->label(), ": ", Size{bytes_}, " is more than its capacity of ",
+          Size{pool_->region.size_of(arena_)}, ". Raise PoolOptions::capacity",
+          named ? join({", and see that ", folder(), " holds that much."}) : "."});
   }
 
   [[noreturn, gnu::cold, gnu::noinline]] void fail_at_limit() const {
@@ -187,13 +205,17 @@ class Allocation {
           Size{used}, " of ", Size{pool_->region.size_of(arena_)}, " is in use",
           describe_holders(*pool_, arena_),
           ". Release tensors sooner or raise PoolOptions::capacity",
-          pool_->region.identity().named != 0 ? ", within what /dev/shm holds." : "."});
+          pool_->region.identity().named != 0 ? join({", within what ", folder(), " holds."})
+                                              : "."});
   }
+
+  [[nodiscard]] std::string folder() const { return named_file::folder_of(pool_->region.name()); }
 
   Attachment* pool_;
   Deadline* deadline_;
   std::size_t bytes_;
   std::uint64_t units_;
+  std::uint64_t slack_;  // the alignment in units, less one
   BlockId block_ = 0;
   Arena arena_;
   OnTimeout on_timeout_;
@@ -243,6 +265,23 @@ inline Hold* allocate(Attachment& pool, std::size_t bytes, Deadline& deadline,
 
 inline Buffer allocate_buffer(Attachment& pool, std::size_t bytes) {
   return Access::buffer(allocate_or_fail(pool, bytes));
+}
+
+/// It is empty only if the deadline ends and that is not to throw.
+inline Buffer allocate_aligned(Attachment& pool, std::size_t bytes, std::size_t alignment,
+                               Deadline& deadline, OnTimeout on_timeout) {
+  if (!std::has_single_bit(alignment) || alignment > max_alignment) {
+    fail(Errc::invalid_argument, {pool.label(), ": cannot align a buffer to ", alignment,
+                                  " bytes. Use a power of two, up to ", Size{max_alignment}, "."});
+  }
+  const std::uint64_t units = units_for(alignment);
+  BlockId block = retake(pool, bytes);
+  if (block != 0 && (pool.leases.records().unchecked(block).offset.load() & (units - 1)) != 0) {
+    pool.leases.release(std::exchange(block, 0));
+  }
+  if (block == 0)
+    block = Allocation(pool, Arena::payload, bytes, deadline, on_timeout, units).run();
+  return block != 0 ? Access::buffer(hold_new(pool, block, bytes)) : Buffer();
 }
 
 /// A block of a device's arena. It is empty only if the deadline ends and that is not to throw.

@@ -3,16 +3,37 @@
 #include <cstdlib>
 #include <tensorhop/detail/pool/attachment.hpp>
 #include <tensorhop/detail/pool/inheritance.hpp>
+#include <tensorhop/pool_options.hpp>
 
 /// Creating pools and attaching to them.
 namespace tensorhop::detail {
 
+/// A plain file name, or a path from the root that ends in one.
 inline void check_pool_name(std::string_view name) {
-  check_name_length("pool", name);
-  if (name.empty() || name == "." || name == ".." ||
-      name.find_first_of(std::string_view("/\0", 2)) != std::string_view::npos) {
-    fail(Errc::invalid_argument, {"\"", name, "\" cannot name a pool. Use a plain file name, with ",
-                                  "no slash, or leave the name out for an unnamed pool."});
+  const std::string_view file = name.starts_with('/') ? name.substr(name.rfind('/') + 1) : name;
+  check_name_length("pool", file);
+  if (file.empty() || file == "." || file == ".." || file.find('/') != std::string_view::npos ||
+      name.find('\0') != std::string_view::npos) {
+    fail(Errc::invalid_argument,
+         {"\"", name, "\" cannot name a pool. Use a plain file name, with no slash, or a file's ",
+          "path that starts with one. Leave the name out for an unnamed pool."});
+  }
+}
+
+inline void check_options(std::string_view name, const PoolOptions& options) {
+  if (options.capacity > max_capacity) {
+    fail(Errc::limit_exceeded,
+         {pool_label(name), ": a capacity of ", options.capacity, " bytes is past the limit of ",
+          Size{max_capacity}, ". Lower PoolOptions::capacity."});
+  }
+  if (options.allocate_timeout < over) {
+    fail(Errc::invalid_argument,
+         {pool_label(name), ": PoolOptions::allocate_timeout is negative. Use zero for no wait."});
+  }
+  if (options.mode > 0777 || (options.mode & 0600) != 0600) {
+    fail(Errc::invalid_argument,
+         {pool_label(name), ": PoolOptions::mode is ", options.mode, " in decimal. Write it in ",
+          "octal, and let the owner read and write: 0600, or 0660 for the group too."});
   }
 }
 
@@ -49,41 +70,31 @@ inline Identity read_identity(const File& file, std::string_view what) {
 }
 
 /// A cgroup limit kills where a full pool only throws, so the default stays well within it.
-inline std::uint64_t default_capacity(bool named) {
+inline std::uint64_t default_capacity(const std::string& name) {
   constexpr std::uint64_t least = 1 << 20;
   constexpr std::uint64_t tables = 2 * system_arena_bytes;
   const std::uint64_t addresses = free_address_space();
   std::uint64_t capacity =
       std::min({usable_memory() / 2, (addresses - std::min(addresses, tables)) / 2, max_capacity});
-  if (named) {
-    const std::uint64_t room = named_file::free_bytes();
+  if (!name.empty()) {
+    const std::uint64_t room = named_file::free_bytes(name);
     capacity = std::min(capacity, room - std::min(room, least + room / 64));
   }
   return std::max(capacity - capacity % least, least);
 }
 
 /// Makes a pool in a file that nobody else can see yet, and joins it.
-inline AttachmentRef build_pool(std::string_view name, std::uint64_t capacity,
-                                nanoseconds allocate_timeout) {
-  if (capacity > max_capacity) {
-    fail(Errc::limit_exceeded,
-         {pool_label(name), ": a capacity of ", capacity, " bytes is past the ", "limit of ",
-          Size{max_capacity}, ". Lower PoolOptions::capacity."});
-  }
-  if (allocate_timeout < over) {
-    fail(Errc::invalid_argument,
-         {pool_label(name), ": PoolOptions::allocate_timeout is negative. Use zero for no wait."});
-  }
-  const bool named = !name.empty();
-  const Identity identity{pool_magic,
-                          layout_version,
-                          named ? 1U : 0U,
-                          random_number(),
-                          capacity == 0 ? default_capacity(named) : round_up(capacity, unit),
-                          allocate_timeout.count()};
-  File file = named ? named_file::create_hidden() : File::create_unnamed();
+inline AttachmentRef build_pool(File file, const std::string& name, const PoolOptions& options) {
+  const Identity identity{
+      pool_magic,
+      layout_version,
+      name.empty() ? 0U : 1U,
+      random_number(),
+      options.capacity == 0 ? default_capacity(name) : round_up(options.capacity, unit),
+      options.allocate_timeout.count()};
+  file.set_mode(options.mode);
   file.resize(Layout(identity.capacity).size);
-  AttachmentRef pool(new Attachment(std::move(file), identity, std::string(name)));
+  AttachmentRef pool(new Attachment(std::move(file), identity, name));
   pool->region.commit_table(0, pool->region.layout().records);
   write_shared(&pool->header().identity, &identity, sizeof identity);
   pool->leases.reserve_records();
@@ -94,12 +105,23 @@ inline AttachmentRef build_pool(std::string_view name, std::uint64_t capacity,
   return pool;
 }
 
+inline AttachmentRef create_unnamed(const PoolOptions& options) {
+  check_options({}, options);
+  return build_pool(File::create_unnamed(), {}, options);
+}
+
+/// A worker gets its pool by a descriptor, and in a mount namespace of its own may not see the
+/// name.
+enum class FoundBy : bool { descriptor, name };
+
 /// Returns null if the pool is dead or is being removed.
-inline AttachmentRef attach(File file, const Identity& identity, const std::string& name) {
+inline AttachmentRef attach(File file, const Identity& identity, const std::string& name,
+                            FoundBy way) {
   AttachmentRef pool(new Attachment(std::move(file), identity, name));
   const File& own = pool->region.file();
   if (!pool->join([&] {
-        return name.empty() || (named_file::has_name(own, name) && LivenessLock::anyone_alive(own));
+        if (way == FoundBy::name && !named_file::has_name(own, name)) return false;
+        return name.empty() || LivenessLock::anyone_alive(own);
       })) {
     return AttachmentRef();
   }
@@ -109,44 +131,56 @@ inline AttachmentRef attach(File file, const Identity& identity, const std::stri
   return pool;
 }
 
-inline AttachmentRef create_named(std::string_view name, std::uint64_t capacity,
-                                  nanoseconds allocate_timeout) {
-  check_pool_name(name);
-  const std::string own_name(name);
-  const std::string path = named_file::path_of(own_name);
-  // Returns whether the name is free, after removing a dead pool.
-  const auto clear_name = [&] {
-    if (named_file::is_out_of_reach(own_name)) {
-      fail(Errc::already_exists,
-           {path, " exists, and is another user's or no plain file. Choose another name."});
-    }
-    const File other = named_file::open(own_name);
-    if (!other) return true;
-    std::uint64_t magic = 0;
-    other.read_start(&magic, sizeof magic);
-    if (magic != pool_magic) {
-      fail(Errc::already_exists, {path, other.size() == 0 ? " exists, is empty," : " exists",
-                                  " and is not a tensorhop pool. Choose another name."});
-    }
-    read_identity(other, path);
-    if (LivenessLock::anyone_alive(other)) {
-      fail(Errc::already_exists,
-           {pool_label(name), " exists and is in use. Use Pool::open(), or choose another name."});
-    }
-    return named_file::remove_if_unused(other, own_name);
-  };
-  clear_name();  // first, since a dead pool may be what fills /dev/shm
-  AttachmentRef pool = build_pool(name, capacity, allocate_timeout);
-  Deadline deadline(std::max<nanoseconds>(allocate_timeout, std::chrono::seconds(1)));
-  for (Backoff backoff; !named_file::link(pool->region.file(), own_name);) {
-    if (clear_name()) continue;
+enum class NameIs : std::uint8_t { free, in_use, changing_hands };
+
+/// Removes a dead pool of that name. Throws if anything but a pool has it.
+inline NameIs clear_name(const std::string& name) {
+  const std::string path = named_file::path_of(name);
+  if (named_file::is_out_of_reach(name)) {
+    fail(Errc::already_exists,
+         {path, " exists, and is another user's or no plain file. Choose another name."});
+  }
+  const File other = named_file::open(name);
+  if (!other) return NameIs::free;
+  std::uint64_t magic = 0;
+  other.read_start(&magic, sizeof magic);
+  if (magic != pool_magic) {
+    fail(Errc::already_exists, {path, other.size() == 0 ? " exists, is empty," : " exists",
+                                " and is not a tensorhop pool. Choose another name."});
+  }
+  read_identity(other, path);
+  if (LivenessLock::anyone_alive(other)) return NameIs::in_use;
+  return named_file::remove_if_unused(other, name) ? NameIs::free : NameIs::changing_hands;
+}
+
+/// Returns null if a live pool has the name.
+inline AttachmentRef try_create_named(const std::string& name, const PoolOptions& options) {
+  // This comes first, since a dead pool may be what fills the folder.
+  if (clear_name(name) == NameIs::in_use) return AttachmentRef();
+  if (name.starts_with('/')) named_file::require_tmpfs(name);
+  named_file::Draft draft(name);
+  AttachmentRef pool = build_pool(draft.create(), name, options);
+  Deadline deadline(std::max<nanoseconds>(options.allocate_timeout, std::chrono::seconds(1)));
+  for (Backoff backoff; !draft.link(pool->region.file());) {
+    const NameIs state = clear_name(name);
+    if (state == NameIs::in_use) return AttachmentRef();
+    if (state == NameIs::free) continue;
     if (deadline.expired()) {
-      fail(Errc::timeout, {path, " is a dead pool, but a stopped process is half-way through ",
+      fail(Errc::timeout, {named_file::path_of(name),
+                           " is a dead pool, but a stopped process is half-way through ",
                            "opening or removing it. Resume that process or kill it."});
     }
     backoff.sleep(tick);
   }
   return pool;
+}
+
+inline AttachmentRef create_named(std::string_view name, const PoolOptions& options) {
+  check_pool_name(name);
+  check_options(name, options);
+  if (AttachmentRef pool = try_create_named(std::string(name), options)) return pool;
+  fail(Errc::already_exists,
+       {pool_label(name), " exists and is in use. Use Pool::open(), or choose another name."});
 }
 
 /// "/proc/PID/fd/N#ID" for an unnamed pool. The id guards against a reused pid or descriptor.
@@ -162,7 +196,7 @@ inline AttachmentRef open_by_path(const std::string& path, std::uint64_t id,
   if (file) file.read_start(&identity, sizeof identity);
   if (identity.magic != pool_magic || identity.id != id) return AttachmentRef();
   check_identity(identity, file.size(), path);
-  return attach(std::move(file), identity, name);
+  return attach(std::move(file), identity, name, FoundBy::descriptor);
 }
 
 /// Returns null if there is no such pool at present.
@@ -180,7 +214,17 @@ inline AttachmentRef open_pool(std::string_view address) {
   File file = named_file::open(name);
   if (!file) return AttachmentRef();
   const Identity identity = read_identity(file, named_file::path_of(name));
-  return attach(std::move(file), identity, name);
+  return attach(std::move(file), identity, name, FoundBy::name);
+}
+
+/// It goes round again only if another process has made the pool or left it meanwhile.
+inline AttachmentRef open_or_create(std::string_view name, const PoolOptions& options) {
+  check_pool_name(name);
+  check_options(name, options);
+  for (;;) {
+    if (AttachmentRef pool = open_pool(name)) return pool;
+    if (AttachmentRef pool = try_create_named(std::string(name), options)) return pool;
+  }
 }
 
 inline AttachmentRef inherit_pool() {

@@ -73,6 +73,7 @@ inline std::size_t trim_arena(const SharedPool& pool, Arena arena, const Deadlin
 
 inline std::size_t trim(const SharedPool& pool, const Deadline& deadline, bool strict) {
   pool.participants.probe_all();
+  if (!pool.region.file().can_punch()) return 0;
   const std::size_t payload = trim_arena(pool, Arena::payload, deadline, strict);
   return payload + trim_arena(pool, Arena::system, deadline, strict);
 }

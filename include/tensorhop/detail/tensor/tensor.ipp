@@ -71,20 +71,38 @@ inline std::optional<Tensor> Tensor::try_create(const Pool& pool, std::string_vi
 
 inline Tensor Tensor::from_memory(const Pool& pool, std::string_view name, DType dtype,
                                   const Shape& shape, const void* data) {
-  Tensor tensor;
-  detail::View& view = tensor.inside_;
-  const std::size_t bytes = tensor.describe_fresh(name, dtype, shape);
+  return from_memory(pool, name, dtype, shape, data, {});
+}
+
+inline Tensor Tensor::from_memory(const Pool& pool, std::string_view name, DType dtype,
+                                  const Shape& shape, const void* data, const Shape& strides) {
+  Tensor source;
+  detail::View& view = source.inside_;
+  const std::size_t bytes = source.describe_fresh(name, dtype, shape);
   if (data == nullptr && bytes != 0) view.refuse(Errc::invalid_argument, {"its data is null."});
-  if (auto buffer = pool.find(data)) {
-    const auto offset =
-        static_cast<std::size_t>(static_cast<const std::byte*>(data) - buffer->data());
-    if (offset % detail::facts_of(dtype).alignment == 0 || bytes > buffer->size() - offset) {
-      return {name, dtype, shape, *std::move(buffer), offset};
+  if (!strides.empty()) {
+    constexpr std::size_t address_space = std::size_t{1} << 56;
+    view.strides = strides;
+    if (view.measure() != 0 && !view.strides_fit(address_space, address_space)) {
+      view.refuse(Errc::invalid_argument, {"its strides ", detail::text_of(strides),
+                                           " reach past any memory. Give them in elements."});
     }
   }
-  view.buffer = pool.allocate(bytes);
-  if (bytes != 0) std::memcpy(view.first(), data, bytes);
-  return tensor;
+  const auto* first = static_cast<const std::byte*>(data);
+  if (auto buffer = pool.find(data)) {
+    const auto offset = static_cast<std::size_t>(first - buffer->data());
+    // One that leaves its buffer is refused by `place`, whether it is aligned or not.
+    if (offset % detail::facts_of(dtype).alignment == 0 ||
+        (bytes != 0 && !view.strides_fit(offset, buffer->size() - offset))) {
+      view.buffer = *std::move(buffer);
+      view.byte_offset = offset;
+      view.place();
+      return source;
+    }
+  }
+  Tensor copy(pool, name, dtype, shape);
+  if (bytes != 0) view.gather(copy.raw(), first);
+  return copy;
 }
 
 template <class Strings>

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <limits>
+#include <optional>
 #include <tensorhop/buffer.hpp>
+#include <tensorhop/detail/tensor/gather.hpp>
 #include <tensorhop/detail/tensor/name.hpp>
 #include <tensorhop/dtype.hpp>
 #include <tensorhop/shape.hpp>
@@ -93,7 +95,8 @@ struct View {
                     facts_of(dtype).alignment, ". Round it up."});
     }
     const bool fits = byte_offset <= buffer.size() &&
-                      (contiguous ? bytes <= buffer.size() - byte_offset : strides_fit());
+                      (contiguous ? bytes <= buffer.size() - byte_offset
+                                  : strides_fit(byte_offset, buffer.size() - byte_offset));
     if (!fits) [[unlikely]] {
       refuse(code, {"with strides ", text_of(strides), " and byte offset ", byte_offset,
                     " it leaves its buffer of ", buffer.size(), " bytes. Check those numbers."});
@@ -120,37 +123,43 @@ struct View {
 
   /// Copies the elements out, in row-major order.
   void gather(std::byte* to) const {
-    const std::size_t size = size_of(dtype);
-    if (count == 0) return;
-    if (contiguous) return static_cast<void>(std::memcpy(to, first(), count * size));
-    const auto row = static_cast<std::size_t>(shape[shape.size() - 1]);
-    const std::int64_t stride = row == 1 ? 1 : strides[shape.size() - 1];
-    const std::int64_t step = stride * static_cast<std::int64_t>(size);
-    for (std::size_t index = 0; index < count; index += row, to += row * size) {
-      const std::byte* from = nth(index);
-      if (stride == 1) {
-        std::memcpy(to, from, row * size);
-        continue;
-      }
-      for (std::size_t i = 0; i < row; ++i) {
-        copy_short(to + i * size, from + static_cast<std::int64_t>(i) * step, size);
-      }
-    }
+    if (count != 0) gather(to, first());
   }
 
- private:
-  [[nodiscard]] bool strides_fit() const noexcept {
-    std::int64_t low = 0;
-    std::int64_t high = 0;
-    for (std::size_t axis = 0; axis < shape.size(); ++axis) {
-      std::int64_t reach = 0;
-      if (__builtin_mul_overflow(shape[axis] - 1, strides[axis], &reach)) return false;
-      std::int64_t& end = reach < 0 ? low : high;
-      if (__builtin_add_overflow(end, reach, &end)) return false;
-    }
+  /// The same for elements that lie at these strides from `from`. There is at least one.
+  void gather(std::byte* to, const std::byte* from) const {
     const std::size_t size = size_of(dtype);
-    return low >= -static_cast<std::int64_t>(byte_offset / size) &&
-           high < static_cast<std::int64_t>((buffer.size() - byte_offset) / size);
+    if (contiguous) return static_cast<void>(std::memcpy(to, from, count * size));
+    Shape steps = strides;
+    for (std::size_t axis = 0; axis < steps.size(); ++axis) {
+      steps[axis] = shape[axis] == 1 ? 0 : steps[axis] * static_cast<std::int64_t>(size);
+    }
+    Gather(shape, steps, size).copy(to, from);
+  }
+
+  /// How many elements lie before the first, as a negative number, and after it.
+  struct Reach {
+    std::int64_t low = 0, high = 0;
+  };
+
+  /// Empty if it overflows.
+  [[nodiscard]] std::optional<Reach> reach() const noexcept {
+    Reach reach;
+    for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+      std::int64_t span = 0;
+      if (__builtin_mul_overflow(shape[axis] - 1, strides[axis], &span)) return std::nullopt;
+      std::int64_t& end = span < 0 ? reach.low : reach.high;
+      if (__builtin_add_overflow(end, span, &end)) return std::nullopt;
+    }
+    return reach;
+  }
+
+  /// Whether the elements lie within `before` bytes before the first, and `after` from its start.
+  [[nodiscard]] bool strides_fit(std::size_t before, std::size_t after) const noexcept {
+    const std::optional<Reach> ends = reach();
+    const std::size_t size = size_of(dtype);
+    return ends && ends->low >= -static_cast<std::int64_t>(before / size) &&
+           ends->high < static_cast<std::int64_t>(after / size);
   }
 };
 
