@@ -47,19 +47,17 @@ TEST_F(Limit, PoolNamesHave255Bytes) {
   EXPECT_ERROR(limit_exceeded, hop::Pool::create(name + "n", {.capacity = kib}));
 }
 
-TEST_F(Limit, MessageHolds1024Tensors) {
-  hop::Producer<hop::Bundle> out(pool, "bundles");
-  hop::Bundle bundle;
-  for (int i = 0; i < 1024; ++i) bundle.add(counting(pool, {1}, i).renamed(std::to_string(i)));
-  out.send(bundle);
-  EXPECT_EQ(values_of(hop::Consumer<hop::Bundle>(pool, "bundles").receive().value().at("1023")),
-            Values{1023});
-  const auto send_one_more = [&] {
-    bundle.add(counting(pool, {1}));
-    out.send(bundle);
-  };
-  EXPECT_ERROR(limit_exceeded, send_one_more());
-  bundle = {};
+TEST_F(Limit, MessageHolds262144Tensors) {
+  pool = small_pool(16 * mib);
+  using Buffers = std::vector<hop::Buffer>;
+  hop::Producer<Buffers> out(pool, "buffers");
+  Buffers buffers(262'144, pool.allocate(1));
+  buffers.back() = pool.allocate(2);
+  out.send(buffers);
+  EXPECT_EQ(hop::Consumer<Buffers>(pool, "buffers").receive().value().at(262'143).size(), 2U);
+  buffers.push_back(buffers.back());
+  EXPECT_ERROR_SAYING(limit_exceeded, "262144", out.send(buffers));
+  buffers.clear();
   EXPECT_TRUE(is_empty(pool));
 }
 
@@ -157,17 +155,25 @@ TEST_F(Limit, PoolHas1048576FurtherLeases) {
   pool = small_pool(512 * mib);
   hop::Bundle bundle;
   for (int i = 0; i < 1024; ++i) bundle.add(counting(pool, {1}).renamed(std::to_string(i)));
-  // Each of the three endpoints has a lease on its channel.
-  hop::Producer<hop::Bundle> out(pool, "bundles", {.depth = 1024});
+  // Each of the three endpoints has a lease on its channel. Each buffer has four that do not count.
+  hop::Producer<hop::Bundle> out(pool, "bundles", {.depth = 2048});
   hop::Consumer<hop::Bundle> in(pool, "bundles");
   hop::Producer<hop::Tensor> frames(pool, "frames", {.depth = 1024});
-  for (int i = 0; i < 1023; ++i) out.send(bundle);
+  for (int i = 0; i < 4 + 1023; ++i) out.send(bundle);
   for (int i = 0; i < 1024 - 3; ++i) frames.send(bundle.at("0"));
 
   EXPECT_ERROR_SAYING(limit_exceeded, "1048576", frames.send(bundle.at("0")));
   EXPECT_NO_THROW(frames.send(counting(pool, {1})));
   EXPECT_TRUE(in.receive());
   EXPECT_NO_THROW(frames.send(bundle.at("0")));
+
+  // At the limit, what frees leases still works.
+  EXPECT_ERROR(limit_exceeded, frames.send(bundle.at("0")));
+  EXPECT_TRUE(hop::Consumer<hop::Tensor>(pool, "frames").receive());
+  hop::remove_channel(pool, "bundles");
+  hop::remove_channel(pool, "frames");
+  bundle = {};
+  EXPECT_TRUE(is_empty(pool));
 }
 
 TEST_F(Limit, CapacityIsOneTebibyte) {

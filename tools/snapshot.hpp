@@ -21,8 +21,11 @@ class Snapshot {
     fetch(&header, sizeof header);
     fetch(copy_->region.at<std::byte>(layout.records),
           copy_->leases.records().count() * sizeof(Record));
+    fetch(copy_->region.at<std::byte>(layout.side),
+          std::min(header.side_committed.load(), copy_->leases.records().count()) *
+              sizeof(SideLeases));
     fetch(copy_->region.at<std::byte>(layout.further),
-          std::min(header.further_count.load(), max_further_leases) * sizeof(FurtherLease));
+          std::min(header.further_count.load(), further_table_size) * sizeof(FurtherLease));
   }
 
   /// As `PoolStats::committed_bytes`.

@@ -53,9 +53,9 @@ class Buffer {
     pool.birthplace.check();
     if (hold_->data == nullptr) pool.settle(*hold_);
     const detail::BlockId block = pool.leases.block_of(hold_->lease);
-    const detail::Record& record = pool.leases.records()[block];
+    detail::Record& record = pool.leases.records()[block];
     return {record.offset.load() * detail::unit, hold_->size, pool.region.identity().id, block,
-            record.state.load() / detail::Record::generation_step};
+            detail::LeaseTable::name(record)};
   }
 
   /// Lets go of the bytes. It never waits, except for this process's work on a GPU.

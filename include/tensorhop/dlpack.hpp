@@ -157,11 +157,11 @@ inline bool find_in_region(Attachment& pool, Arena arena, std::uint64_t offset, 
   const Records& records = pool.leases.records();
   BlockId block = pool.leases.free_lists(arena).state().first.load();
   for (std::uint32_t left = records.count(); block != 0 && left != 0; --left) {
-    Record& record = records[block];
+    const Record& record = records[block];
     const std::uint64_t inside = offset - record.offset.load() * unit;
     if (inside < record.units.load() * unit) {
-      if (!LeaseTable::pin(record, record.state.load() / Record::generation_step)) return false;
-      view.buffer = share_block(pool, block);
+      view.buffer = acquire_block(pool, block, record.state.load() / Record::generation_step, lock);
+      if (!view.buffer) return false;
       view.byte_offset = inside;
       return true;
     }

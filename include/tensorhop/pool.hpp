@@ -146,11 +146,10 @@ inline Buffer Pool::acquire(const Handle& handle) const {
       handle.record != 0 && handle.record < pool.leases.records().count()) {
     pool.reclaim();
     const auto block = static_cast<BlockId>(handle.record);
-    Record& record = pool.leases.records()[block];
+    const Record& record = pool.leases.records()[block];
     if (LeaseTable::arena_of(record) != Arena::system &&
-        record.offset.load() * unit == handle.offset && record.bytes.load() == handle.size &&
-        LeaseTable::pin(record, handle.generation)) {
-      return share_block(pool, block);
+        record.offset.load() * unit == handle.offset && record.bytes.load() == handle.size) {
+      if (Buffer buffer = acquire_block(pool, block, handle.generation, lock)) return buffer;
     }
   }
   fail(Errc::stale_handle, {pool.label(), ": nobody holds ", Size{handle.size}, " at offset ",

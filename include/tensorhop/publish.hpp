@@ -12,8 +12,7 @@ namespace tensorhop {
 template <Message T>
 void publish(const Pool& pool, std::string_view name, const T& message) {
   const std::string label = detail::label_for("publication", name);
-  detail::Outgoing out(detail::attachment_of(pool), label);
-  detail::Codec<T>::encode(out, message);
+  detail::Outgoing out(detail::attachment_of(pool), label, message);
   detail::publish(detail::attachment_of(pool), name, detail::signature_of<T>(), out);
 }
 
@@ -29,13 +28,9 @@ template <Message T>
 
 /// Frees the name, if it is in use. Those who looked it up keep their tensors.
 inline void unpublish(const Pool& pool, std::string_view name) {
-  using namespace detail;
-  const Attachment& attachment = attachment_of(pool);
-  check_name_length("publication", name);
-  const PoolLock lock(attachment);
-  if (const Entry entry = attachment.directory.find(NameKind::publication, name)) {
-    unbind_named(attachment, entry.owner);
-  }
+  const detail::Attachment& attachment = detail::attachment_of(pool);
+  detail::check_name_length("publication", name);
+  detail::unpublish(attachment, name);
 }
 
 }  // namespace tensorhop

@@ -34,8 +34,7 @@ template <class T>
 void wait_for_room_to_spill(const Pool& pool, const T& message, std::string_view label,
                             Deadline& deadline) {
   detail::Attachment& attachment = detail::attachment_of(pool);
-  detail::Outgoing out(attachment, label);
-  detail::Codec<T>::encode(out, message);
+  const detail::Outgoing out(attachment, label, message);
   if (out.size() > detail::Slot::room) allocate(attachment, out.size(), deadline);
 }
 

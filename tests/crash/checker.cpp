@@ -25,6 +25,7 @@ class Inspection {
         layout_(region_.layout()),
         header_(region_.header()),
         records_(region_.at<inner::Record>(layout_.records)),
+        side_(region_.at<inner::SideLeases>(layout_.side)),
         further_(region_.at<inner::FurtherLease>(layout_.further)),
         blocks_(header_.records.count.load()) {}
 
@@ -55,13 +56,20 @@ class Inspection {
   void leases_are_on_blocks() {
     for (std::uint32_t id = 1; id < blocks_.size(); ++id) {
       require(blocks_[id].units != 0 || is_free(id), "an unused record has no owner", id);
+      for (std::uint32_t side = 0; side < inner::side_leases; ++side) {
+        if ((records_[id].state.load() >> side & 1) == 0) continue;
+        require(side_[id].owners[side].load() >> 62 != 0, "a side lease has an owner", id);
+        require(is_block(id) && records_[id].owner.load() > inner::owner::idle,
+                "a side lease is on a block in use", id);
+        ++blocks_[id].side;
+      }
     }
     for (std::uint32_t index = 0; index < header_.further_count.load(); ++index) {
       if (further_[index].owner.load() == inner::owner::none) continue;
       const std::uint32_t id = further_[index].block.load();
       require(is_block(id) && records_[id].owner.load() > inner::owner::idle,
               "a further lease is on a block in use", id);
-      require((records_[id].state.load() & 1) != 0, "a block with further leases is shared", id);
+      require((records_[id].state.load() & 16) != 0, "a block with further leases is shared", id);
       ++blocks_[id].further;
     }
   }
@@ -103,8 +111,7 @@ class Inspection {
       require(record.previous.load() == blocks_[id].previous, "a block knows its neighbour", id);
       require(record.further.load() == blocks_[id].further, "a block counts its leases", id);
       if (is_free(id)) continue;
-      require(record.owner.load() != inner::owner::idle &&
-                  (record.owner.load() != inner::owner::released || blocks_[id].further != 0),
+      require(record.owner.load() >> 62 != 0 || blocks_[id].side + blocks_[id].further != 0,
               "a block that nobody holds is free", id);
       require(record.bytes.load() <= blocks_[id].units * 256, "a buffer fits its block", id);
       units[record.arena.load()] += blocks_[id].units;
@@ -157,7 +164,14 @@ class Inspection {
     };
     for (std::uint32_t id = 1; id < blocks_.size(); ++id) {
       const inner::Owner owner = records_[id].owner.load();
-      if (owner > inner::owner::released) look(owner, id);
+      if (owner >> 62 != 0) look(owner, id);
+      if (id >= header_.side_committed.load()) continue;
+      for (std::uint32_t side = 0; side < inner::side_leases; ++side) {
+        const inner::Owner sharer = side_[id].owners[side].load();
+        if (sharer == inner::owner::none) continue;
+        require((records_[id].state.load() >> side & 1) != 0, "a block knows its side leases", id);
+        look(sharer, id);
+      }
     }
     for (std::uint32_t index = 0; index < header_.further_count.load(); ++index) {
       const inner::Owner owner = further_[index].owner.load();
@@ -170,7 +184,7 @@ class Inspection {
     for (std::uint32_t index = 0; index < inner::anchor_count; ++index) {
       const std::uint64_t word = header_.anchors[index].word.load();
       if (word == 0) continue;
-      const auto id = static_cast<std::uint32_t>(word);
+      const std::uint32_t id = named_block(index);
       require(is_block(id) && !is_free(id), "a name keeps its block", index);
       if (index < inner::max_names) ring(named<inner::RingState>(index), index);
     }
@@ -197,6 +211,7 @@ class Inspection {
   struct Block {
     std::uint64_t units = 0;  // 0 if no chain reaches the record
     std::uint32_t previous = 0;
+    std::uint32_t side = 0;
     std::uint32_t further = 0;
     bool listed = false;
   };
@@ -215,10 +230,18 @@ class Inspection {
     return (records_[id].arena.load() == 0 ? layout_.payload_arena : layout_.system_arena) +
            records_[id].offset.load() * 256;
   }
+  [[nodiscard]] std::uint32_t named_block(std::uint32_t anchor) const {
+    const std::uint64_t word = header_.anchors[anchor].word.load();
+    const std::uint32_t index =
+        static_cast<std::uint32_t>(word) - layout_.record_limit * (1 + inner::side_leases);
+    require(index < header_.further_count.load() &&
+                inner::owner::serial_of(further_[index].owner.load()) == word >> 32,
+            "a name has a lease on its block", anchor);
+    return further_[index].block.load();
+  }
   template <class State>
   [[nodiscard]] const State& named(std::uint32_t anchor) const {
-    return *region_.at<State>(
-        start_of(static_cast<std::uint32_t>(header_.anchors[anchor].word.load())));
+    return *region_.at<State>(start_of(named_block(anchor)));
   }
 
   [[nodiscard]] bool kernel_knows(std::uint64_t id) const {
@@ -327,6 +350,7 @@ class Inspection {
   const inner::Layout& layout_;
   const inner::Header& header_;
   const inner::Record* records_;
+  const inner::SideLeases* side_;
   const inner::FurtherLease* further_;
   std::vector<Block> blocks_;
 };

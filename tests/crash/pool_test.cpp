@@ -279,7 +279,7 @@ CRASH_TEST(CrashRepair, PoolLockAfterHalfAPublication) {
   const Note own = Note::make(stage.pool, 1);
   hop::publish(stage.pool, Stage::publication, own);
   const std::uint32_t leases = stage.header.further_live.load();
-  kill_when([&] { return stage.header.further_live.load() == leases + 2; },
+  kill_when([&] { return stage.header.further_live.load() == leases + 1; },
             [&] {
               const hop::Pool pool = stage.open();
               hop::publish(pool, Stage::publication, Note::make(pool, 2));

@@ -7,7 +7,7 @@ namespace {
 
 enum class Colour : std::uint8_t { red, green };
 
-/// LocalReferences each kind of message that is not a tensor.
+/// Holds each kind of message that is not a tensor.
 struct Mixed {
   bool flag = true;
   Colour colour = Colour::green;
@@ -47,13 +47,15 @@ class Stock {
             hop::Tensor("empty", hop::DType::int8, {0, 384}, buffers_[1]), strings_};
   }
 
-  /// Gives `owner` a lease on each buffer. They have the same ids each time.
-  void lend(detail::Owner owner) {
+  /// Gives `owner` a side lease and a further one on each buffer. A side lease has the same id each
+  /// time, and it is the one that sharing the buffer would give.
+  void lend(detail::Owner owner) const {
     const detail::PoolLock lock(attachment());
     attachment().make_room_for_leases(buffers_.size());
     for (const hop::Buffer& buffer : buffers_) {
-      const auto block = static_cast<detail::BlockId>(buffer.handle().record);
-      leases_[block] = attachment().leases.add_lease(block, owner);
+      const detail::BlockId block = detail::Access::hold(buffer)->lease;
+      require(attachment().leases.try_share(block, owner) != 0, "a block has no side lease left");
+      attachment().leases.add_lease(block, owner);
     }
   }
 
@@ -61,10 +63,10 @@ class Stock {
   void settle(detail::Owner owner) const {
     attachment().leases.release_all(owner);
     require(pool_.stats().buffers == buffers_.size(), "a buffer was freed or leaked");
-    require(attachment().header().further_live.load() == 0, "a lease was leaked");
+    std::size_t leases = 0;
+    attachment().leases.for_each_lease([&](detail::LeaseId, detail::Owner) { ++leases; });
+    require(leases == buffers_.size(), "a lease was leaked");
   }
-
-  [[nodiscard]] detail::LeaseId lease_on(detail::BlockId block) const { return leases_.at(block); }
 
   /// Makes the last buffer hold exactly these bytes.
   void fill_spill(Bytes bytes) const {
@@ -75,55 +77,52 @@ class Stock {
   }
 
  private:
-  Stock() {
-    lend(detail::owner::orphan);  // once, since the first ids come in another order
-    settle(detail::owner::orphan);
-  }
-
   hop::Pool pool_ = hop::Pool::create({.capacity = 1 << 20});
   hop::Tensor strings_ = hop::Tensor::from_strings(pool_, "strings", {"a", "", "three"});
   std::vector<hop::Buffer> buffers_{pool_.allocate(96), pool_.allocate(1000), strings_.buffer(),
                                     pool_.allocate(spill_room)};
-  std::map<detail::BlockId, detail::LeaseId> leases_;
 };
 
 constexpr detail::Owner position = detail::owner::position(detail::owner::anchored(0, 1), 0);
 
-/// The input's first byte. The rest is a parcel, unless it is `spilled`: then a parcel of
-/// `stand_in_bytes` comes first, and the rest goes into a block.
-enum Route : std::uint8_t { direct, spilled, published, dense, routes };
+/// The input's first byte is a route, plus `routes` times a use. The rest is a parcel, unless it is
+/// `spilled`: then a parcel of `stand_in_bytes` comes first, and the rest goes into a block.
+enum Route : std::uint8_t { direct, spilled, published, moved, routes };
+enum Use : std::uint8_t { taken, borrowed, discarded, uses };
 constexpr std::size_t stand_in_bytes = sizeof(detail::ParcelHead) + sizeof(detail::ParcelRef);
 
-/// The short cut for one tensor, which takes a block's first lease. The block is the same each
-/// time.
-void receive_dense(const Stock& stock, Bytes input) {
+/// One tensor that comes with its block's first lease. The block is the same each time.
+void receive_moved(const Stock& stock, Bytes input) {
   detail::Deadline deadline = detail::Deadline::never();
   const detail::BlockId block =
       detail::allocate_block(stock.attachment(), 96, deadline, detail::OnTimeout::fail);
   stock.attachment().leases.owner_of(block).store(position);
   const auto slot = take<std::array<std::byte, detail::Slot::room>>(input);
   hop::Tensor tensor;
-  if (!detail::take_dense(stock.attachment(), slot.data(), position,
-                          detail::Access::inside(tensor))) {
-    detail::Incoming in(stock.attachment());
-    in.take(slot.data(), slot.size(), position);
-    detail::decode(in, tensor);
-  }
+  detail::Incoming in(stock.attachment());
+  in.take(slot.data(), slot.size(), position, detail::Rivals::none);
+  detail::decode(in, tensor);
   inspect(tensor);
 }
 
 void receive(Stock& stock, Bytes input) {
-  const int route = take<std::uint8_t>(input) % routes;
-  if (route == dense) return receive_dense(stock, input);
+  const auto way = take<std::uint8_t>(input);
+  const int route = way % routes;
+  const int use = way / routes % uses;
+  if (route == moved) return receive_moved(stock, input);
   detail::Incoming in(stock.attachment());
+  detail::Deadline deadline = detail::Deadline::never();
   if (route == published) {
     stock.fill_spill(input);
-    const detail::PoolLock lock(stock.attachment());
-    in.borrow(stock.spill(), 0);
+    in.borrow(stock.spill(), 0, deadline);
   } else {
     stock.fill_spill(input.subspan(route == spilled ? std::min(stand_in_bytes, input.size()) : 0));
     const auto place = take<std::array<std::byte, detail::CallRecord::room>>(input);
-    in.take(place.data(), place.size(), position);
+    if (use == discarded) {
+      return stock.attachment().parcels.discard(place.data(), place.size(), position);
+    }
+    use == taken ? in.take(place.data(), place.size(), position)
+                 : in.borrow(place.data(), place.size(), deadline);
   }
   Message message;
   detail::decode(in, message);
@@ -145,31 +144,26 @@ bool run_message(Bytes input) {
   return accepted;
 }
 
-Seed seed_for(Stock& stock, const Message& message, Route route) {
-  detail::Outgoing out(stock.attachment(), "seed");
-  detail::Codec<Message>::encode(out, message);
+template <class T>
+Seed parcel_of(const Stock& stock, const T& message) {
+  detail::Outgoing out(stock.attachment(), "seed", message);
+  detail::Deadline deadline = detail::Deadline::never();
+  require(out.prepare(detail::Transfer::share, out.size(), deadline, detail::OnTimeout::fail),
+          "a seed cannot be prepared");
   Seed parcel(out.size());
-  const std::size_t refs = out.buffers();
-  out.write_body(parcel.data());
-  if (const detail::PoolLock lock{stock.attachment()}) out.write_lasting(parcel.data(), position);
-  stock.settle(position);
-  stock.lend(position);
-  stock.settle(position);
-  for (std::size_t index = 0; route != published && index < refs; ++index) {
-    std::byte* at = &parcel[sizeof(detail::ParcelHead) + index * sizeof(detail::ParcelRef)];
-    Bytes block(at, sizeof(detail::BlockId));
-    const detail::LeaseId lease = stock.lease_on(take<detail::BlockId>(block));
-    std::memcpy(at, &lease, sizeof lease);
-  }
+  out.write(parcel.data(), stock.attachment().self());
+  return parcel;
+}
 
-  Seed seed{std::byte{route}};
+Seed seed_for(const Stock& stock, const Message& message, Route route, Use use = taken) {
+  const Seed parcel = parcel_of(stock, message);
+  Seed seed{static_cast<std::byte>(route + int{routes} * use)};
   if (route == spilled) {
-    const hop::Handle spill = stock.spill().handle();
-    append(seed, detail::ParcelHead{1, 1, stand_in_bytes});
-    append(seed,
-           detail::ParcelRef{stock.lease_on(static_cast<detail::BlockId>(spill.record)),
-                             static_cast<std::uint32_t>(spill.offset / detail::unit),
-                             std::uint64_t{1} << detail::ParcelRef::size_bits | parcel.size()});
+    auto ref = detail::read_as<detail::ParcelRef>(
+        &parcel_of(stock, stock.spill())[sizeof(detail::ParcelHead)]);
+    ref.arena_and_size = parcel.size();
+    append(seed, detail::ParcelHead{1, stand_in_bytes, 1});
+    append(seed, ref);
   }
   seed.insert(seed.end(), parcel.begin(), parcel.end());
   return seed;
@@ -186,13 +180,18 @@ std::vector<Seed> message_seeds() {
   Mixed mixed;
   mixed.buffer = all.at("cube").buffer();
   seeds.push_back(seed_for(stock, {{hop::Tensor()}, mixed}, direct));
-  seeds.push_back(seed_for(stock, {all, mixed}, spilled));
+  for (const Use use : {taken, borrowed, discarded}) {
+    seeds.push_back(seed_for(stock, {all, mixed}, spilled, use));
+  }
   seeds.push_back(seed_for(stock, {all, mixed}, published));
 
   hop::Tensor tensor(stock.pool(), "dense", hop::DType::float32, {2, 3, 4});
   Seed& seed = seeds.emplace_back(1 + detail::Slot::room, std::byte{});
-  seed[0] = std::byte{dense};
-  detail::DenseOutgoing out(stock.attachment(), detail::Access::inside(tensor));
+  seed[0] = std::byte{moved};
+  detail::Outgoing out(stock.attachment(), "seed", tensor);
+  detail::Deadline deadline = detail::Deadline::never();
+  require(out.prepare(detail::Transfer::move, out.size(), deadline, detail::OnTimeout::fail),
+          "a seed cannot be prepared");
   out.write(&seed[1], position);
   out.sent();
   stock.settle(position);
@@ -205,7 +204,7 @@ bool run_descriptor(Bytes input) {
   Seed parcel;
   input = input.first(std::min<std::size_t>(input.size(), 500));
   append(parcel, detail::ParcelHead{
-                     0, 0, static_cast<std::uint32_t>(sizeof(detail::ParcelHead) + input.size())});
+                     0, static_cast<std::uint16_t>(sizeof(detail::ParcelHead) + input.size()), 0});
   parcel.insert(parcel.end(), input.begin(), input.end());
   bool accepted = true;
   try {
@@ -230,10 +229,7 @@ std::vector<Seed> descriptor_seeds() {
   for (const hop::Tensor& tensor : stock.tensors()) {
     hop::TensorDescriptor descriptor = tensor.descriptor();
     descriptor.handle.pool = 0;
-    detail::Outgoing out(stock.attachment(), "seed");
-    detail::Codec<hop::TensorDescriptor>::encode(out, descriptor);
-    Seed parcel(out.size());
-    out.write_body(parcel.data());
+    const Seed parcel = parcel_of(stock, descriptor);
     seeds.emplace_back(parcel.begin() + sizeof(detail::ParcelHead), parcel.end());
   }
   return seeds;

@@ -67,6 +67,7 @@ class Scene {
     add(pool.region.at<void>(layout.further_hints), 8);
     add(pool.region.at<void>(layout.granule_bits), 8);
     add(pool.region.at<void>(layout.records), (pool.leases.records().count() + 2) * 64);
+    add(pool.region.at<void>(layout.side), (pool.leases.records().count() + 2) * 32);
     add(pool.region.at<void>(layout.further), (header.further_count.load() + 2) * 16);
 
     auto& channel = named(0, static_cast<detail::ChannelState*>(nullptr));

@@ -57,7 +57,7 @@ constexpr Figure figures[] = {
     AT(Lookout, sleeps, 64), SIZE(SharedLock, 16), AT(SharedLock, heir, 8),
 
     SIZE(ReadySet, 17024), AT(ReadySet, words, 64), SIZE(Signal<1>, 32), AT(Signal<1>, counts, 16),
-    AT(Signal<1>, watches, 24), FIGURE(small.ready_sets, 51183616),
+    AT(Signal<1>, watches, 24), FIGURE(small.ready_sets, 69140480),
 
     SIZE(RoomState, 65600), AT(RoomState, used, 4), AT(RoomState, tickets, 8), AT(RoomState, first, 16),
     AT(RoomState, waiters, 64), SIZE(RoomWaiter, 64), AT(RoomWaiter, ticket, 8), AT(RoomWaiter, units, 16),
@@ -89,7 +89,7 @@ constexpr Figure figures[] = {
     SIZE(RingState, 25600), AT(RingState, name, 0), AT(RingState, send_lock, 256),
     AT(RingState, tail, 272), AT(RingState, head_seen, 280), AT(RingState, receive_lock, 384),
     AT(RingState, taken, 400), AT(RingState, head, 512), AT(RingState, filled, 768),
-    AT(RingState, emptied, 4992), AT(RingState, geometry, 640), AT(RingState, removed, 648),
+    AT(RingState, emptied, 4992), AT(RingState, geometry, 640), AT(RingState, removed, 652),
     AT(RingState, own_slots, 9216),
 
     SIZE(Slot, 256), AT(Slot, sequence, 0), AT(Slot, bytes, 8),
@@ -124,16 +124,16 @@ constexpr Figure figures[] = {
     AT(CallSlab, records, 128), SIZE(StreamState, 128), SIZE(StreamItem, 256),
 
     FIGURE(small.granule, 65536), FIGURE(small.record_limit, 528384),
-    FIGURE(small.further_hints, 390720), FIGURE(small.granule_bits, 523904),
-    FIGURE(small.records, 589824), FIGURE(small.further, 34406400),
-    FIGURE(small.system_arena, 88080384), FIGURE(small.payload_arena, 356515840),
-    FIGURE(small.size, 357564416),
+    FIGURE(small.further_hints, 390720), FIGURE(small.granule_bits, 532608),
+    FIGURE(small.records, 589824), FIGURE(small.further, 51314688),
+    FIGURE(small.system_arena, 104857600), FIGURE(small.payload_arena, 373293056),
+    FIGURE(small.size, 374341632),
 
     FIGURE(largest.granule, 2097152), FIGURE(largest.record_limit, 2621440),
-    FIGURE(largest.further_hints, 656000), FIGURE(largest.granule_bits, 789184),
-    FIGURE(largest.records, 917504), FIGURE(largest.further, 168689664),
-    FIGURE(largest.system_arena, 222298112), FIGURE(largest.payload_arena, 490733568),
-    FIGURE(largest.size, 1100002361344),
+    FIGURE(largest.further_hints, 656000), FIGURE(largest.granule_bits, 797888),
+    FIGURE(largest.records, 917504), FIGURE(largest.further, 252575744),
+    FIGURE(largest.system_arena, 306184192), FIGURE(largest.payload_arena, 574619648),
+    FIGURE(largest.size, 1100086247424),
 };
 // clang-format on
 
@@ -149,8 +149,7 @@ TEST(Layout, HasThePinnedFigures) {
 template <class T>
 std::string parcel_of(const hop::Pool& pool, T message) {
   Attachment& attachment = attachment_of(pool);
-  Outgoing out(attachment, "test");
-  Codec<T>::encode(out, message);
+  Outgoing out(attachment, "test", message);
   Deadline deadline(attachment.allocate_timeout());
   EXPECT_TRUE(out.prepare(Transfer::move, Slot::room, deadline, OnTimeout::fail));
   std::array<std::byte, Slot::room> slot{};
@@ -170,27 +169,27 @@ TEST(Layout, ParcelsHaveThePinnedBytes) {
   const hop::Pool pool = support::small_pool();
   const hop::Buffer first = pool.allocate(512);  // record 1; record 2 is the system arena's
   EXPECT_EQ(parcel_of(pool, hop::Tensor(pool, "ab", hop::DType::float32, {2, 3})),
-            "0100" "0000" "28000000"                     // one reference, not spilled, 40 bytes
-            "03000000" "02000000" "180000000000" "0100"  // lease, offset, 24 bytes, one use
-            "0100" "0d" "01" "02" "02"                   // buffer, dtype, writable, rank, name
+            "01000000" "2600" "0000"                  // one reference, 38 bytes, not spilled
+            "03000000" "02000000" "1800000000000000"  // lease, offset, 24 bytes
+            "0d" "01" "02" "02"                       // dtype, writable, rank, name
             "02000000" "03000000" "6162");
 
   const hop::Pool second = support::small_pool();
   hop::Tensor tail = hop::Tensor(second, "", hop::DType::int16, {4}).slice(0, 1, 4).read_only();
   EXPECT_EQ(parcel_of(second, std::move(tail)),
-            "0100" "0000" "36000000"
-            "01000000" "00000000" "080000000000" "0100"
-            "0100" "02" "02" "01" "00"                   // general, so 64 bits each:
+            "01000000" "3400" "0000"
+            "01000000" "00000000" "0800000000000000"
+            "02" "02" "01" "00"                       // general, so 64 bits each:
             "0300000000000000" "0100000000000000" "0200000000000000");  // extent, stride, offset
 
   using Plain = std::tuple<bool, std::string, std::optional<std::int16_t>, std::vector<char>>;
   EXPECT_EQ(parcel_of(pool, Plain{true, "x", -2, {'y'}}),
-            "0000" "0000" "1e000000"
+            "00000000" "1e00" "0000"
             "01" "0100000000000000" "78" "01" "feff" "0100000000000000" "79");
 
   EXPECT_EQ(parcel_of(support::small_pool(), std::string(1000, 'x')),
-            "0100" "0100" "18000000"                     // spilled into a block of 1,016 bytes
-            "01000000" "00000000" "f80300000000" "0100");
+            "01000000" "1800" "0100"                  // spilled into a block of 1,016 bytes
+            "01000000" "00000000" "f803000000000000");
 }
 // clang-format on
 

@@ -27,8 +27,7 @@ TEST(Races, AFindDuringASpilledSendDoesNotFreeTheReceiversBlock) {
   std::array<std::byte, detail::Slot::room> slot{};
   detail::Deadline deadline(attachment.allocate_timeout());
   {
-    detail::Outgoing out(attachment, "test");
-    detail::Codec<std::string>::encode(out, text);
+    detail::Outgoing out(attachment, "test", text);
     ASSERT_TRUE(
         out.prepare(detail::Transfer::move, slot.size(), deadline, detail::OnTimeout::fail));
     std::vector<hop::Buffer> met = refer_to_every_hold(attachment);

@@ -26,7 +26,10 @@ struct Furnished {
 /// The header, the start of each table, and the named blocks.
 std::vector<std::pair<std::uint64_t, std::size_t>> parts_of(std::size_t capacity) {
   const detail::Layout layout(capacity);
-  return {{0, layout.records + 64 * kib}, {layout.further, 64 * kib}, {layout.system_arena, mib}};
+  return {{0, layout.records + 64 * kib},
+          {layout.side, 64 * kib},
+          {layout.further, 64 * kib},
+          {layout.system_arena, mib}};
 }
 
 std::string tables_of(const detail::File& file, std::size_t capacity) {

@@ -8,7 +8,7 @@ namespace tensorhop::detail {
 // Past any of these the answer is `limit_exceeded`. They are part of the shared layout.
 inline constexpr std::size_t max_rank = 8;
 inline constexpr std::size_t max_name_bytes = 255;
-inline constexpr std::size_t max_message_buffers = 1024;
+inline constexpr std::size_t max_message_buffers = 1U << 18;
 inline constexpr std::uint32_t max_participants = 512;
 inline constexpr std::uint32_t max_names = 1024;  // of channels, of publications, and of topics
 inline constexpr std::uint32_t max_subscribers = 256;        // to one topic

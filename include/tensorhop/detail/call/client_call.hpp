@@ -105,7 +105,7 @@ class ClientCall final : public Source {
   std::mutex mutex_;
   Reservation reservation_{service()};
   std::size_t retries_ = 0;
-  std::function<void(Outgoing&)> encode_again_;  // for a retry; it holds the request's tensors
+  std::function<Outgoing()> encode_again_;  // for a retry; it holds the request's tensors
   std::exception_ptr error_;
   std::function<void()> on_ready_;
   std::atomic<bool> settled_{false};

@@ -58,9 +58,8 @@ void ClientCall::submit(Request& request, const CallOptions& options) {
                       [&](auto& out) { send_first(out, options); });
   }
   const auto kept = std::make_shared<Request>(std::move(request));
-  encode_again_ = [kept](Outgoing& to) { Codec<Request>::encode(to, *kept); };
-  Outgoing out(pool(), service().label());
-  encode_again_(out);
+  encode_again_ = [this, kept] { return Outgoing(pool(), service().label(), *kept); };
+  Outgoing out = encode_again_();
   send_first(out, options);
 }
 
@@ -109,8 +108,7 @@ inline void ClientCall::enqueue(Deadline& deadline, OnTimeout on_timeout) {
     Deadline at_once(over);
     stalled_ = true;
     if (state.phase() != CallState::idle) {
-      Outgoing request(pool(), service().label());
-      encode_again_(request);
+      Outgoing request = encode_again_();
       if (!request.prepare(Transfer::share, CallRecord::room, at_once, OnTimeout::give_up)) return;
       --retries_;
       reservation_.end_attempt(state);

@@ -131,7 +131,7 @@ class Reservation {
   }
 
   void discard() noexcept {
-    discard_parcel(pool(), record_->parcel.data(), CallRecord::room, attempt_);
+    pool().parcels.discard(record_->parcel.data(), CallRecord::room, attempt_);
     release();
   }
 

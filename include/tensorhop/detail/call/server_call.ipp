@@ -177,8 +177,7 @@ inline bool ServerCall::drop_if_unwanted() noexcept {
 
 inline bool ServerCall::try_fail(const Failure& failure) noexcept {
   try {
-    Outgoing out(pool(), service().label());
-    Codec<Failure>::encode(out, failure);
+    Outgoing out(pool(), service().label(), failure);
     Deadline at_once(over);
     return answer(out, CallState::failed, at_once, OnTimeout::give_up);
   } catch (const std::exception&) {
@@ -227,7 +226,7 @@ inline void ServerCall::conclude(bool handed_back, Parcel parcel) noexcept {
   if (!handed_back) {
     facts_.dropped = true;
     if (parcel == Parcel::answer) {
-      discard_parcel(pool(), ended.parcel.data(), CallRecord::room, facts_.attempt);
+      pool().parcels.discard(ended.parcel.data(), CallRecord::room, facts_.attempt);
     }
     if (extras_) extras_->items.destroy();
     const CallState state = ended.state();

@@ -2,7 +2,7 @@
 
 #include <tensorhop/detail/call/call_table.hpp>
 #include <tensorhop/detail/naming/members.hpp>
-#include <tensorhop/detail/wire/dense.hpp>
+#include <tensorhop/detail/wire/codec.hpp>
 #include <vector>
 
 namespace tensorhop::detail {
@@ -19,6 +19,7 @@ inline void end_service(const Attachment& pool, const Entry& entry, const PoolLo
   pool.ready_sets.notify_all(state.filled);
   pool.participants.note_change();
   unbind_named(pool, entry.owner);
+  for (const Shared<LeaseId>& part : state.parts) pool.parcels.release(part.load(), entry.owner);
 }
 
 inline void remove_service(const Attachment& pool, std::string_view name) {

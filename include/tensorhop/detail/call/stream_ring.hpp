@@ -1,18 +1,9 @@
 #pragma once
 
 #include <tensorhop/detail/layout/calls.hpp>
-#include <tensorhop/detail/wire/dense.hpp>
+#include <tensorhop/detail/wire/codec.hpp>
 
 namespace tensorhop::detail {
-
-/// Releases the buffers of a parcel that nobody will read.
-inline void discard_parcel(Attachment& pool, const std::byte* parcel, std::size_t room,
-                           Owner owner) noexcept {
-  try {
-    Incoming(pool).take(parcel, room, owner);
-  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): nobody is left to tell
-  }
-}
 
 /// One end of a stream's unread items. One thread at a time writes and one reads, so it needs no
 /// lock. The call's attempt owns the items and their block, which the server makes at its first
@@ -91,7 +82,7 @@ class StreamRing {
     const std::uint64_t first = state_->read.load();
     std::uint64_t next = first;
     for (; next - first < window_ && item(next).sequence.load() == next + 1; ++next) {
-      discard_parcel(*pool_, item(next).parcel.data(), StreamItem::room, attempt_);
+      pool_->parcels.discard(item(next).parcel.data(), StreamItem::room, attempt_);
     }
     if (next != first) state_->read.store(next);
   }

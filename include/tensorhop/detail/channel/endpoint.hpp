@@ -9,11 +9,18 @@
 
 namespace tensorhop::detail {
 
+/// Frees the name and the messages of a channel whose ring has been removed, unless that is done.
+inline void unbind_channel(const Attachment& pool, const NamedBlock& block) {
+  const PoolLock lock(pool);
+  if (!pool.directory.is_current(block.owner)) return;
+  pool.ring(block.as<ChannelState>().ring, block.owner).discard_all();
+  unbind_named(pool, block.owner);
+}
+
 inline void remove_channel(Attachment& pool, const NamedBlock& block, std::string_view label) {
   Deadline deadline(pool.allocate_timeout());
   pool.ring(block.as<ChannelState>().ring, block.owner).remove(deadline, label);
-  const PoolLock lock(pool);
-  unbind_named(pool, block.owner);
+  unbind_channel(pool, block);
 }
 
 /// One end of a channel, whatever its message type.
@@ -61,13 +68,10 @@ class Endpoint final : public Source {
     if (closed_) [[unlikely]]
       fail_closed();
     Deadline for_memory(pool_->allocate_timeout());
-    return message.prepare(transfer, Slot::room,
-                           on_timeout == OnTimeout::fail ? for_memory : deadline, on_timeout) &&
-           send_prepared(message, deadline);
-  }
-
-  template <class Message>
-  bool send_prepared(Message& message, Deadline& deadline) {
+    if (!message.prepare(transfer, Slot::room,
+                         on_timeout == OnTimeout::fail ? for_memory : deadline, on_timeout)) {
+      return false;
+    }
     for (;;) {
       const Outcome outcome = ring_.push(deadline, [&](Slot& slot, Owner owner) {
         if (closed_) return false;  // perhaps by another thread; `drained` is the other half
@@ -84,10 +88,8 @@ class Endpoint final : public Source {
     return true;
   }
 
-  /// Calls `take(parcel, owner)` under the lock. Returns false if the deadline or the stream ends
-  /// first.
-  template <class Take>
-  bool receive(Deadline& deadline, Take take) {
+  /// Returns false if the deadline or the stream ends first.
+  bool receive(Incoming& message, Deadline& deadline) {
     for (;;) {
       if (!ring_.has_message()) {
         if (!wait_for_message(deadline)) return false;
@@ -96,8 +98,9 @@ class Endpoint final : public Source {
       } else if (const Slot* later = ring_.look_ahead()) {
         prefetch_parcel(*pool_, later->bytes.data());
       }
-      const Outcome outcome = ring_.pop(
-          deadline, [&](const Slot& slot, Owner owner) { take(slot.bytes.data(), owner); });
+      const Outcome outcome = ring_.pop(deadline, [&](const Slot& slot, Owner owner) {
+        message.take(slot.bytes.data(), Slot::room, owner, Rivals::none);
+      });
       if (outcome == Outcome::done) [[likely]]
         return true;
       if (outcome == Outcome::closed) fail_closed();
@@ -148,8 +151,7 @@ class Endpoint final : public Source {
           *pool_, NameKind::channel, name,
           [&](ChannelState& state) { write_signature(state.signature, signature); });
       if (block.as<ChannelState>().ring.removed.load() == 0) return block;
-      const PoolLock lock(*pool_);  // its remover has not got this far, and may never
-      unbind_named(*pool_, block.owner);
+      unbind_channel(*pool_, block);  // Its remover has not got this far, and may never.
     }
   }
 

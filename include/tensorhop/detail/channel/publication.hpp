@@ -6,6 +6,18 @@
 
 namespace tensorhop::detail {
 
+/// Releases the tensors of a publication that has just lost its name. Its block stays until the
+/// name's lease is collected, which needs the lock.
+inline void discard_publication(const Attachment& pool, const Entry& entry, const PoolLock&) {
+  const Record& record = pool.leases.records()[entry.block];
+  const std::uint64_t size = record.bytes.load();
+  const std::byte* data = pool.leases.data_of(record, size);
+  if (data == nullptr || size < sizeof(PublicationState))
+    fail_corrupt("a publication is cut short");
+  pool.parcels.discard(data + sizeof(PublicationState), size - sizeof(PublicationState),
+                       entry.owner);
+}
+
 inline void publish(Attachment& pool, std::string_view name, std::string_view signature,
                     Outgoing& message) {
   constexpr std::size_t most_outside_capacity = 64 << 10;
@@ -15,16 +27,26 @@ inline void publish(Attachment& pool, std::string_view name, std::string_view si
   auto& state = block.as<PublicationState>();
   state.name.write(name);
   write_signature(state.signature, signature);
-  std::byte* parcel = block.buffer.data() + sizeof state;
-  message.write_body(parcel);
+  Deadline deadline(pool.allocate_timeout());
+  static_cast<void>(message.prepare(Transfer::share, message.size(), deadline, OnTimeout::fail));
+  message.write(block.buffer.data() + sizeof state, pool.self());
 
   const PoolLock lock(pool);
-  pool.make_room_for_leases(message.buffers() + 1);
+  pool.make_room_for_leases(1);
   const Entry replaced = pool.directory.find(NameKind::publication, name);
   const Owner owner = pool.directory.prepare(NameKind::publication, name);
-  message.write_lasting(parcel, owner);
+  message.give(owner);
+  message.sent();
   bind_named(pool, block.buffer, owner);
-  if (replaced) pool.sweep();
+  if (replaced) discard_publication(pool, replaced, lock);
+}
+
+inline void unpublish(const Attachment& pool, std::string_view name) {
+  const PoolLock lock(pool);
+  const Entry entry = pool.directory.find(NameKind::publication, name);
+  if (!entry) return;
+  unbind_named(pool, entry.owner);
+  discard_publication(pool, entry, lock);
 }
 
 inline void lookup(Attachment& pool, std::string_view name, std::string_view signature,
@@ -36,7 +58,7 @@ inline void lookup(Attachment& pool, std::string_view name, std::string_view sig
     fail(Errc::not_found, {pool.label(), " has no ", label, ". Call publish() before lookup()."});
   }
   check_signature(block.as<PublicationState>().signature, signature, label);
-  message.borrow(std::move(block.buffer), sizeof(PublicationState));
+  message.borrow(std::move(block.buffer), sizeof(PublicationState), lock);
 }
 
 }  // namespace tensorhop::detail

@@ -2,70 +2,55 @@
 
 #include <tensorhop/detail/channel/endpoint.hpp>
 #include <tensorhop/detail/wire/codec.hpp>
-#include <tensorhop/detail/wire/dense.hpp>
 
-/// Sending and receiving a `T`. A null `wait` stands for the plain verb.
+/// Sending and receiving a `T`, through an `Endpoint` or its like. A null `wait` stands for the
+/// plain verb.
 namespace tensorhop::detail {
 
-inline Deadline begin_transfer(const Endpoint& endpoint, const Wait* wait) noexcept {
+Deadline begin_transfer(const auto& endpoint, const Wait* wait) noexcept {
   endpoint.pool().mark_ready();
   return wait != nullptr ? Deadline(*wait) : Deadline::never();
 }
 
-template <class T>
-[[gnu::noinline]] bool send(Endpoint& endpoint, const T& message, Transfer transfer,
-                            const Wait* wait) {
+// What does not depend on the message's type is compiled once.
+
+[[gnu::flatten, gnu::noinline]] bool send_parcel(auto& endpoint, Outgoing& message,
+                                                 Transfer transfer, const Wait* wait) {
   Deadline deadline = begin_transfer(endpoint, wait);
-  if (deadline.stopped()) return false;
-  Outgoing out(endpoint.pool(), endpoint.label());
-  Codec<T>::encode(out, message);
-  return endpoint.send(out, transfer, deadline,
+  return !deadline.stopped() &&
+         endpoint.send(message, transfer, deadline,
                        wait != nullptr ? OnTimeout::give_up : OnTimeout::fail);
 }
 
+[[gnu::flatten, gnu::noinline]] bool receive_parcel(auto& endpoint, Incoming& message,
+                                                    const Wait* wait) {
+  Deadline deadline = begin_transfer(endpoint, wait);
+  return !deadline.stopped() && endpoint.receive(message, deadline);
+}
+
 template <class T>
-bool send_moved(Endpoint& endpoint, T& message, const Wait* wait) {
+bool send(auto& endpoint, const T& message, Transfer transfer, const Wait* wait) {
+  Outgoing out(endpoint.pool(), endpoint.label(), message);
+  return send_parcel(endpoint, out, transfer, wait);
+}
+
+template <class T>
+bool send_moved(auto& endpoint, T& message, const Wait* wait) {
   return send(endpoint, message, Transfer::move, wait);
 }
 
-template <std::same_as<Tensor> T>
-[[gnu::flatten]] bool send_moved(Endpoint& endpoint, T& tensor, const Wait* wait) {
-  if (DenseOutgoing dense{endpoint.pool(), Access::inside(tensor)}) [[likely]] {
-    Deadline deadline = begin_transfer(endpoint, wait);
-    return !deadline.stopped() && endpoint.send_prepared(dense, deadline);
-  }
-  return send(endpoint, tensor, Transfer::move, wait);
-}
-
 template <class T>
-std::optional<T> receive(Endpoint& endpoint, const Wait* wait) {
-  Deadline deadline = begin_transfer(endpoint, wait);
+std::optional<T> receive(auto& endpoint, const Wait* wait) {
+  // A small value is made before the wait, so that it does not delay the message.
+  constexpr bool early = sizeof(T) <= 1024 && std::is_nothrow_default_constructible_v<T>;
+  std::optional<T> message = early ? std::optional<T>(std::in_place) : std::optional<T>();
   Incoming in(endpoint.pool());
-  const auto take = [&](const std::byte* parcel, Owner owner) {
-    in.take(parcel, Slot::room, owner);
-  };
-  std::optional<T> message;
-  if (!deadline.stopped() && endpoint.receive(deadline, take)) decode(in, message.emplace());
-  return message;
-}
-
-template <std::same_as<Tensor> T>
-[[gnu::flatten]] std::optional<T> receive(Endpoint& endpoint, const Wait* wait) {
-  Deadline deadline = begin_transfer(endpoint, wait);
-  std::optional<T> tensor(std::in_place);  // now, and not once the message is waiting
-  Incoming in(endpoint.pool());
-  bool dense = false;
-  const auto take = [&](const std::byte* parcel, Owner owner) {
-    dense = take_dense(endpoint.pool(), parcel, owner, Access::inside(*tensor));
-    if (!dense) [[unlikely]]
-      in.take(parcel, Slot::room, owner);
-  };
-  if (deadline.stopped() || !endpoint.receive(deadline, take)) {
-    tensor.reset();
-  } else if (!dense) {
-    decode(in, *tensor);
+  if (receive_parcel(endpoint, in, wait)) {
+    decode(in, early ? *message : message.emplace());
+  } else {
+    message.reset();
   }
-  return tensor;
+  return message;
 }
 
 }  // namespace tensorhop::detail

@@ -17,14 +17,21 @@ constexpr std::uint64_t units_for(std::uint64_t bytes) noexcept {
 /// A block's record, by its index. 0 is none.
 using BlockId = std::uint32_t;
 
+/// How many leases a block can have beside its first without the pool lock.
+inline constexpr std::uint32_t side_leases = 4;
+
 /// One block of an arena. The truth is `owner`, `state`, `offset` and the chain through `next`;
 /// repair derives the other links and counts from them.
 struct alignas(cache_line) Record {
-  static constexpr std::uint64_t shared_bit = 1;  // in `state`: there may be further leases
-  static constexpr std::uint64_t generation_step = 2;
+  // In `state`, below the generation.
+  static constexpr std::uint64_t side_bits = (1U << side_leases) - 1;  // which of those are held
+  static constexpr std::uint64_t further_bit = side_bits + 1;  // there may be further leases
+  static constexpr std::uint64_t shared_bits = side_bits | further_bit;
+  static constexpr std::uint64_t named_bit = 2 * further_bit;  // a handle has this generation
+  static constexpr std::uint64_t generation_step = 2 * named_bit;
 
   Shared<Owner> owner;           // of the first lease
-  Shared<std::uint64_t> state;   // generation and shared bit
+  Shared<std::uint64_t> state;   // the generation, and the bits above
   Shared<std::uint64_t> offset;  // in units
   Shared<std::uint64_t> units;
   Shared<std::uint64_t> bytes;  // as requested
@@ -32,7 +39,7 @@ struct alignas(cache_line) Record {
   Shared<BlockId> previous;
   Shared<BlockId> list_next;  // in a bucket, the remembered blocks, or the unused records
   Shared<BlockId> list_previous;
-  Shared<std::uint32_t> further;  // leases beyond the first
+  Shared<std::uint32_t> further;  // leases in the table of further ones
   Shared<std::uint16_t> keeper;   // 1 + the slot of the participant that remembers it
   Shared<std::uint16_t> arena;
 };
@@ -66,10 +73,20 @@ struct alignas(cache_line) ArenaState {
 };
 static_assert(sizeof(ArenaState) == 4032);
 
-/// A block's first lease has the block's own id. Further leases follow after the last record.
+/// A block's first lease has the block's own id. The ids of all side leases follow, block by block,
+/// and then those of further leases.
 using LeaseId = std::uint32_t;
 
-/// A lease on a block beyond the first.
+/// Each record has one of these, in a table of their own.
+struct SideLeases {
+  Shared<Owner> owners[side_leases];
+};
+static_assert(sizeof(SideLeases) == 32);
+
+/// Users' tensors leave some further leases over, so that a channel can still be opened or removed.
+inline constexpr std::uint32_t further_table_size = max_further_leases + (1U << 16);
+
+/// A lease from the pool's one table, which the pool lock guards.
 struct FurtherLease {
   Shared<Owner> owner;
   Shared<BlockId> block;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <tensorhop/detail/layout/blocks.hpp>
 #include <tensorhop/detail/layout/members.hpp>
 #include <tensorhop/detail/layout/names.hpp>
 #include <tensorhop/detail/layout/notification.hpp>
@@ -33,6 +34,7 @@ struct RingState {
 
   alignas(2 * cache_line) Shared<std::uint64_t> geometry;  // the slots' offset in units, then a
                                                            // chosen depth; else zeros
+  Shared<BlockId> slots_block;                             // if they are not its own
   Shared<std::uint32_t> removed;                           // set under both locks
 
   alignas(2 * cache_line) Signal<max_watches> filled;

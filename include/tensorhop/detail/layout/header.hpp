@@ -29,6 +29,8 @@ static_assert(sizeof(Identity) == 40);
 struct Header {
   Identity identity;
 
+  Shared<std::uint32_t> side_committed;  // Every share reads it, and it seldom changes.
+
   Lookout lookout;
 
   alignas(cache_line) Shared<std::uint64_t> joins;
@@ -76,10 +78,11 @@ struct Layout {
             static_cast<std::uint32_t>(std::min(capacity / unit, std::uint64_t{2} * max_buffers) +
                                        2 * arena_count * max_device_buffers)),
         further_hints(block_hints + 8 * DirtySet::words_for(record_limit)),
-        granule_bits(further_hints + 8 * DirtySet::words_for(max_further_leases)),
+        granule_bits(further_hints + 8 * DirtySet::words_for(further_table_size)),
         records(round_up(granule_bits + (system_arena_bytes + capacity) / granule / 8 + 16, page)),
-        further(records + round_up(record_limit * sizeof(Record), page)),
-        ready_sets(further + max_further_leases * sizeof(FurtherLease)),
+        side(records + round_up(record_limit * sizeof(Record), page)),
+        further(side + round_up(record_limit * sizeof(SideLeases), page)),
+        ready_sets(further + further_table_size * sizeof(FurtherLease)),
         system_arena(
             round_up(ready_sets + max_selectors * sizeof(ReadySet), std::max(granule, huge_page))),
         payload_arena(system_arena + system_arena_bytes),
@@ -92,6 +95,7 @@ struct Layout {
   std::uint64_t further_hints;
   std::uint64_t granule_bits;
   std::uint64_t records;  // all before this is committed from the start
+  std::uint64_t side;
   std::uint64_t further;
   std::uint64_t ready_sets;
   std::uint64_t system_arena;

@@ -35,7 +35,7 @@ static_assert(anchor_count <= 1U << owner::anchor_bits);
 
 /// Keeps a named block alive, and with it every lease whose owner has the same serial number.
 struct Anchor {
-  Shared<std::uint64_t> word;  // serial number, then block; 0 if unused
+  Shared<std::uint64_t> word;  // serial number, then a further lease on the block; 0 if unused
   Shared<std::uint32_t> hash;  // of the name that it has, or had last
   Shared<std::uint32_t> next;  // 1 + the next anchor in its chain
 };

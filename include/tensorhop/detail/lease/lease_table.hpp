@@ -6,7 +6,20 @@
 
 namespace tensorhop::detail {
 
+/// What leases are wanted for. The library's own blocks may use up the whole table.
+enum class LeaseUse : bool { tensors, library };
+
 /// Who holds which block.
+///
+/// A lease is a word that names its owner, so one write passes it on. A block has its first lease
+/// in its record, a few side leases that need no lock, and any number of further leases in a table
+/// under the pool lock. The record's `state` has a bit for each side lease that is held, and one
+/// for all further ones.
+///
+/// A block that is neither shared nor named by a handle becomes idle with one write. Otherwise its
+/// first lease is marked as released, and whoever finds that mark and no bit set `settle`s it: that
+/// moves the generation on, and then makes the block idle. The mark includes the generation, so
+/// anybody may take either step at any time, and one who is late changes nothing.
 class LeaseTable {
  public:
   explicit LeaseTable(const Region& region) noexcept
@@ -14,11 +27,13 @@ class LeaseTable {
         header_(&region.header()),
         records_(header_->records, region.at<Record>(region.layout().records),
                  region.layout().record_limit),
+        side_(region.at<Shared<Owner>>(region.layout().side)),
+        first_further_(records_.limit() * (1 + side_leases)),
         further_(region.at<FurtherLease>(region.layout().further)),
         block_hints_(region.at<Shared<std::uint64_t>>(region.layout().block_hints),
                      records_.limit()),
         further_hints_(region.at<Shared<std::uint64_t>>(region.layout().further_hints),
-                       max_further_leases) {}
+                       further_table_size) {}
 
   // Without a lock.
 
@@ -27,20 +42,36 @@ class LeaseTable {
     return {header_->arenas[static_cast<std::size_t>(arena)], records_,
             region_->size_of(arena) / unit};
   }
-  [[nodiscard]] LeaseId lease_limit() const noexcept {
-    return records_.limit() + max_further_leases;
+  [[nodiscard]] LeaseId lease_limit() const noexcept { return first_further_ + further_table_size; }
+  [[nodiscard]] bool is_first(LeaseId lease) const noexcept { return lease < records_.limit(); }
+
+  /// Whether a number from shared memory is the id of a lease whose word has memory behind it.
+  [[nodiscard]] bool is_lease(LeaseId lease) const noexcept {
+    if (lease >= first_further_) return lease - first_further_ < further_count();
+    return is_first(lease) ? lease < records_.count() : side_index(lease) < side_count();
   }
 
   [[nodiscard]] Shared<Owner>& owner_of(LeaseId lease) const {
-    return is_first(lease) ? records_[lease].owner : further(lease).owner;
+    if (!is_first(lease) && lease >= lease_limit()) [[unlikely]]
+      fail_corrupt("a lease's index is out of range");
+    return unchecked_owner_of(lease);
   }
   /// For a lease that has been checked before.
   [[nodiscard]] Shared<Owner>& unchecked_owner_of(LeaseId lease) const noexcept {
-    return is_first(lease) ? records_.unchecked(lease).owner
-                           : further_[lease - records_.limit()].owner;
+    if (is_first(lease)) [[likely]]
+      return records_.unchecked(lease).owner;
+    return lease < first_further_ ? side_[side_index(lease)]
+                                  : further_[lease - first_further_].owner;
   }
   [[nodiscard]] BlockId block_of(LeaseId lease) const {
-    return is_first(lease) ? lease : further(lease).block.load();
+    if (is_first(lease)) [[likely]]
+      return lease;
+    return lease < first_further_ ? side_index(lease) / side_leases : further(lease).block.load();
+  }
+  /// 0 if the number is no further lease's.
+  [[nodiscard]] BlockId block_of_further(LeaseId lease) const noexcept {
+    const std::uint32_t index = lease - first_further_;
+    return index < further_table_size ? further_[index].block.load() : 0;
   }
   [[nodiscard]] static Arena arena_of(const Record& record) {
     const std::uint16_t arena = record.arena.load();
@@ -52,21 +83,47 @@ class LeaseTable {
     return region_->bytes(arena_of(record), record.offset.load(), size);
   }
 
+  static bool is_held(Owner owner) noexcept { return owner::kind_of(owner) != owner::Kind::nobody; }
+
+  /// How many leases a block has. Further ones count until they are collected.
+  [[nodiscard]] static std::uint32_t lease_count(const Record& record) noexcept {
+    const auto side = std::popcount(record.state.load() & Record::side_bits);
+    return (is_held(record.owner.load()) ? 1 : 0) + static_cast<std::uint32_t>(side) +
+           record.further.load();
+  }
+
+  /// The generation for a handle of a block that the caller holds.
+  static std::uint64_t name(Record& record) noexcept {
+    const std::uint64_t state = record.state.load();
+    if ((state & Record::named_bit) == 0) record.state.fetch_or(Record::named_bit);
+    return state / Record::generation_step;
+  }
+
+  /// Adds a side lease on a block that cannot lose its last one meanwhile. Returns 0 if all are
+  /// taken.
+  [[nodiscard]] LeaseId try_share(BlockId block, Owner owner) const {
+    Record& record = records_[block];
+    if (block >= header_->side_committed.load()) [[unlikely]]
+      return 0;
+    for (std::uint32_t side = 0; side < side_leases; ++side) {
+      Shared<Owner>& word = side_[block * side_leases + side];
+      if (word.load() != owner::none || !word.replace(owner::none, owner)) continue;
+      record.state.fetch_or(std::uint64_t{1} << side);
+      return records_.limit() + block * side_leases + side;
+    }
+    return 0;
+  }
+
   /// Ends a lease. The caller is its owner, or the only one acting for an owner that has ended.
   /// Doing it again after a death half-way is harmless.
   void release(LeaseId lease) const noexcept {
-    if (is_first(lease)) [[likely]] {
+    if (is_first(lease) && is_private(records_.unchecked(lease))) [[likely]] {
       Record& record = records_.unchecked(lease);
-      const std::uint64_t state = record.state.load();
-      // The swap fails only if `acquire` has just shared the block.
-      const bool alone = (state & Record::shared_bit) == 0 &&
-                         record.state.replace(state, state + Record::generation_step);
-      record.owner.exchange(alone ? owner::idle : owner::released);
+      record.owner.exchange(owner::idle);
       // `forget` clears the keeper and then reads the owner, so one of us sees the other.
-      if (!alone || record.keeper.load() == 0) hint(lease, record);
+      if (record.keeper.load() == 0) hint(lease, record);
     } else {
-      further_[lease - records_.limit()].owner.exchange(owner::released);
-      further_hints_.add(lease - records_.limit());
+      release_shared(lease);
     }
     header_->room.notify();
   }
@@ -75,13 +132,16 @@ class LeaseTable {
   template <class Visit>
   void for_each_lease(Visit visit) const {
     const auto look = [&](LeaseId lease, Owner owner) {
-      if (owner::kind_of(owner) != owner::Kind::nobody) visit(lease, owner);
+      if (is_held(owner)) visit(lease, owner);
     };
     for (BlockId id = 1, count = records_.count(); id < count; ++id) {
       look(id, records_[id].owner.load());
     }
+    for (std::uint32_t index = 0, count = side_count(); index < count; ++index) {
+      look(records_.limit() + index, side_[index].load());
+    }
     for (std::uint32_t index = 0, count = further_count(); index < count; ++index) {
-      look(records_.limit() + index, further_[index].owner.load());
+      look(first_further_ + index, further_[index].owner.load());
     }
   }
 
@@ -96,26 +156,33 @@ class LeaseTable {
 
   /// Makes sure that two more records can be taken.
   void reserve_records() const {
+    if (header_->side_committed.load() != 0) reserve_side_leases();
     reserve(header_->records_committed, records_.count() + 3, region_->layout().records,
             sizeof(Record), records_.limit());
   }
 
+  [[nodiscard]] bool has_room_for(std::size_t count, LeaseUse use) const noexcept {
+    return header_->further_live.load() + count <=
+           (use == LeaseUse::tensors ? max_further_leases : further_table_size);
+  }
+
   /// Makes sure that `add_lease` can be called this many times.
-  void reserve_leases(std::size_t count) const {
-    if (header_->further_live.load() + count > max_further_leases) {
+  void reserve_leases(std::size_t count, LeaseUse use = LeaseUse::library) const {
+    if (!has_room_for(count, use)) {
       fail(Errc::limit_exceeded, {region_->label(), " has its limit of ", max_further_leases,
                                   " leases on shared buffers. Release some tensors."});
     }
+    reserve_side_leases();
     reserve(header_->further_committed, header_->further_live.load() + count,
-            region_->layout().further, sizeof(FurtherLease), max_further_leases);
+            region_->layout().further, sizeof(FurtherLease), further_table_size);
   }
 
-  /// Adds a lease on a block that cannot lose its last one meanwhile.
+  /// Adds a further lease on a block that cannot lose its last one meanwhile.
   LeaseId add_lease(BlockId block, Owner owner) const {
     Record& record = records_[block];
-    record.state.fetch_or(Record::shared_bit);
+    record.state.fetch_or(Record::further_bit);
     const std::uint32_t unused = header_->further_unused.load();
-    const LeaseId lease = records_.limit() + (unused != 0 ? unused - 1 : further_count());
+    const LeaseId lease = first_further_ + (unused != 0 ? unused - 1 : further_count());
     FurtherLease& entry = further(lease);
     if (unused != 0) {
       header_->further_unused.store(entry.next_unused.load());
@@ -129,13 +196,18 @@ class LeaseTable {
     return lease;
   }
 
-  /// Stops the block from being released by its only holder, if it still has this generation.
+  /// Keeps a block that is held, and has been named in this generation, for the `add_lease` that
+  /// must follow.
   [[nodiscard]] static bool pin(Record& record, std::uint64_t generation) noexcept {
-    const std::uint64_t state = record.state.load();
-    const bool held =
-        owner::kind_of(record.owner.load()) != owner::Kind::nobody || record.further.load() != 0;
-    return held && state / Record::generation_step == generation &&
-           record.state.replace(state, state | Record::shared_bit);
+    for (;;) {
+      const std::uint64_t state = record.state.load();
+      const bool held = is_held(record.owner.load()) || (state & Record::shared_bits) != 0;
+      if (state / Record::generation_step != generation || (state & Record::named_bit) == 0) {
+        return false;
+      }
+      // The swap also tells whether the owner that was read belongs with this state.
+      if (record.state.replace(state, held ? state | Record::further_bit : state)) return held;
+    }
   }
 
   /// Keeps the block out of the free lists when it is released, for a block cache to take again.
@@ -197,7 +269,56 @@ class LeaseTable {
   }
 
  private:
-  [[nodiscard]] bool is_first(LeaseId lease) const noexcept { return lease < records_.limit(); }
+  /// Only a holder can share or name a block, so for its one holder this stays true.
+  static bool is_private(const Record& record) noexcept {
+    return record.state.load() % Record::generation_step == 0;
+  }
+
+  /// The mark of a first lease that was released in this state's generation.
+  static Owner released_in(std::uint64_t state) noexcept {
+    return state / Record::generation_step << 2 | owner::released;
+  }
+  static std::uint64_t next_generation(std::uint64_t state) noexcept {
+    return (state | (Record::generation_step - 1)) + 1;
+  }
+
+  [[nodiscard]] std::uint32_t side_index(LeaseId lease) const noexcept {
+    return lease - records_.limit();
+  }
+
+  /// Each holder writes its own word and then reads the other, so the last one sees both.
+  [[gnu::noinline]] void release_shared(LeaseId lease) const noexcept {
+    if (lease >= first_further_) [[unlikely]] {
+      further_[lease - first_further_].owner.exchange(owner::released);
+      return further_hints_.add(lease - first_further_);
+    }
+    const BlockId block = is_first(lease) ? lease : side_index(lease) / side_leases;
+    Record& record = records_.unchecked(block);
+    const std::uint64_t state = record.state.load();
+    if (is_first(lease)) {
+      record.owner.exchange(released_in(state));
+    } else {
+      // The last holder takes the first step of `settle` in the same write.
+      const std::uint64_t bit = std::uint64_t{1} << side_index(lease) % side_leases;
+      if ((state & Record::shared_bits) != bit || record.owner.load() != released_in(state) ||
+          !record.state.replace(state, next_generation(state))) {
+        record.state.fetch_and(~bit);
+      }
+      side_[side_index(lease)].store(owner::none);
+    }
+    if (settle(record) && record.keeper.load() == 0) hint(block, record);
+  }
+
+  /// Makes a block idle whose leases have all been released. Returns whether this call did.
+  static bool settle(Record& record) noexcept {
+    const std::uint64_t state = record.state.load();
+    if ((state & Record::shared_bits) != 0) return false;
+    const Owner mark = record.owner.load();
+    const bool moved_on = mark == released_in(state)
+                              ? record.state.replace(state, next_generation(state))
+                              : mark == released_in(state - Record::generation_step);
+    return moved_on && record.owner.replace(mark, owner::idle);
+  }
 
   [[gnu::noinline]] void hint(BlockId block, const Record& record) const noexcept {
     // If this thread is the one to merge it, it will need the neighbours.
@@ -208,13 +329,13 @@ class LeaseTable {
   }
 
   [[nodiscard]] FurtherLease& further(LeaseId lease) const {
-    const std::uint32_t index = lease - records_.limit();
-    if (index >= max_further_leases) fail_corrupt("a lease's index is out of range");
+    const std::uint32_t index = lease - first_further_;
+    if (index >= further_table_size) fail_corrupt("a lease's index is out of range");
     return further_[index];
   }
 
   [[nodiscard]] std::uint32_t further_count() const noexcept {
-    return std::min(header_->further_count.load(), max_further_leases);
+    return std::min(header_->further_count.load(), further_table_size);
   }
 
   void reserve(Shared<std::uint32_t>& committed, std::size_t needed, std::uint64_t table,
@@ -224,6 +345,16 @@ class LeaseTable {
       region_->commit_table(table + committed.load() * entry_size, Layout::page);
       committed.increase(static_cast<std::uint32_t>(Layout::page / entry_size));
     }
+  }
+
+  /// Their table takes no memory until the pool first shares something.
+  void reserve_side_leases() const {
+    reserve(header_->side_committed, records_.count() + 3, region_->layout().side,
+            sizeof(SideLeases), records_.limit());
+  }
+
+  [[nodiscard]] std::uint32_t side_count() const noexcept {
+    return std::min(header_->side_committed.load(), records_.count()) * side_leases;
   }
 
   void put_back(std::uint32_t index) const noexcept {
@@ -245,12 +376,10 @@ class LeaseTable {
   void collect_block(BlockId block) const {
     Record& record = records_[block];
     if (record.further.load() != 0) return;
-    if (record.owner.load() == owner::released) {
-      record.state.store((record.state.load() & ~Record::shared_bit) + Record::generation_step);
-      record.owner.store(owner::idle);
-    } else if ((record.state.load() & Record::shared_bit) != 0) {
-      record.state.fetch_and(~Record::shared_bit);
+    if ((record.state.load() & Record::further_bit) != 0) {
+      record.state.fetch_and(~Record::further_bit);
     }
+    settle(record);
     if (record.keeper.load() == 0) free_if_idle(block, record);
   }
 
@@ -269,6 +398,8 @@ class LeaseTable {
   const Region* region_;
   Header* header_;
   Records records_;
+  Shared<Owner>* side_;
+  LeaseId first_further_;
   FurtherLease* further_;
   DirtySet block_hints_;
   DirtySet further_hints_;

@@ -47,8 +47,9 @@ inline NamedBlock find_named(Attachment& pool, NameKind kind, std::string_view n
 /// more lease.
 inline void bind_named(const Attachment& pool, const Buffer& buffer, Owner owner) {
   const BlockId block = pool.leases.block_of(Access::hold(buffer)->lease);
-  pool.leases.add_lease(block, owner);
-  pool.directory.bind({block, owner});
+  const Entry replaced = pool.directory.at(owner::anchor_of(owner));
+  pool.directory.bind({block, owner, pool.leases.add_lease(block, owner)});
+  if (replaced) pool.parcels.release(replaced.lease, replaced.owner);
 }
 
 /// Finds the name, or binds it to a zeroed `State` that `initialise` has filled in. If all the
@@ -75,11 +76,13 @@ NamedBlock open_named(Attachment& pool, NameKind kind, std::string_view name, In
   }
 }
 
-/// Frees a name and all that it holds, unless that has been done. It needs the pool lock.
+/// Frees a name and its block, unless that has been done. It needs the pool lock, under which the
+/// caller also ends any other leases of this owner.
 inline void unbind_named(const Attachment& pool, Owner owner) {
   if (!pool.directory.is_current(owner)) return;
+  const LeaseId lease = pool.directory.at(owner::anchor_of(owner)).lease;
   pool.directory.unbind(owner);
-  pool.sweep();
+  pool.parcels.release(lease, owner);
 }
 
 }  // namespace tensorhop::detail

@@ -61,9 +61,9 @@ class LocalCount {
   }
 
   /// Returns whether that made it zero.
-  bool decrement(std::uint32_t amount = 1) noexcept {
-    if (!single_threaded()) return count_.fetch_sub(amount) == amount;
-    const std::uint32_t left = load() - amount;
+  bool decrement() noexcept {
+    if (!single_threaded()) return count_.fetch_sub(1) == 1;
+    const std::uint32_t left = load() - 1;
     store(left);
     return left == 0;
   }

@@ -288,7 +288,9 @@ inline Buffer allocate_aligned(Attachment& pool, std::size_t bytes, std::size_t 
 inline Buffer allocate_on_device(Attachment& pool, Arena arena, std::size_t bytes,
                                  Deadline& deadline, OnTimeout on_timeout) {
   const BlockId block = Allocation(pool, arena, bytes, deadline, on_timeout).run();
-  return block != 0 ? Access::buffer(pool.hold(block)) : Buffer();
+  if (block == 0) return {};
+  LeaseTable::name(pool.leases.records()[block]);  // Its address serves as a handle too.
+  return Access::buffer(pool.hold(block));
 }
 
 /// A zeroed block for the library's own use.
@@ -303,6 +305,15 @@ inline Buffer allocate_system(Attachment& pool, std::size_t bytes) {
 inline Buffer share_block(Attachment& pool, BlockId block) {
   pool.leases.reserve_leases(1);
   return Access::buffer(pool.hold(pool.leases.add_lease(block, pool.self())));
+}
+
+/// The same for a block that may be released at any moment. The buffer is empty unless somebody
+/// holds the block in this generation.
+inline Buffer acquire_block(Attachment& pool, BlockId block, std::uint64_t generation,
+                            const PoolLock&) {
+  pool.leases.reserve_leases(1, LeaseUse::tensors);
+  return LeaseTable::pin(pool.leases.records()[block], generation) ? share_block(pool, block)
+                                                                   : Buffer();
 }
 
 }  // namespace tensorhop::detail

@@ -42,8 +42,8 @@ class Attachment : public SharedPool {
   }
 
   /// Starts to hold a lease that is this participant's.
-  Hold* hold(LeaseId lease, std::byte* data, std::size_t size, std::uint32_t references = 1) {
-    Hold* hold = local_references.start(this, lease, data, size, references);
+  Hold* hold(LeaseId lease, std::byte* data, std::size_t size) {
+    Hold* hold = local_references.start(this, lease, data, size);
     retain();
     return hold;
   }
@@ -55,11 +55,11 @@ class Attachment : public SharedPool {
     return hold(lease, leases.data_of(record, size), size);
   }
 
-  /// Drops references to a hold, and with the last one its lease.
-  [[gnu::flatten]] static void let_go(Hold* hold, std::uint32_t references = 1) noexcept {
+  /// Drops a reference to a hold, and with the last one its lease.
+  [[gnu::flatten]] static void let_go(Hold* hold) noexcept {
     Attachment* attachment = hold->attachment;
     const LeaseId lease = hold->lease;
-    if (attachment->birthplace.inherited() || !hold->references.decrement(references)) return;
+    if (attachment->birthplace.inherited() || !hold->references.decrement()) return;
     if (hold->data == nullptr) [[unlikely]]
       attachment->settle_quietly(*hold);
     attachment->leases.release(lease);

@@ -25,8 +25,7 @@ class LocalReferences {
   }
 
   /// `lease` is this participant's, and has been checked.
-  Hold* start(Attachment* attachment, LeaseId lease, std::byte* data, std::size_t size,
-              std::uint32_t references) const {
+  Hold* start(Attachment* attachment, LeaseId lease, std::byte* data, std::size_t size) const {
     Hold& hold = holds_[lease];
     if (hold.references.load() != 0) [[unlikely]]
       fail_corrupt("a buffer was given out while it is held");
@@ -34,10 +33,17 @@ class LocalReferences {
     hold.attachment = attachment;
     hold.data = data;
     hold.size = size;
-    hold.references.store(references);
+    hold.references.store(1);
     if (searched_.load(std::memory_order_relaxed)) [[unlikely]]
       index_.file(lease, data, size);
     return &hold;
+  }
+
+  /// A new reference to the hold of any number that is given as a lease; null if there is none.
+  [[nodiscard]] Hold* refer_to(LeaseId lease) const noexcept {
+    const bool held =
+        lease < leases_->lease_limit() && holds_[lease].references.increment_unless_zero();
+    return held ? &holds_[lease] : nullptr;
   }
 
   /// Calls `accept(hold)` with a new reference to each hold that might contain `address`, until

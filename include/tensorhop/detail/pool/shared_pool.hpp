@@ -79,19 +79,20 @@ struct SharedPool {
   }
 
   /// Makes sure that `LeaseTable::add_lease` can be called this many times. It needs the pool lock.
-  void make_room_for_leases(std::size_t count) const {
+  void make_room_for_leases(std::size_t count, LeaseUse use = LeaseUse::library) const {
     leases.collect();
-    if (header().further_live.load() + count > max_further_leases) [[unlikely]] {
+    if (!leases.has_room_for(count, use)) [[unlikely]] {
       participants.probe_all();
       reclaim();
     }
-    leases.reserve_leases(count);
+    leases.reserve_leases(count, use);
   }
 
   Region region;
   Participants participants{region};
   ReadySets ready_sets{region, participants};
   LeaseTable leases{region};
+  Parcels parcels{participants, leases};
   Directory directory{region, leases};
 };
 

@@ -20,6 +20,7 @@ constexpr std::uint32_t short_hash_of(std::string_view name) noexcept {
 struct Entry {
   BlockId block = 0;
   Owner owner = owner::none;
+  LeaseId lease = 0;  // the owner's, on the block
 
   explicit operator bool() const noexcept { return block != 0; }
 };
@@ -36,14 +37,16 @@ class Directory {
   [[nodiscard]] Entry at(std::uint32_t index) const noexcept {
     if (index >= anchor_count) return {};
     const std::uint64_t word = anchor(index).word.load();
-    return {static_cast<BlockId>(word),
-            owner::anchored(index, static_cast<std::uint32_t>(word >> 32))};
+    const auto lease = static_cast<LeaseId>(word);
+    return {leases_->block_of_further(lease),
+            owner::anchored(index, static_cast<std::uint32_t>(word >> 32)), lease};
   }
 
   /// Whether an anchored owner has not ended.
   [[nodiscard]] bool is_current(Owner owner) const noexcept {
-    const Entry entry = at(owner::anchor_of(owner));
-    return entry && owner::serial_of(entry.owner) == owner::serial_of(owner);
+    if (owner::anchor_of(owner) >= anchor_count) return false;
+    const std::uint64_t word = anchor(owner::anchor_of(owner)).word.load();
+    return word != 0 && word >> 32 == owner::serial_of(owner);
   }
 
   /// The start of an entry's block, as a `T`.
@@ -101,7 +104,7 @@ class Directory {
   /// With one write, ends the name's previous owner. A sweep then frees what that one held.
   void bind(const Entry& entry) const noexcept {
     anchor(owner::anchor_of(entry.owner))
-        .word.store(std::uint64_t{owner::serial_of(entry.owner)} << 32 | entry.block);
+        .word.store(std::uint64_t{owner::serial_of(entry.owner)} << 32 | entry.lease);
   }
 
   void unbind(Owner owner) const noexcept {

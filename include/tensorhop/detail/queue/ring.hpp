@@ -3,6 +3,7 @@
 #include <tensorhop/detail/layout/channels.hpp>
 #include <tensorhop/detail/lease/lock.hpp>
 #include <tensorhop/detail/queue/directory.hpp>
+#include <tensorhop/detail/queue/parcels.hpp>
 #include <tensorhop/detail/queue/ready_sets.hpp>
 
 namespace tensorhop::detail {
@@ -134,6 +135,7 @@ class Ring {
     std::uint64_t offset = 0;
     if (block != 0) {
       offset = leases_->records()[block].offset.load();
+      state_->slots_block.store(block);
       leases_->owner_of(block).store(owner::slot_block(owner_));
     }
     state_->geometry.store(offset << 32 | depth);
@@ -153,6 +155,19 @@ class Ring {
     }
     ready_sets_->notify_all(state_->filled);
     ready_sets_->notify_all(state_->emptied);
+  }
+
+  /// Releases the messages and the slots of a ring that has been removed. The caller keeps its
+  /// owner from ending meanwhile, by holding the pool lock.
+  void discard_all() const {
+    const Parcels parcels(*participants_, *leases_);
+    const Slots places = current_slots();
+    const std::uint64_t head = state_->head.load();
+    const std::uint64_t end = std::min(state_->tail.load(), head + places.depth);
+    for (std::uint64_t position = head; position < end; ++position) {
+      parcels.discard(places[position].bytes.data(), Slot::room, owner::position(owner_, position));
+    }
+    parcels.release(state_->slots_block.load(), owner::slot_block(owner_));
   }
 
   /// Repairs each side whose lock is held by a participant that is known to be dead.

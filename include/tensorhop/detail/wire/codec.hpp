@@ -11,12 +11,6 @@
 
 namespace tensorhop::detail {
 
-/// How a message type is encoded, decoded and described. The description is structural, so every
-/// compiler and language arrives at the same one. Every value takes at least one byte, which
-/// bounds the lengths that garbage can ask for.
-template <class T>
-struct Codec {};
-
 template <class T>
 concept Encodable = requires(std::string& signature) { Codec<T>::describe(signature); };
 
@@ -39,7 +33,7 @@ struct Codec<T> {
       out += join({std::integral<T> ? "integer" : "real", 8 * sizeof(T)});
     }
   }
-  static void encode(Outgoing& out, const T& value) { out.plain(value); }
+  static void encode(auto& out, const T& value) { out.plain(value); }
   static void decode(Incoming& in, T& value) {
     if constexpr (std::same_as<T, bool>) {
       value = in.plain<std::uint8_t>() != 0;
@@ -55,7 +49,7 @@ struct Codec<T> {
   using Underlying = std::underlying_type_t<T>;
 
   static void describe(std::string& out) { Codec<Underlying>::describe(out); }
-  static void encode(Outgoing& out, const T& value) { out.plain(value); }
+  static void encode(auto& out, const T& value) { out.plain(value); }
   static void decode(Incoming& in, T& value) {
     Underlying number{};
     Codec<Underlying>::decode(in, number);
@@ -66,7 +60,7 @@ struct Codec<T> {
 template <>
 struct Codec<std::monostate> {
   static void describe(std::string& out) { out += "()"; }
-  static void encode(Outgoing& out, std::monostate) { out.plain(std::byte{}); }
+  static void encode(auto& out, std::monostate) { out.plain(std::byte{}); }
   static void decode(Incoming& in, std::monostate&) { static_cast<void>(in.bytes(1)); }
 };
 
@@ -79,7 +73,7 @@ inline std::size_t decode_length(Incoming& in) {
 template <>
 struct Codec<std::string> {
   static void describe(std::string& out) { out += "string"; }
-  static void encode(Outgoing& out, const std::string& value) {
+  static void encode(auto& out, const std::string& value) {
     out.plain(std::uint64_t{value.size()});
     out.bytes(value.data(), value.size());
   }
@@ -95,7 +89,7 @@ struct Codec<std::vector<T>> {
     Codec<T>::describe(out);
     out += "[]";
   }
-  static void encode(Outgoing& out, const std::vector<T>& values) {
+  static void encode(auto& out, const std::vector<T>& values) {
     out.plain(std::uint64_t{values.size()});
     if constexpr (Plain<T>) {
       out.bytes(values.data(), values.size() * sizeof(T));
@@ -127,7 +121,7 @@ struct Codec<std::array<T, N>> {
     Codec<T>::describe(out);
     out += join({"[", N, "]"});
   }
-  static void encode(Outgoing& out, const std::array<T, N>& values) {
+  static void encode(auto& out, const std::array<T, N>& values) {
     if constexpr (N == 0) {
       out.plain(std::byte{});
     } else if constexpr (Plain<T>) {
@@ -153,7 +147,7 @@ struct Codec<std::optional<T>> {
     Codec<T>::describe(out);
     out += "?";
   }
-  static void encode(Outgoing& out, const std::optional<T>& value) {
+  static void encode(auto& out, const std::optional<T>& value) {
     out.plain(value.has_value());
     if (value) Codec<T>::encode(out, *value);
   }
@@ -172,7 +166,7 @@ struct MembersCodec {
     ((out += std::exchange(comma, ", "), Codec<Members>::describe(out)), ...);
     out += ")";
   }
-  static void encode(Outgoing& out, const auto& members) {
+  static void encode(auto& out, const auto& members) {
     if constexpr (sizeof...(Members) == 0) out.plain(std::byte{});
     std::apply([&](const auto&... member) { (Codec<Members>::encode(out, member), ...); }, members);
   }
@@ -201,48 +195,47 @@ template <std::default_initializable T>
   requires requires(std::string& signature) { FieldsCodec<T>::describe(signature); }
 struct Codec<T> {
   static void describe(std::string& out) { FieldsCodec<T>::describe(out); }
-  static void encode(Outgoing& out, const T& value) {
-    FieldsCodec<T>::encode(out, T::fields(value));
-  }
+  static void encode(auto& out, const T& value) { FieldsCodec<T>::encode(out, T::fields(value)); }
   static void decode(Incoming& in, T& value) { FieldsCodec<T>::decode(in, T::fields(value)); }
 };
 
 template <>
 struct Codec<Buffer> {
   static void describe(std::string& out) { out += "Buffer"; }
-  static void encode(Outgoing& out, const Buffer& value) { out.buffer(value); }
-  static void decode(Incoming& in, Buffer& value) { value = in.buffer(); }
+  static void encode(auto& out, const Buffer& value) {
+    out.plain(static_cast<bool>(value));
+    if (value) out.buffer(value);
+  }
+  static void decode(Incoming& in, Buffer& value) {
+    value = in.plain<std::uint8_t>() != 0 ? Access::buffer(in.buffer()) : Buffer();
+  }
 };
 
 template <>
 struct Codec<Handle> {
   static void describe(std::string& out) { out += "Handle"; }
-  static void encode(Outgoing& out, const Handle& value) { out.plain(value); }
+  static void encode(auto& out, const Handle& value) { out.plain(value); }
   static void decode(Incoming& in, Handle& value) { value = in.plain<Handle>(); }
 };
 
 template <>
 struct Codec<Tensor> {
   static void describe(std::string& out) { out += "Tensor"; }
-  static void encode(Outgoing& out, const Tensor& value) {
-    encode_view(out, Access::inside(value));
-  }
+  static void encode(auto& out, const Tensor& value) { encode_view(out, Access::inside(value)); }
   static void decode(Incoming& in, Tensor& value) { decode_view(in, Access::inside(value)); }
 };
 
 template <>
 struct Codec<TensorDescriptor> {
   static void describe(std::string& out) { out += "TensorDescriptor"; }
-  static void encode(Outgoing& out, const TensorDescriptor& value) {
-    encode_descriptor(out, value);
-  }
+  static void encode(auto& out, const TensorDescriptor& value) { encode_descriptor(out, value); }
   static void decode(Incoming& in, TensorDescriptor& value) { decode_descriptor(in, value); }
 };
 
 template <>
 struct Codec<Bundle> {
   static void describe(std::string& out) { out += "Bundle"; }
-  static void encode(Outgoing& out, const Bundle& value) {
+  static void encode(auto& out, const Bundle& value) {
     out.plain(std::uint64_t{value.size()});
     for (const Tensor& tensor : value) Codec<Tensor>::encode(out, tensor);
   }
@@ -264,9 +257,25 @@ std::string signature_of() {
 
 /// Decodes a whole parcel.
 template <class T>
-[[gnu::noinline]] void decode(Incoming& in, T& message) {
+void decode(Incoming& in, T& message) {
   Codec<T>::decode(in, message);
   in.finish();
+}
+
+/// Calls `use(outgoing)` for a message that is to be moved.
+template <class T, class Use>
+auto with_moved(Attachment& pool, std::string_view label, T& message, Use use) {
+  Outgoing out(pool, label, message);
+  return use(out);
+}
+
+/// Takes and decodes a parcel that no lock guards into a new message.
+template <class T>
+void take_message(Attachment& pool, const std::byte* from, std::size_t room, Owner owner,
+                  T& message) {
+  Incoming in(pool);
+  in.take(from, room, owner);
+  decode(in, message);
 }
 
 }  // namespace tensorhop::detail

@@ -1,150 +1,161 @@
 #pragma once
 
 #include <tensorhop/detail/basics/small_vector.hpp>
-#include <tensorhop/detail/layout/parcel.hpp>
 #include <tensorhop/detail/pool/allocation.hpp>
+#include <tensorhop/detail/tensor/name.hpp>
 
+/// `Codec<T>::encode(out, message)` walks a message, and is used twice. With a `Survey` it checks
+/// the message, measures it and lists its buffers; that may throw. With a `Writer` it puts the body
+/// straight into its place; that cannot fail, so it may run under a lock.
 namespace tensorhop::detail {
+
+/// How a message type is encoded, decoded and described. The description is structural, so every
+/// compiler and language arrives at the same one. Every value takes at least one byte, which
+/// bounds the lengths that garbage can ask for.
+template <class T>
+struct Codec {};
 
 /// Whether the sender keeps its message.
 enum class Transfer : bool { share, move };
 
-/// A message on its way out: encode it, `prepare`, `write`, publish, then `sent`. If it is
-/// destroyed before `sent`, the message is as it was.
+class Writer {
+ public:
+  static constexpr bool checks = false;
+
+  explicit Writer(std::byte* to) noexcept : to_(to) {}
+
+  template <class T>
+  void plain(const T& value) noexcept {
+    std::memcpy(to_, &value, sizeof value);
+    to_ += sizeof value;
+  }
+
+  void bytes(const void* from, std::size_t count) noexcept {
+    if (count <= Name::short_bytes) {
+      copy_short(to_, from, count);
+    } else {
+      std::memcpy(to_, from, count);
+    }
+    to_ += count;
+  }
+
+  static void buffer(const Buffer&) noexcept {}
+
+ private:
+  std::byte* to_;
+};
+
+/// A message on its way out: `prepare`, `write`, publish, then `sent`. If it is destroyed before
+/// `sent`, the message is as it was. The message must stay where it is until then.
 class Outgoing {
  public:
-  Outgoing(Attachment& pool, std::string_view label) noexcept : pool_(&pool), label_(label) {}
+  template <class T>
+  [[gnu::always_inline]] Outgoing(Attachment& pool, std::string_view label, const T& message)
+      : pool_(&pool), message_(&message), write_body_(write_body<T>) {
+    Survey survey(*this, label);
+    Codec<T>::encode(survey, message);
+    size_ = survey.size();
+  }
+  template <class T>
+  Outgoing(Attachment&, std::string_view, const T&&) = delete;
   Outgoing(const Outgoing&) = delete;
   Outgoing& operator=(const Outgoing&) = delete;
   ~Outgoing() {
-    for (const Cargo& cargo : cargo_) {
-      if (cargo.claimed) cargo.hold->references.store(cargo.ref.uses());
-      if (!cargo.claimed && cargo.ref.lease != 0) pool_->leases.release(cargo.ref.lease);
-    }
-    if (spill_.lease != 0) pool_->leases.release(spill_.lease);
+    if (prepared_) [[unlikely]]
+      undo();
   }
 
-  // Encoding.
-
-  [[nodiscard]] std::byte* extend(std::size_t count) { return body_.extend(count); }
-
-  void bytes(const void* from, std::size_t count) {
-    if (count != 0) std::memcpy(extend(count), from, count);
-  }
-
-  template <class T>
-  void plain(const T& value) {
-    std::memcpy(extend(sizeof value), &value, sizeof value);
-  }
-
-  void buffer(const Buffer& buffer) {
-    Hold* hold = Access::hold(buffer);
-    if (hold == nullptr) return plain(BufferIndex{0});
-    if (sources_.size() == max_message_buffers) [[unlikely]] {
-      fail(Errc::limit_exceeded, {label_, ": a message holds at most ", max_message_buffers,
-                                  " tensors. Send several messages."});
-    }
-    sources_.push_back(&buffer);
-    std::size_t index = 0;
-    while (index < cargo_.size() && cargo_[index].hold != hold) ++index;
-    if (index == cargo_.size()) cargo_.push_back(cargo_for(*hold));
-    cargo_[index].ref.uses_and_size += std::uint64_t{1} << ParcelRef::size_bits;
-    plain(static_cast<BufferIndex>(index + 1));
-  }
-
-  // Sending.
-
-  [[nodiscard]] std::size_t size() const noexcept {
-    return sizeof(ParcelHead) + cargo_.size() * sizeof(ParcelRef) + body_.size();
-  }
+  [[nodiscard]] std::size_t size() const noexcept { return size_; }
 
   /// Gets a lease for each buffer, and spills if the parcel needs more than `room`. Returns false
-  /// if the deadline ends first.
+  /// if the deadline ends first. A shared message may be prepared again once it has been sent.
   [[nodiscard]] bool prepare(Transfer transfer, std::size_t room, Deadline& deadline,
                              OnTimeout on_timeout) {
-    if (size() > room) [[unlikely]] {
-      if (!allocate_spill(deadline, on_timeout)) return false;
-    }
-    std::size_t shared = 0;
-    for (Cargo& cargo : cargo_) {
-      cargo.claimed =
-          transfer == Transfer::move && cargo.hold->references.replace(cargo.ref.uses(), 0);
-      if (cargo.claimed) {
-        cargo.ref.lease = cargo.hold->lease;
-      } else {
-        ++shared;
-      }
-    }
-    if (shared != 0 && !share(shared, deadline, on_timeout)) return false;
-    if (spill_.lease != 0) [[unlikely]]
-      write_parcel(pool_->region.bytes(Arena::payload, spill_.offset, size()));
+    if (prepared_) [[unlikely]]
+      undo();
+    prepared_ = true;
     transfer_ = transfer;
-    return true;
+    if (size_ > room) [[unlikely]]
+      return prepare_spill(deadline, on_timeout);
+    return get_leases(deadline, on_timeout);
   }
 
   /// Writes the parcel at `to`, and gives its leases to `owner`.
   void write(std::byte* to, Owner owner) const noexcept {
-    if (spill_.lease != 0) [[unlikely]] {
-      const ParcelHead head{1, 1, sizeof(ParcelHead) + sizeof(ParcelRef)};
-      write_shared(to, &head, sizeof head);
-      write_shared(to + sizeof head, &spill_, sizeof spill_);
-      give(spill_.lease, owner);
-    } else {
-      write_parcel(to);
-    }
+    if (spill_.lease == 0) [[likely]]
+      return write_parcel(to, owner);
+    const ParcelHead head{1, sizeof(ParcelHead) + sizeof(ParcelRef), 1};
+    write_shared(to, &head, sizeof head);
+    write_shared(to + sizeof head, &spill_, sizeof spill_);
+    give(owner);
+  }
+
+  /// Passes on the leases of a parcel that has been written, but not published.
+  [[gnu::noinline]] void give(Owner owner) const noexcept {
+    give(spill_.lease, owner);
     for (const Cargo& cargo : cargo_) give(cargo.ref.lease, owner);
   }
 
   /// The leases are gone for good. A moved message's buffers become empty.
   void sent() noexcept {
+    prepared_ = false;
     spill_.lease = 0;
-    if (transfer_ == Transfer::move) {
-      for (const Buffer* source : sources_) {
-        auto& buffer = const_cast<Buffer&>(*source);  // NOLINT: the message came as an rvalue
-        const Cargo* cargo = cargo_.begin();
-        while (cargo != cargo_.end() && cargo->hold != Access::hold(buffer)) ++cargo;
-        if (cargo != cargo_.end() && cargo->claimed) Access::disown(buffer);
-        buffer.reset();
-      }
-      for (const Cargo& cargo : cargo_) {
-        if (cargo.claimed) cargo.attachment->drop();
-      }
-    }
-    cargo_.clear();
-  }
-
-  /// For a parcel that stays: writes it at `to` with blocks in the place of leases, and gives
-  /// `owner` a lease on each. It needs the pool lock, and room for `buffers()` leases.
-  void write_lasting(std::byte* to, Owner owner) {
     for (Cargo& cargo : cargo_) {
-      cargo.ref.lease = pool_->leases.block_of(cargo.hold->lease);
-      pool_->leases.add_lease(cargo.ref.lease, owner);
+      if (cargo.claimed != 0) [[likely]] {
+        Access::disown(*cargo.source);
+        cargo.attachment->drop();
+      } else if (transfer_ == Transfer::move) {
+        empty_unclaimed(cargo);
+      } else {
+        cargo.ref.lease = 0;
+      }
     }
-    write_refs(to);
-    cargo_.clear();
   }
-
-  /// The part of `write_lasting` that needs no lock.
-  void write_body(std::byte* to) const noexcept {
-    write_shared(to + size() - body_.size(), body_.begin(), body_.size());
-  }
-
-  [[nodiscard]] std::size_t buffers() const noexcept { return cargo_.size(); }
 
  private:
+  /// One buffer of the message.
   struct Cargo {
+    Buffer* source;  // It is changed only if the message is moved.
+    Attachment* attachment;
     Hold* hold;
     ParcelRef ref;
-    bool claimed;  // the hold's own lease goes, so the hold has been emptied
-    Attachment* attachment;
+    std::uint32_t claimed;  // the references that were taken from the hold, if its own lease goes
   };
 
-  [[gnu::noinline]] static ParcelRef range_on_device(const Hold& hold) {
-    hold.attachment->settle(hold);
-    const Record& record = hold.attachment->record_of(hold);
-    const auto arena = static_cast<std::uint64_t>(LeaseTable::arena_of(record));
-    return {0, static_cast<std::uint32_t>(record.offset.load()),
-            arena << ParcelRef::arena_shift | hold.size};
+  class Survey {
+   public:
+    static constexpr bool checks = true;
+
+    Survey(Outgoing& out, std::string_view label) noexcept : out_(&out), label_(label) {}
+
+    [[nodiscard]] std::size_t size() const noexcept { return size_; }
+
+    template <class T>
+    void plain(const T&) noexcept {
+      size_ += sizeof(T);
+    }
+    void bytes(const void*, std::size_t count) noexcept { size_ += count; }
+
+    /// For one that is not empty.
+    [[gnu::always_inline]] void buffer(const Buffer& buffer) {
+      Hold* hold = Access::hold(buffer);
+      const bool usual = hold->attachment == out_->pool_ && hold->data != nullptr &&
+                         out_->cargo_.size() < max_message_buffers;
+      const ParcelRef ref = usual ? range_of(*hold) : out_->unusual_range_of(*hold, label_);
+      out_->cargo_.push_back({const_cast<Buffer*>(&buffer), hold->attachment, hold, ref, 0});
+      size_ += sizeof(ParcelRef);
+    }
+
+   private:
+    Outgoing* out_;
+    std::string_view label_;
+    std::size_t size_ = sizeof(ParcelHead);
+  };
+
+  template <class T>
+  static void write_body(const void* message, std::byte* to) noexcept {
+    Writer writer(to);
+    Codec<T>::encode(writer, *static_cast<const T*>(message));
   }
 
   static ParcelRef range_of(const Hold& hold) noexcept {
@@ -152,67 +163,154 @@ class Outgoing {
             hold.size};
   }
 
-  [[nodiscard]] Cargo cargo_for(Hold& hold) const {
-    if (hold.attachment != pool_) [[unlikely]] {
-      hold.attachment->birthplace.check();
-      if (!pool_->same_pool(*hold.attachment)) {
-        fail(Errc::invalid_argument, {label_, ": the message holds a tensor of another pool. Copy ",
-                                      "it into this one with Tensor::from_memory()."});
-      }
+  [[nodiscard, gnu::cold, gnu::noinline]] ParcelRef unusual_range_of(const Hold& hold,
+                                                                     std::string_view label) const {
+    if (cargo_.size() == max_message_buffers) {
+      fail(Errc::limit_exceeded, {label, ": a message holds at most ", max_message_buffers,
+                                  " tensors. Send several messages."});
     }
-    return {&hold, hold.data != nullptr ? range_of(hold) : range_on_device(hold), false,
-            hold.attachment};
+    hold.attachment->birthplace.check();
+    if (!pool_->same_pool(*hold.attachment)) {
+      fail(Errc::invalid_argument, {label, ": the message holds a tensor of another pool. Copy ",
+                                    "it into this one with Tensor::from_memory()."});
+    }
+    if (hold.data != nullptr) return range_of(hold);
+    hold.attachment->settle(hold);
+    const Record& record = hold.attachment->record_of(hold);
+    const auto arena = static_cast<std::uint64_t>(LeaseTable::arena_of(record));
+    return {0, static_cast<std::uint32_t>(record.offset.load()),
+            arena << ParcelRef::arena_shift | hold.size};
   }
 
-  [[gnu::noinline]] bool allocate_spill(Deadline& deadline, OnTimeout on_timeout) {
-    const BlockId block = allocate_block(*pool_, size(), deadline, on_timeout);
-    if (block == 0) return false;
-    const std::uint64_t offset = pool_->leases.records().unchecked(block).offset.load();
-    spill_ = {block, static_cast<std::uint32_t>(offset),
-              std::uint64_t{1} << ParcelRef::size_bits | size()};
+  /// A buffer's own lease goes with the message if nothing else in the process refers to it.
+  static bool claim(Cargo& cargo, std::uint32_t references) noexcept {
+    if (!cargo.hold->references.replace(references, 0)) return false;
+    cargo.claimed = references;
+    cargo.ref.lease = cargo.hold->lease;
     return true;
   }
 
-  [[gnu::noinline]] bool share(std::size_t count, Deadline& deadline, OnTimeout on_timeout) {
+  bool get_leases(Deadline& deadline, OnTimeout on_timeout) {
+    if (transfer_ == Transfer::share) return share(deadline, on_timeout);
+    for (Cargo& cargo : cargo_) {
+      if (!claim(cargo, 1)) [[unlikely]]
+        return share(deadline, on_timeout);
+    }
+    return true;
+  }
+
+  /// Sees to the buffers that have no lease yet.
+  [[gnu::noinline]] bool share(Deadline& deadline, OnTimeout on_timeout) {
+    if (cargo_.size() > 1) merge_repeats();
+    const LeaseTable& leases = pool_->leases;
+    const auto lacks_lease = [](const Cargo& cargo) {
+      return cargo.ref.lease == 0 && !cargo.ref.repeats();
+    };
+    std::size_t crowded = 0;
+    for (Cargo& cargo : cargo_) {
+      if (!lacks_lease(cargo)) continue;
+      cargo.ref.lease = leases.try_share(leases.block_of(cargo.hold->lease), pool_->self());
+      if (cargo.ref.lease == 0) ++crowded;
+    }
+    if (crowded == 0) [[likely]]
+      return true;
+
     const PoolLock lock(*pool_, deadline);
     if (on_timeout == OnTimeout::fail) lock.require(*pool_);
     if (!lock) return false;
-    pool_->make_room_for_leases(count);
+    pool_->make_room_for_leases(crowded, LeaseUse::tensors);
     for (Cargo& cargo : cargo_) {
-      if (cargo.claimed) continue;
-      cargo.ref.lease =
-          pool_->leases.add_lease(pool_->leases.block_of(cargo.hold->lease), pool_->self());
+      if (!lacks_lease(cargo)) continue;
+      cargo.ref.lease = leases.add_lease(leases.block_of(cargo.hold->lease), pool_->self());
     }
+    return true;
+  }
+
+  /// Views of one buffer need one lease. It is the buffer's own if a moved message has them all.
+  [[gnu::noinline]] void merge_repeats() {
+    struct Group {
+      std::uint32_t first;  // 1 + an index of `cargo_`, or 0
+      std::uint32_t references;
+    };
+    const bool moved = transfer_ == Transfer::move;
+    const std::size_t count = std::bit_ceil(2 * cargo_.size());
+    SmallVector<Group, 32> groups;  // a hash table, by hold
+    std::fill_n(groups.extend(count), count, Group{});
+    for (std::uint32_t index = 0; index < cargo_.size(); ++index) {
+      Cargo& cargo = cargo_[index];
+      std::size_t at = reinterpret_cast<std::uintptr_t>(cargo.hold) * 0x9e37'79b9'7f4a'7c15 >> 40;
+      for (at &= count - 1; groups[at].first != 0; at = (at + 1) & (count - 1)) {
+        if (cargo_[groups[at].first - 1].hold == cargo.hold) break;
+      }
+      if (groups[at].first == 0) {
+        groups[at].first = index + 1;
+      } else {
+        cargo.ref = ParcelRef::repeat_of(groups[at].first - 1);
+      }
+      // Emptying it for a moment counts a member once that `fields` lists twice.
+      if (moved && *cargo.source) {
+        ++groups[at].references;
+        Access::disown(*cargo.source);
+      }
+    }
+    if (!moved) return;
+    for (const Cargo& cargo : cargo_) Access::adopt(*cargo.source, cargo.hold);
+    for (const Group& group : groups) {
+      if (group.first != 0 && cargo_[group.first - 1].claimed == 0) {
+        claim(cargo_[group.first - 1], group.references);
+      }
+    }
+  }
+
+  [[gnu::noinline]] bool prepare_spill(Deadline& deadline, OnTimeout on_timeout) {
+    spill_.lease = allocate_block(*pool_, size_, deadline, on_timeout);
+    if (spill_.lease == 0 || !get_leases(deadline, on_timeout)) return false;
+    const std::uint64_t offset = pool_->leases.records().unchecked(spill_.lease).offset.load();
+    spill_ = {spill_.lease, static_cast<std::uint32_t>(offset), size_};
+    write_parcel(pool_->region.bytes(Arena::payload, offset, size_), pool_->self());
     return true;
   }
 
   void give(LeaseId lease, Owner owner) const noexcept {
-    pool_->leases.unchecked_owner_of(lease).store(owner);
+    if (lease != 0) pool_->leases.unchecked_owner_of(lease).store(owner);
   }
 
-  void write_refs(std::byte* to) const noexcept {
-    const ParcelHead head{static_cast<std::uint16_t>(cargo_.size()), 0,
-                          static_cast<std::uint32_t>(size())};
-    write_shared(to, &head, sizeof head);
-    to += sizeof head;
-    for (const Cargo& cargo : cargo_) {
-      write_shared(to, &cargo.ref, sizeof cargo.ref);
-      to += sizeof cargo.ref;
+  void write_parcel(std::byte* to, Owner owner) const noexcept {
+    const ParcelHead head{static_cast<std::uint32_t>(cargo_.size()),
+                          static_cast<std::uint16_t>(size_), 0};
+    write_body_(message_, to + sizeof head + cargo_.size() * sizeof(ParcelRef));
+    Writer writer(to);
+    writer.plain(head);
+    for (const Cargo& cargo : cargo_) writer.plain(cargo.ref);
+    step(to, size_);
+    for (const Cargo& cargo : cargo_) give(cargo.ref.lease, owner);
+  }
+
+  [[gnu::noinline]] void empty_unclaimed(const Cargo& cargo) const noexcept {
+    if (cargo.ref.repeats() && cargo_[cargo.ref.offset].claimed != 0) Access::disown(*cargo.source);
+    cargo.source->reset();
+  }
+
+  [[gnu::cold, gnu::noinline]] void undo() noexcept {
+    for (Cargo& cargo : cargo_) {
+      const LeaseId lease = std::exchange(cargo.ref.lease, 0);
+      if (cargo.claimed != 0) {
+        cargo.hold->references.store(std::exchange(cargo.claimed, 0));
+      } else if (lease != 0) {
+        pool_->leases.release(lease);
+      }
     }
-  }
-
-  void write_parcel(std::byte* to) const noexcept {
-    write_refs(to);
-    write_body(to);
+    if (spill_.lease != 0) pool_->leases.release(std::exchange(spill_.lease, 0));
   }
 
   Attachment* pool_;
-  std::string_view label_;
-  Transfer transfer_ = Transfer::share;
+  const void* message_;
+  void (*write_body_)(const void* message, std::byte* to) noexcept;
+  std::size_t size_;
   ParcelRef spill_{};
-  SmallVector<Cargo, 16> cargo_;
-  SmallVector<const Buffer*, 16> sources_;
-  SmallVector<std::byte, 1024> body_;
+  Transfer transfer_ = Transfer::share;
+  bool prepared_ = false;
+  SmallVector<Cargo, 8> cargo_;
 };
 
 }  // namespace tensorhop::detail

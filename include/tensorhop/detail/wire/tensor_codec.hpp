@@ -6,69 +6,85 @@
 
 namespace tensorhop::detail {
 
-inline void encode_extents(Outgoing& out, const Shape& shape) {
+void encode_extents(auto& out, const Shape& shape) {
   out.bytes(shape.data(), shape.size() * sizeof(std::int64_t));
 }
 
-template <class Extent>
-void decode_extents(Incoming& in, std::size_t rank, Shape& shape) {
-  if (rank > max_rank) [[unlikely]]
-    fail_corrupt("a tensor has too many axes");
-  if (!shape.empty()) shape = {};
-  while (shape.size() < rank) shape.push_back(in.plain<Extent>());
+inline void decode_extents(Incoming& in, std::size_t rank, Shape& shape) {
+  if (rank > max_rank) fail_corrupt("a tensor has too many axes");
+  shape = {};
+  while (shape.size() < rank) shape.push_back(in.plain<std::int64_t>());
 }
 
-inline void encode_view(Outgoing& out, const View& view) {
-  if (!view.buffer && view.count != 0) [[unlikely]] {
+/// For a view that is not dense, or has no buffer.
+template <class Out>
+void encode_general_view(Out& out, const View& view, TensorHead head) {
+  if (Out::checks && !view.buffer && view.count != 0) {
     view.refuse(Errc::invalid_argument, {"it has been moved from, or sent. To send a tensor more ",
                                          "than once, pass it without std::move."});
   }
-  const std::string_view name = view.name.view();
-  const int flags =
-      (view.writable ? TensorHead::writable : 0) | (view.dense ? 0 : TensorHead::general);
-  out.buffer(view.buffer);
-  out.plain(TensorHead{view.dtype, static_cast<std::uint8_t>(flags),
-                       static_cast<std::uint8_t>(view.shape.size()),
-                       static_cast<std::uint8_t>(name.size())});
-  if (view.dense) {
-    for (const std::int64_t extent : view.shape) out.plain(static_cast<std::uint32_t>(extent));
-  } else {
-    encode_extents(out, view.shape);
-    encode_extents(out, view.strides);
-    out.plain(std::uint64_t{view.byte_offset});
-  }
-  if (name.size() > Name::short_bytes) [[unlikely]]
-    return out.bytes(name.data(), name.size());
-  copy_short(out.extend(name.size()), name.data(), name.size());
+  head.flags |= TensorHead::general;
+  if (!view.buffer) head.flags |= TensorHead::no_buffer;
+  out.plain(head);
+  encode_extents(out, view.shape);
+  encode_extents(out, view.strides);
+  out.plain(std::uint64_t{view.byte_offset});
 }
 
-inline void decode_view(Incoming& in, View& view) {
-  view.buffer = in.buffer();
+void encode_view(auto& out, const View& view) {
+  const std::string_view name = view.name.view();
+  const std::size_t rank = view.shape.size();
+  const TensorHead head{view.dtype, view.writable ? TensorHead::writable : std::uint8_t{},
+                        static_cast<std::uint8_t>(rank), static_cast<std::uint8_t>(name.size())};
+  if (view.dense && view.buffer) [[likely]] {
+    out.plain(head);
+    for (std::size_t axis = 0; axis < rank; ++axis) {
+      out.plain(static_cast<std::uint32_t>(view.shape[axis]));
+    }
+  } else {
+    encode_general_view(out, view, head);
+  }
+  out.bytes(name.data(), name.size());
+  if (view.buffer) [[likely]]
+    out.buffer(view.buffer);
+}
+
+[[gnu::noinline]] inline void decode_general_view(Incoming& in, View& view, TensorHead head) {
+  if ((head.flags & TensorHead::no_buffer) == 0) view.buffer = Access::buffer(in.buffer());
+  decode_extents(in, head.rank, view.shape);
+  decode_extents(in, head.rank, view.strides);
+  view.byte_offset = in.plain<std::uint64_t>();
+  const bool default_made = !view.buffer && head.rank == 0 && view.byte_offset == 0;
+  if (!default_made || size_of(view.dtype) == 0) view.place(Errc::corrupt);
+}
+
+[[gnu::cold, gnu::noinline]] inline void clear_view(View& view) { view = {}; }
+
+[[gnu::flatten]] inline void decode_view(Incoming& in, View& view) {
+  if (view.buffer || !view.shape.empty()) [[unlikely]]
+    clear_view(view);  // A struct may give its tensor a default value.
   const auto head = in.plain<TensorHead>();
   view.dtype = head.dtype;
   view.writable = (head.flags & TensorHead::writable) != 0 && !in.read_only();
-  if ((head.flags & TensorHead::general) == 0) {
-    decode_extents<std::uint32_t>(in, head.rank, view.shape);
-    if (!view.strides.empty()) view.strides = {};
-    view.byte_offset = 0;
+  if (head.flags <= TensorHead::writable && head.rank <= max_rank) [[likely]] {
+    Hold* hold = in.buffer();
+    Access::adopt(view.buffer, hold);
+    const std::byte* extents = in.bytes(head.rank * sizeof(std::uint32_t));
+    const std::size_t bytes = view.lay_out_dense(head.rank, [extents](std::size_t axis) {
+      return read_as<std::uint32_t>(extents + axis * sizeof(std::uint32_t));
+    });
+    if (bytes - 1 >= hold->size) [[unlikely]]
+      fail_corrupt("a tensor does not fit its buffer");
   } else {
-    decode_extents<std::int64_t>(in, head.rank, view.shape);
-    decode_extents<std::int64_t>(in, head.rank, view.strides);
-    view.byte_offset = in.plain<std::uint64_t>();
+    decode_general_view(in, view, head);
   }
   view.name.assign({reinterpret_cast<const char*>(in.bytes(head.name_size)), head.name_size});
-  const bool default_made = !view.buffer && head.rank == 0 && view.byte_offset == 0;
-  if (default_made && size_of(view.dtype) != 0) {
-    view.count = 0;
-    view.dense = false;
-  } else {
-    view.place(Errc::corrupt);
-  }
 }
 
 /// A descriptor travels as it is. `Tensor`'s constructor checks it.
-inline void encode_descriptor(Outgoing& out, const TensorDescriptor& descriptor) {
-  check_name_length("tensor", descriptor.name);
+template <class Out>
+void encode_descriptor(Out& out, const TensorDescriptor& descriptor) {
+  if (Out::checks) check_name_length("tensor", descriptor.name);
   out.plain(TensorHead{descriptor.dtype,
                        descriptor.writable ? TensorHead::writable : std::uint8_t{},
                        static_cast<std::uint8_t>(descriptor.shape.size()),
@@ -87,8 +103,8 @@ inline void decode_descriptor(Incoming& in, TensorDescriptor& descriptor) {
   const auto head = in.plain<TensorHead>();
   descriptor.dtype = head.dtype;
   descriptor.writable = (head.flags & TensorHead::writable) != 0 && !in.read_only();
-  decode_extents<std::int64_t>(in, head.rank, descriptor.shape);
-  decode_extents<std::int64_t>(in, in.plain<std::uint8_t>(), descriptor.strides);
+  decode_extents(in, head.rank, descriptor.shape);
+  decode_extents(in, in.plain<std::uint8_t>(), descriptor.strides);
   descriptor.handle = in.plain<Handle>();
   descriptor.byte_offset = in.plain<std::uint64_t>();
   descriptor.device.kind = in.plain<Device::Kind>();
