@@ -1,50 +1,13 @@
 #pragma once
 
-#include <sys/eventfd.h>
-
-#include <mutex>
-
 #include "messages.hpp"
+#include "waiting.hpp"
 
-/// `Client` and `Future`. They stand on `detail::Caller`, which serves all four pairs of kinds.
+/// `Client`, `Future` and `Stream`. They stand on `detail::Caller`, which serves all four pairs of
+/// kinds.
 namespace tensorhop::python {
 
-/// Tells Python which calls have settled, through a descriptor that an event loop can watch. So the
-/// thread that runs a client's callbacks never needs the GIL, and may be joined under it.
-class Inbox {
- public:
-  [[nodiscard]] int descriptor() const noexcept { return bell_.descriptor(); }
-
-  void post(std::uint64_t ticket) {
-    const std::lock_guard lock(mutex_);
-    if (tickets_.empty()) ::eventfd_write(descriptor(), 1);
-    tickets_.push_back(ticket);
-  }
-
-  nb::list take() {
-    std::vector<std::uint64_t> taken;
-    {
-      const std::lock_guard lock(mutex_);
-      eventfd_t rings = 0;
-      ::eventfd_read(descriptor(), &rings);
-      taken.swap(tickets_);
-    }
-    nb::list tickets;
-    for (const std::uint64_t ticket : taken) tickets.append(ticket);
-    return tickets;
-  }
-
- private:
-  detail::File bell_ =
-      detail::File::checked(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), {"cannot wait for calls"});
-  std::mutex mutex_;
-  std::vector<std::uint64_t> tickets_;
-};
-
-struct InboxHandle {
-  std::shared_ptr<Inbox> inbox = std::make_shared<Inbox>();
-};
-
+/// A client's side of one call, whether that is streamed or not.
 class FutureHandle {
  public:
   FutureHandle(detail::CallPointer call, bool gives_dict) noexcept
@@ -73,21 +36,27 @@ class FutureHandle {
 
   void cancel() const { detail::checked(call_).cancel(); }
 
-  [[nodiscard]] detail::Source& source() const { return detail::checked(call_); }
-
-  /// A call has one callback, so each new one posts the earlier tickets as well.
-  void post_when_done(const InboxHandle& handle, std::uint64_t ticket) {
+  /// A stream's next item. None at the end, and if the time runs out.
+  [[nodiscard]] nb::object next(Timeout timeout) const {
     detail::ClientCall& call = detail::checked(call_);
-    tickets_.emplace_back(handle.inbox, ticket);
-    call.on_ready([tickets = tickets_] {
-      for (const auto& [inbox, number] : tickets) inbox->post(number);
+    Deadline deadline(duration_of(timeout));
+    return with_kind(gives_dict_, [&]<class T>(std::type_identity<T>) {
+      std::optional<T> item;
+      wait_for(deadline, [&](const Wait& wait) {
+        Deadline slice(wait);
+        item = call.next<T>(slice);
+        return item || call.has_ended();
+      });
+      return item ? to_python(*std::move(item)) : nb::none();
     });
   }
+
+  [[nodiscard]] bool has_ended() const { return detail::checked(call_).has_ended(); }
+  [[nodiscard]] SourceRef source() const { return {&detail::checked(call_)}; }
 
  private:
   detail::CallPointer call_;
   std::variant<std::monostate, Tensor, Bundle> reply_;
-  std::vector<std::pair<std::shared_ptr<Inbox>, std::uint64_t>> tickets_;
   bool gives_dict_;
 };
 
@@ -114,36 +83,116 @@ inline void open_client(ClientHandle* self, PoolHandle& handle, std::string_view
       std::make_shared<OpenClient>(OpenClient{pool, std::move(caller), takes_dict, gives_dict}));
 }
 
-inline FutureHandle submit(const ClientHandle& self, nb::handle object, Timeout timeout,
-                           std::size_t retries) {
+/// What the calls that one Python verb makes have in common, but for their time.
+struct CallTerms {
+  CallOptions options;
+  detail::CallKind kind;
+};
+
+inline void make_terms(CallTerms* self, std::size_t retries, int level,
+                       std::optional<std::uint64_t> affinity, std::optional<std::size_t> window,
+                       bool patient) {
+  new (self) CallTerms{{.retries = retries,
+                        .priority = static_cast<Priority>(level),
+                        .affinity = affinity,
+                        .window = window.value_or(0)},
+                       {.stream = window.has_value(), .patient = patient}};
+}
+
+/// Converts the request, and calls `send(client, request, options)` without the GIL.
+template <class Send>
+auto send_request(const ClientHandle& self, nb::handle object, Timeout timeout,
+                  const CallTerms& terms, Send send) {
   const auto client = self.get();
   Deadline deadline(duration_of(timeout));
   return with_kind(client->takes_dict, [&]<class T>(std::type_identity<T>) {
     T request = from_python<T>(client->pool, object, self.label(), deadline);
-    CallOptions options{.retries = retries};
+    CallOptions options = terms.options;
     if (timeout) options.timeout = deadline.left(detail::now());
     const Unlocked scope;
-    return FutureHandle(detail::make_call(client->caller, request, options), client->gives_dict);
+    return send(*client, request, options);
   });
 }
 
+inline FutureHandle submit(const ClientHandle& self, nb::handle object, Timeout timeout,
+                           const CallTerms& terms) {
+  const auto send = [&](const OpenClient& client, auto& request, const CallOptions& options) {
+    return FutureHandle(detail::make_call(client.caller, request, options, terms.kind),
+                        client.gives_dict);
+  };
+  return send_request(self, object, timeout, terms, send);
+}
+
+inline nb::list submit_to_all(const ClientHandle& self, nb::handle object, Timeout timeout,
+                              const CallTerms& terms) {
+  const bool gives_dict = self.get()->gives_dict;
+  const auto send = [](const OpenClient& client, auto& request, const CallOptions& options) {
+    return detail::call_all(client.caller, request, options);
+  };
+  nb::list futures;
+  for (detail::CallPointer& call : send_request(self, object, timeout, terms, send)) {
+    futures.append(FutureHandle(std::move(call), gives_dict));
+  }
+  return futures;
+}
+
+inline bool wait_for_room_in_queue(const ClientHandle& self, Timeout timeout) {
+  const auto client = self.get();
+  Deadline deadline(duration_of(timeout));
+  return wait_for(deadline, [&](const Wait& wait) {
+    Deadline slice(wait);
+    return self.closed() || detail::checked(client->caller).wait_for_room(slice);
+  });
+}
+
+inline nb::tuple stats_of(const ClientHandle& self) {
+  const auto seconds = [](nanoseconds time) { return std::chrono::duration<double>(time).count(); };
+  const auto histogram = [&](const Histogram& times) {
+    nb::list buckets;
+    for (const std::uint64_t count : times.buckets) buckets.append(count);
+    return nb::make_tuple(nb::tuple(buckets), times.count, seconds(times.sum));
+  };
+  const ServiceStats stats = detail::stats_of(detail::checked(self.get()->caller).service());
+  return nb::make_tuple(stats.servers, stats.queued, stats.running, stats.completed, stats.failed,
+                        stats.timed_out, stats.cancelled, stats.refused,
+                        histogram(stats.queue_time), histogram(stats.run_time));
+}
+
+inline nb::dict declared_by(const ClientHandle& self,
+                            std::vector<TensorSpec> detail::Declared::*side) {
+  const auto client = self.get();
+  const auto declared =
+      unlocked([&] { return detail::checked(client->caller).declaration().get(); });
+  nb::dict specs;
+  for (const TensorSpec& spec : (*declared).*side) {
+    specs[to_str(spec.name)] = nb::make_tuple(name_of(spec.dtype), nb::tuple(nb::cast(spec.shape)));
+  }
+  return specs;
+}
+
 inline void bind_clients(nb::module_& module) {
-  nb::class_<InboxHandle>(module, "Inbox")
-      .def(nb::init<>())
-      .def("fileno", [](const InboxHandle& self) { return self.inbox->descriptor(); })
-      .def("take", [](const InboxHandle& self) { return self.inbox->take(); });
+  using Self = const ClientHandle&;
+  nb::class_<CallTerms>(module, "CallTerms")
+      .def("__init__", make_terms, "retries"_a, "level"_a, "affinity"_a.none(), "window"_a.none(),
+           "patient"_a);
   nb::class_<FutureHandle>(module, "Future")
       .def("wait", &FutureHandle::wait)
       .def("get", &FutureHandle::get)
+      .def("next", &FutureHandle::next)
+      .def("has_ended", &FutureHandle::has_ended)
       .def("cancel", &FutureHandle::cancel)
-      .def("post_when_done", &FutureHandle::post_when_done);
+      .def("_source", &FutureHandle::source);
   nb::class_<ClientHandle>(module, "Client")
       .def("__init__", open_client)
       .def("close", &ClientHandle::close)
       .def_prop_ro("closed", &ClientHandle::closed)
-      .def("_submit", submit, "request"_a.none(), "timeout"_a.none(), "retries"_a)
-      .def("_appetite",
-           [](const ClientHandle& self) { return detail::checked(self.get()->caller).appetite(); });
+      .def("inputs", [](Self self) { return declared_by(self, &detail::Declared::inputs); })
+      .def("outputs", [](Self self) { return declared_by(self, &detail::Declared::outputs); })
+      .def("_submit", submit, "request"_a.none(), "timeout"_a.none(), "terms"_a)
+      .def("_submit_to_all", submit_to_all, "request"_a.none(), "timeout"_a.none(), "terms"_a)
+      .def("_wait_for_room", wait_for_room_in_queue)
+      .def("_stats", stats_of)
+      .def("_appetite", [](Self self) { return detail::checked(self.get()->caller).appetite(); });
 }
 
 }  // namespace tensorhop::python

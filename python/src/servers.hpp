@@ -1,92 +1,36 @@
 #pragma once
 
-#include "messages.hpp"
+#include "server_calls.hpp"
 
-/// `Server` and `Call`.
+/// `Server`.
 namespace tensorhop::python {
-
-template <template <class, class> class Of>
-using AnyKinds =
-    std::variant<Of<Tensor, Tensor>, Of<Tensor, Bundle>, Of<Bundle, Tensor>, Of<Bundle, Bundle>>;
 
 struct OpenServer {
   Pool pool;
   AnyKinds<Server> server;
-
-  [[nodiscard]] const detail::Service& service() const {
-    return std::visit(
-        [](const auto& any) -> const detail::Service& {
-          return detail::Access::inside(any)->service();
-        },
-        server);
-  }
 };
 using ServerHandle = Closable<OpenServer>;
 
-class CallHandle {
- public:
-  CallHandle(std::shared_ptr<OpenServer> server, AnyKinds<Call> call)
-      : server_(std::move(server)), call_(std::move(call)) {}
-
-  /// Hands over the request, once.
-  [[nodiscard]] nb::object request() {
-    return std::visit([](auto& call) { return to_python(std::move(call.request())); }, call_);
+/// From a list of names, dtypes and shapes.
+inline std::vector<TensorSpec> parse_specs(const nb::list& listed) {
+  std::vector<TensorSpec> specs;
+  for (const nb::handle spec : listed) {
+    const Shape shape = parse_shape(spec[2]);
+    specs.push_back({from_str(spec[0]), parse_dtype(spec[1]), {shape.begin(), shape.end()}});
   }
-
-  /// Replies with what `handler` makes of the request.
-  void run(nb::handle handler) {
-    const detail::HandlerScope scope(server_->service());
-    const nb::object result = python::call(handler, request());
-    reply(result);
-  }
-
-  void reply(nb::handle object) {
-    Deadline never = Deadline::never();
-    const auto reply = [&]<class Request, class Reply>(Call<Request, Reply>& call) {
-      Reply message = from_python<Reply>(server_->pool, object, server_->service().label(), never);
-      check_idle();
-      replying_ = true;
-      const detail::ScopeExit done([this] { replying_ = false; });
-      unlocked([&] { call.reply(std::move(message)); });
-    };
-    std::visit(reply, call_);
-  }
-
-  void fail(int code, const nb::str& why) {
-    check_idle();
-    std::visit([&](auto& call) { call.fail(static_cast<Errc>(code), from_str(why)); }, call_);
-  }
-
-  [[nodiscard]] bool cancelled() const {
-    return !replying_ && std::visit([](const auto& call) { return call.cancelled(); }, call_);
-  }
-
-  [[nodiscard]] Timeout deadline() const {
-    const auto time = std::visit([](const auto& call) { return call.deadline(); }, call_);
-    if (!time) return std::nullopt;
-    return std::chrono::duration<double>(time->time_since_epoch()).count();
-  }
-
- private:
-  void check_idle() const {
-    if (!replying_) return;
-    detail::fail(Errc::invalid_argument,
-                 {server_->service().label(),
-                  ": another thread is answering this call. Answer it only once."});
-  }
-
-  std::shared_ptr<OpenServer> server_;
-  AnyKinds<Call> call_;
-  bool replying_ = false;  // without the GIL, which guards this flag
-};
+  return specs;
+}
 
 inline void open_server(ServerHandle* self, PoolHandle& handle, std::string_view service,
-                        bool takes_dict, bool gives_dict) {
+                        bool takes_dict, bool gives_dict, std::size_t max_queue,
+                        const nb::list& inputs, const nb::list& outputs) {
+  const ServiceOptions options{max_queue, parse_specs(inputs), parse_specs(outputs)};
   const Pool pool = handle.get();
   auto opened = with_kind(takes_dict, [&]<class In>(std::type_identity<In>) {
     return with_kind(gives_dict, [&]<class Out>(std::type_identity<Out>) {
       const Unlocked scope;
-      return std::make_shared<OpenServer>(OpenServer{pool, Server<In, Out>(pool, service)});
+      return std::make_shared<OpenServer>(
+          OpenServer{pool, Server<In, Out>(pool, service, options)});
     });
   });
   new (self) ServerHandle(detail::label_for("service", service), std::move(opened));
@@ -100,7 +44,7 @@ inline std::optional<CallHandle> accept(const ServerHandle& self, Timeout timeou
   std::optional<CallHandle> accepted;
   wait_for(deadline, [&](const Wait& wait) {
     const auto attempt = [&](auto& server) {
-      if (auto call = server.try_accept(wait)) accepted.emplace(opened, *std::move(call));
+      if (auto call = server.try_accept(wait)) accepted.emplace(opened->pool, *std::move(call));
       return accepted || server.done();
     };
     return self.closed() || std::visit(attempt, opened->server);
@@ -108,19 +52,27 @@ inline std::optional<CallHandle> accept(const ServerHandle& self, Timeout timeou
   return accepted;
 }
 
+inline SourceRef source_of(const ServerHandle& self) {
+  const auto opened = self.get();
+  const auto source = [](auto& server) { return &detail::Access::source(server); };
+  return {std::visit(source, opened->server), opened};
+}
+
 inline void bind_servers(nb::module_& module) {
-  nb::class_<CallHandle>(module, "Call")
-      .def("request", &CallHandle::request)
-      .def("run", &CallHandle::run)
-      .def("reply", &CallHandle::reply, "reply"_a.none())
-      .def("fail", &CallHandle::fail)
-      .def("cancelled", &CallHandle::cancelled)
-      .def("deadline", &CallHandle::deadline);
+  bind_server_calls(module);
+  module.def(
+      "remove_service",
+      [](PoolHandle& handle, std::string_view name) {
+        const Pool pool = handle.get();
+        unlocked([&] { remove_service(pool, name); });
+      },
+      "pool"_a, "name"_a);
   nb::class_<ServerHandle>(module, "Server")
       .def("__init__", open_server)
       .def("close", &ServerHandle::close)
       .def_prop_ro("closed", &ServerHandle::closed)
       .def("_accept", accept)
+      .def("_source", [](const ServerHandle& self) { return source_of(self); })
       .def("done", [](const ServerHandle& self) {
         return self.closed() ||
                std::visit([](const auto& server) { return server.done(); }, self.get()->server);

@@ -3,7 +3,7 @@
 from . import this_worker
 from ._channel import Consumer, Producer, lookup, publish
 from ._client import Client
-from ._core import Tensor, __version__, remove_channel, unpublish
+from ._core import Tensor, __version__, remove_channel, remove_service, unpublish
 from ._errors import (
     AlreadyExistsError,
     CancelledError,
@@ -31,6 +31,8 @@ from ._messages import Bundle
 from ._pool import Pool, PoolStats
 from ._process_pool import ProcessPool
 from ._server import Call, Server
+from ._service import Histogram, Priority, ServiceStats
+from ._stream import Stream
 from ._waiting import WaitSet, wait
 
 __all__ = [
@@ -48,6 +50,7 @@ __all__ = [
     "Error",
     "ForkedError",
     "Future",
+    "Histogram",
     "IncompatibleError",
     "InvalidArgumentError",
     "LimitExceededError",
@@ -57,12 +60,15 @@ __all__ = [
     "PeerLostError",
     "Pool",
     "PoolStats",
+    "Priority",
     "ProcessPool",
     "Producer",
     "RemoteError",
     "Replies",
     "Server",
+    "ServiceStats",
     "StaleHandleError",
+    "Stream",
     "Tensor",
     "TimeoutError",
     "TypeMismatchError",
@@ -73,6 +79,7 @@ __all__ = [
     "lookup",
     "publish",
     "remove_channel",
+    "remove_service",
     "this_worker",
     "unpublish",
     "wait",

@@ -4,11 +4,13 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
 
 from . import _core
 from ._core import Tensor
-from ._errors import check_counts
+from ._errors import TimeoutError, check_counts
 from ._future import Future
 from ._map import Replies
-from ._messages import Bundle, Kind, is_dict, kind_name
+from ._messages import Bundle, Kind, codec_of
 from ._pool import Pool
+from ._service import Affinity, Histogram, Priority, ServiceStats, terms_of
+from ._stream import Stream
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable
@@ -24,6 +26,8 @@ class Client(_core.Client, Generic[_Reply]):
 
     `timeout` runs from submission to reply. `retries` is how often a call is sent again after its
     server has died; its handler may then run twice, and must not write to its request.
+    `priority` is "low", "normal" or "high". Calls with one `affinity`, which is an int, a str or
+    bytes, go to one server while that lives.
     """
 
     @overload
@@ -42,25 +46,76 @@ class Client(_core.Client, Generic[_Reply]):
         request: Kind = ...,
         reply: type[Tensor] = ...,
     ) -> None: ...
+    @overload
+    def __init__(
+        self: Client[Any], pool: Pool, service: str, request: Kind = ..., reply: type[object] = ...
+    ) -> None: ...
     def __init__(self, pool: Pool, service: str, request: Kind = dict, reply: Kind = dict) -> None:
-        super().__init__(pool, service, is_dict(request), is_dict(reply))
+        requests, replies = codec_of(request), codec_of(reply)
+        super().__init__(pool, service, requests.is_dict, replies.is_dict)
+        self._encode = requests.encode
+        self._decode: Callable[[Any], _Reply] = replies.decode
         self._service = service
-        self._kinds = f"{kind_name(request)} -> {kind_name(reply)}"
+        self._kinds = f"{requests.name} -> {replies.name}"
 
-    def call(self, request: object, timeout: float | None = None, *, retries: int = 0) -> _Reply:
+    def call(
+        self,
+        request: object,
+        timeout: float | None = None,
+        *,
+        retries: int = 0,
+        priority: Priority = "normal",
+        affinity: Affinity = None,
+    ) -> _Reply:
         """Waits for the reply. Ctrl-C cancels the call."""
-        if retries:
-            check_counts(retries=retries)
-        reply: _Reply = self._submit(request, timeout, retries).get(None)
-        return reply
+        terms = terms_of(retries, priority, affinity)
+        return self._decode(self._submit(self._encode(request), timeout, terms).get(None))
 
     def submit(
-        self, request: object, timeout: float | None = None, *, retries: int = 0
+        self,
+        request: object,
+        timeout: float | None = None,
+        *,
+        retries: int = 0,
+        priority: Priority = "normal",
+        affinity: Affinity = None,
     ) -> Future[_Reply]:
         """Never waits for a server. In a coroutine: `reply = await client.submit(request)`."""
-        if retries:
-            check_counts(retries=retries)
-        return Future(self._submit(request, timeout, retries), self._service)
+        call = self._submit(self._encode(request), timeout, terms_of(retries, priority, affinity))
+        return Future(call, self._service, self._decode)
+
+    def stream(
+        self,
+        request: object,
+        timeout: float | None = None,
+        *,
+        window: int = 16,
+        retries: int = 0,
+        priority: Priority = "normal",
+        affinity: Affinity = None,
+    ) -> Stream[_Reply]:
+        """Like submit(), for any number of replies. `timeout` runs to the end of the stream.
+
+        The handler waits while `window` items are unread. A stream that has begun is not retried.
+        """
+        terms = terms_of(retries, priority, affinity, window=window)
+        call = self._submit(self._encode(request), timeout, terms)
+        return Stream(call, self._service, self._decode)
+
+    def submit_to_all(
+        self,
+        request: object,
+        timeout: float | None = None,
+        *,
+        retries: int = 0,
+        priority: Priority = "normal",
+    ) -> list[Future[_Reply]]:
+        """One call to each server that there is now, or to the first that comes if there is none.
+
+        A call whose server goes raises PeerLostError, and never moves to another.
+        """
+        calls = self._submit_to_all(self._encode(request), timeout, terms_of(retries, priority))
+        return [Future(call, self._service, self._decode) for call in calls]
 
     def map(
         self,
@@ -69,12 +124,15 @@ class Client(_core.Client, Generic[_Reply]):
         window: int = 0,
         timeout: float | None = None,
         retries: int = 0,
+        priority: Priority = "normal",
+        affinity: Affinity = None,
     ) -> Replies[_Reply]:
         """The replies, lazily and in the order of `requests`, which may be endless.
 
         `window` is the number of calls in flight; 0 follows what the servers can take.
         """
-        return self._map(requests, lambda _, reply: reply, window, timeout, retries, True)
+        terms = terms_of(retries, priority, affinity, patient=True)
+        return self._map(requests, lambda _, reply: reply, window, timeout, terms, True)
 
     def map_unordered(
         self,
@@ -83,9 +141,17 @@ class Client(_core.Client, Generic[_Reply]):
         window: int = 0,
         timeout: float | None = None,
         retries: int = 0,
+        priority: Priority = "normal",
+        affinity: Affinity = None,
     ) -> Replies[tuple[int, _Reply]]:
         """Like map(), but gives (index, reply) in the order of the answers."""
-        return self._map(requests, lambda *pair: pair, window, timeout, retries, False)
+        terms = terms_of(retries, priority, affinity, patient=True)
+        return self._map(requests, lambda *pair: pair, window, timeout, terms, False)
+
+    def stats(self) -> ServiceStats:
+        """The figures of the whole service, whichever processes made and served its calls."""
+        *counts, queue_time, run_time = self._stats()
+        return ServiceStats._make([*counts, Histogram(*queue_time), Histogram(*run_time)])
 
     def _map(
         self,
@@ -93,16 +159,26 @@ class Client(_core.Client, Generic[_Reply]):
         finish: Callable[[int, _Reply], _Result],
         window: int,
         timeout: float | None,
-        retries: int,
+        terms: _core.CallTerms,
         ordered: bool,
     ) -> Replies[_Result]:
-        check_counts(window=window, retries=retries)
+        check_counts(window=window)
+
+        def submit(request: object) -> _core.Future:
+            if not self._wait_for_room(timeout):
+                raise TimeoutError(
+                    f'service "{self._service}": its queue had no room within {timeout} s. '
+                    "Raise `timeout`, or add servers."
+                )
+            return self._submit(self._encode(request), timeout, terms)
+
         return Replies(
             requests,
-            lambda request: self._submit(request, timeout, retries),
-            finish,
+            submit,
+            lambda index, reply: finish(index, self._decode(reply)),
             lambda: window or self._appetite(),
             ordered,
+            lambda: self.closed or self._wait_for_room(0.0),
         )
 
     def __enter__(self) -> Self:

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import collections
-import itertools
-import select
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from . import _core
@@ -31,18 +29,23 @@ class Replies(Generic[_Result]):
         finish: Callable[[int, Any], _Result],
         window: Callable[[], int],
         ordered: bool,
+        has_room: Callable[[], bool] = lambda: True,
     ) -> None:
+        """`submit` may wait for room in a queue, and is spared that while replies are due."""
         self._items: Iterator[tuple[int, Any]] | None = enumerate(items)
         self._submit = submit
         self._finish = finish
         self._window = window
-        self._inbox = None if ordered else _core.Inbox()
+        self._has_room = has_room
+        self._ordered = ordered
+        self._next: tuple[int, Any] | None = None  # It has been read, and is not yet submitted.
+        self._answers: _core.WaitSet | None = None  # if the order is that of the answers
         self._calls: dict[int, _core.Future | Exception] = {}
         self._due: collections.deque[int] = collections.deque()  # in the order they will be given
         self._input_error: Exception | None = None
 
     def close(self) -> None:
-        self._items = None
+        self._items = self._next = self._answers = None
         self._input_error = None
         self._calls.clear()
         self._due.clear()
@@ -54,8 +57,13 @@ class Replies(Generic[_Result]):
         while self._items is not None and len(self._calls) < self._window():
             if self._has_ready():
                 break
-            self._read(self._items)
+            item = self._read(self._items)
+            if item is None or (self._calls and not self._has_room()):
+                break
+            self._send(*item)
+            del item  # The call has what it needs of it.
         if not self._calls:
+            self._answers = None
             error, self._input_error = self._input_error, None
             raise error or StopIteration
         self._wait()
@@ -72,30 +80,35 @@ class Replies(Generic[_Result]):
             del call  # or its traceback would hold it, in a cycle
         return self._finish(index, reply)
 
-    def _read(self, items: Iterator[tuple[int, Any]]) -> None:
+    def _read(self, items: Iterator[tuple[int, Any]]) -> tuple[int, Any] | None:
         try:
-            index, item = next(items)
+            self._next = self._next or next(items)
         except Exception as error:  # noqa: BLE001 - raised after the replies to all before it
             self._items = None
             self._input_error = None if isinstance(error, StopIteration) else error
-            return
+        return self._next
+
+    def _send(self, index: int, item: Any) -> None:
+        """After Ctrl-C in a wait for room, the item is still the next."""
         try:
             call = self._calls[index] = self._submit(item)
+            if not self._ordered:
+                self._answers = self._answers or _core.WaitSet(call._source())
+                self._answers._add(call._source(), index)
         except Exception as error:  # noqa: BLE001 - raised in its turn
             self._calls[index] = error
+        self._next = None
+        if self._ordered or isinstance(self._calls[index], Exception):
             self._due.append(index)
-            return
-        except BaseException:  # Ctrl-C while it waited for room: the item is read again
-            self._items = itertools.chain([(index, item)], items)
-            raise
-        if self._inbox is None:
-            self._due.append(index)
-        else:
-            call.post_when_done(self._inbox, index)
+
+    def _line_up_answered(self, timeout: float | None) -> None:
+        if self._answers is not None and not self._due:
+            for index in self._answers.wait(timeout):
+                self._due.append(index)
+                self._answers.remove(index)
 
     def _has_ready(self) -> bool:
-        if self._inbox is not None and not self._due:
-            self._due.extend(self._inbox.take())
+        self._line_up_answered(0.0)
         if not self._due:
             return False
         call = self._calls[self._due[0]]
@@ -103,10 +116,7 @@ class Replies(Generic[_Result]):
 
     def _wait(self) -> None:
         """Takes nothing, so that Ctrl-C loses no item."""
-        while self._inbox is not None and not self._has_ready():
-            poller = select.poll()
-            poller.register(self._inbox.fileno(), select.POLLIN)
-            poller.poll()
+        self._line_up_answered(None)
         call = self._calls[self._due[0]]
         if not isinstance(call, Exception):
             call.wait(None)

@@ -20,6 +20,7 @@ from ._map import Replies
 from ._packing import pack, unpack
 from ._pool import Pool
 from ._server import Server, describe
+from ._service import PLAIN
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable
@@ -200,7 +201,7 @@ class ProcessPool:
             nonlocal largest
             request = {"function": pickled, **pack(item)}
             largest = max(largest, sum(getattr(part, "nbytes", 0) for part in request.values()))
-            return self._client._submit(request, None, 0)
+            return self._client._submit(request, None, PLAIN)
 
         def window() -> int:  # items that filled the pool would leave no room for their results
             return max(1, min(4 * self._count, capacity // (3 * largest)))

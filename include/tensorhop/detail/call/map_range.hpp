@@ -172,13 +172,17 @@ class MapRange {
     /// While the service's queue is full, it waits only if it has no reply to wait for instead.
     bool submit_next() {
       if (!read_next()) return false;
-      const Wait wait(window_.size() == 0 ? nanoseconds::max() : over, options_.call.stop);
-      Deadline deadline(wait);
-      if (!window_.caller()->wait_for_room(deadline) && !deadline.stopped()) return false;
+      const bool idle = window_.size() == 0;
+      CallOptions call = options_.call;
+      const Wait wait(idle ? call.timeout.value_or(nanoseconds::max()) : over, options_.call.stop);
+      if (Deadline deadline(wait); !window_.caller()->wait_for_room(deadline)) {
+        if (!idle) return false;
+        call.timeout = over;  // The item fails without being queued.
+      }
       const ScopeExit done([this] { next_.reset(); });
       Window::Item item{submitted_++, nullptr, nullptr};
       try {
-        item.call = make_call(window_.caller(), *next_, options_.call, {.patient = true});
+        item.call = make_call(window_.caller(), *next_, call, {.patient = true});
       } catch (const Error&) {
         item.error = std::current_exception();
       }

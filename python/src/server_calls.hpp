@@ -1,0 +1,171 @@
+#pragma once
+
+#include "messages.hpp"
+#include "waiting.hpp"
+
+/// `Call`.
+namespace tensorhop::python {
+
+template <template <class, class> class Of>
+using AnyKinds =
+    std::variant<Of<Tensor, Tensor>, Of<Tensor, Bundle>, Of<Bundle, Tensor>, Of<Bundle, Bundle>>;
+
+class CallHandle {
+ public:
+  CallHandle(Pool pool, AnyKinds<Call> call) : pool_(std::move(pool)), call_(std::move(call)) {}
+
+  /// Hands over the request, once.
+  [[nodiscard]] nb::object request() {
+    return std::visit([](auto& call) { return to_python(std::move(call.request())); }, call_);
+  }
+
+  /// Replies with what `handler` makes of the request, or streams the items of its generator.
+  void run(nb::handle handler) {
+    const detail::HandlerScope scope(inside().service());
+    const nb::object result = python::call(handler, request());
+    if (PyGen_Check(result.ptr()) == 0) return reply(result);
+    if (!inside().streaming()) {
+      detail::fail(Errc::invalid_argument, {label(), ": its handler is a generator, and this ",
+                                            "caller takes one reply. Call it with stream()."});
+    }
+    while (PyObject* item = or_sleep([&] { return PyIter_Next(result.ptr()); })) {
+      write(nb::steal(item), std::nullopt);
+    }
+    if (PyErr_Occurred() != nullptr) throw nb::python_error();
+    finish();
+  }
+
+  void reply(nb::handle object) {
+    Deadline never = Deadline::never();
+    const auto reply = [&]<class Request, class Reply>(Call<Request, Reply>& call) {
+      Reply message = from_python<Reply>(pool_, object, label(), never);
+      const auto busy = become_busy();
+      unlocked([&] { call.reply(std::move(message)); });
+    };
+    std::visit(reply, call_);
+  }
+
+  void write(nb::handle object, Timeout timeout) {
+    Deadline deadline(duration_of(timeout));
+    const auto write = [&]<class Request, class Reply>(Call<Request, Reply>& /*call*/) {
+      Reply item = from_python<Reply>(pool_, object, label(), deadline);
+      const auto busy = become_busy();
+      return wait_for(deadline, [&](const Wait& wait) {
+        Deadline slice(wait);
+        // With no timeout, a wait for memory ends as in C++. It must not hold the GIL.
+        const bool may_throw = !timeout && slice.timeout() != detail::over;
+        return inside().write(item, slice,
+                              may_throw ? detail::OnTimeout::fail : detail::OnTimeout::give_up);
+      });
+    };
+    if (std::visit(write, call_)) return;
+    detail::fail(Errc::timeout, {label(), ": no room for the item within ", deadline.timeout(),
+                                 ". Read the stream faster, or raise its window or the timeout."});
+  }
+
+  void finish() {
+    check_idle();
+    std::visit([](auto& call) { call.finish(); }, call_);
+  }
+
+  void fail(int code, const nb::str& why) {
+    check_idle();
+    std::visit([&](auto& call) { call.fail(static_cast<Errc>(code), from_str(why)); }, call_);
+  }
+
+  void abandon() {
+    check_idle();
+    std::visit([](auto& call) { call.abandon(); }, call_);
+  }
+
+  [[nodiscard]] bool cancelled() {
+    inside().check();
+    return busy_ ? stop_.stop_requested() : inside().cancelled();
+  }
+
+  /// It waits on the call's stop token, so another thread may answer meanwhile.
+  [[nodiscard]] bool wait_cancelled(Timeout timeout) {
+    constexpr nanoseconds slice = std::chrono::milliseconds(100);
+    Deadline deadline(duration_of(timeout));
+    while (!cancelled()) {
+      const nanoseconds left = deadline.left(detail::now());
+      if (left == detail::over || (!busy_ && !inside().is_open())) return false;
+      if (!busy_) stop_ = inside().stop_token();
+      const Wait wait(std::min(left, slice), stop_);
+      unlocked([&] {
+        detail::Event nothing{};
+        Deadline until_stopped(wait);
+        sleep_until(nothing, until_stopped, [](nanoseconds) { return nanoseconds::max(); });
+      });
+      if (or_sleep(PyErr_CheckSignals) != 0) throw nb::python_error();
+    }
+    return true;
+  }
+
+  [[nodiscard]] Timeout deadline() const {
+    const auto time = std::visit([](const auto& call) { return call.deadline(); }, call_);
+    if (!time) return std::nullopt;
+    return std::chrono::duration<double>(time->time_since_epoch()).count();
+  }
+
+  /// Ready when there is room, after a `write` that found none.
+  [[nodiscard]] SourceRef room() { return {&while_open().room()}; }
+  [[nodiscard]] SourceRef cancellation() { return {&while_open().cancellation()}; }
+
+  [[nodiscard]] detail::ServerCall& inside() {
+    return *std::visit([](auto& call) { return &detail::Access::inside(call); }, call_);
+  }
+
+ private:
+  struct Rest {
+    bool* busy;
+    void operator()() const noexcept { *busy = false; }
+  };
+
+  [[nodiscard]] const std::string& label() { return inside().service().label(); }
+
+  void check_idle() {
+    inside().check();
+    if (!busy_) return;
+    detail::fail(Errc::invalid_argument,
+                 {label(), ": another thread is answering this call. Answer it only once."});
+  }
+
+  [[nodiscard]] detail::ScopeExit<Rest> become_busy() {
+    check_idle();
+    busy_ = true;
+    return detail::ScopeExit<Rest>(Rest{&busy_});
+  }
+
+  [[nodiscard]] detail::ServerCall& while_open() {
+    check_idle();
+    if (!inside().is_open()) detail::fail(Errc::closed, {label(), ": this call has ended."});
+    return inside();
+  }
+
+  Pool pool_;
+  AnyKinds<Call> call_;
+  std::stop_token stop_;  // once somebody has waited for a cancel
+  bool busy_ = false;     // A thread is answering without the GIL, which guards this flag.
+};
+
+inline void bind_server_calls(nb::module_& module) {
+  nb::class_<CallHandle>(module, "Call")
+      .def("request", &CallHandle::request)
+      .def("run", &CallHandle::run)
+      .def("reply", &CallHandle::reply, "reply"_a.none())
+      .def("write", &CallHandle::write, "item"_a.none(), "timeout"_a.none())
+      .def("finish", &CallHandle::finish)
+      .def("fail", &CallHandle::fail)
+      .def("abandon", &CallHandle::abandon)
+      .def("cancelled", &CallHandle::cancelled)
+      .def("wait_cancelled", &CallHandle::wait_cancelled)
+      .def("deadline", &CallHandle::deadline)
+      .def("streaming", [](CallHandle& self) { return self.inside().streaming(); })
+      .def("level", [](CallHandle& self) { return self.inside().traits().level; })
+      .def("affinity", [](CallHandle& self) { return self.inside().affinity(); })
+      .def("room", &CallHandle::room)
+      .def("cancellation", &CallHandle::cancellation);
+}
+
+}  // namespace tensorhop::python

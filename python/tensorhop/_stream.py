@@ -1,0 +1,72 @@
+"""The replies to a streamed call."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+from ._errors import TimeoutError
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from typing_extensions import Self
+
+    from . import _core
+
+_Reply = TypeVar("_Reply")
+
+
+class Stream(Generic[_Reply]):
+    """The replies to one call, in the order of their writing. Iterate over it.
+
+    After the items comes the end or the call's error, once. Dropping it cancels the call, and so
+    does leaving a `with` block.
+    """
+
+    __slots__ = ("_call", "_decode", "_service")
+
+    def __init__(self, call: _core.Future, service: str, decode: Callable[[Any], _Reply]) -> None:
+        self._call = call
+        self._service = service
+        self._decode = decode
+
+    def receive(self, timeout: float | None = None) -> _Reply | None:
+        """Waits for the next item. Returns None at the end. A timeout leaves the call running."""
+        item = self._call.next(timeout)
+        if item is not None:
+            return self._decode(item)
+        if self.done():
+            return None
+        raise TimeoutError(
+            f'service "{self._service}": no item within {timeout} s. '
+            "The stream goes on: wait again, or cancel() it."
+        )
+
+    def done(self) -> bool:
+        """Whether it has given its end or its error."""
+        return self._call.has_ended()
+
+    def cancel(self) -> None:
+        """Drops the unread items, and stops the handler. It never waits."""
+        self._call.cancel()
+
+    def _source(self) -> _core.Source:
+        return self._call._source()
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> _Reply:
+        item = self._call.next(None)
+        if item is None:
+            raise StopIteration
+        return self._decode(item)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.cancel()
+
+    def __repr__(self) -> str:
+        return f"<tensorhop.Stream of {self._service!r}, {'done' if self.done() else 'open'}>"
