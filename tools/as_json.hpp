@@ -122,6 +122,14 @@ inline std::string channels(const Report& report) {
   });
 }
 
+inline std::string histogram(const Histogram& times) {
+  return Object()
+      .add("count", times.count)
+      .raw("sum_seconds", exact_seconds(times.sum))
+      .raw("buckets", array(times.buckets, [](std::uint64_t n) { return std::to_string(n); }))
+      .text();
+}
+
 inline std::string services(const Report& report) {
   const auto running = [&](const RunningCall& call) {
     return Object()
@@ -132,6 +140,8 @@ inline std::string services(const Report& report) {
         .text();
   };
   return array(report.services, [&](const Service& service) {
+    Object endings;
+    for (const auto& [how, count] : service.endings()) endings.add(how, count);
     return Object()
         .name(service.name)
         .add("type", service.type)
@@ -139,6 +149,10 @@ inline std::string services(const Report& report) {
         .add("submitted", service.submitted)
         .raw("servers", ends(report, service.servers))
         .raw("running", array(service.running, running))
+        .add("max_queue", service.max_queue)
+        .raw("calls", endings.text())
+        .raw("queue_time", histogram(service.history.queue_time))
+        .raw("run_time", histogram(service.history.run_time))
         .text();
   });
 }

@@ -25,14 +25,29 @@ class Metrics {
     family.samples[labels] = std::to_string(value);
   }
 
+  /// Its buckets count all that is at or below their bounds.
+  void add(std::string_view name, const char* help, const std::string& labels,
+           const Histogram& times) {
+    Family& family = families_[name];
+    family.help = help;
+    std::uint64_t below = 0;
+    for (std::size_t bucket = 0; bucket < Histogram::size; ++bucket) {
+      below += times.buckets[bucket];
+      const bool last = bucket + 1 == Histogram::size;
+      const std::string bound = last ? "+Inf" : exact_seconds(Histogram::bound(bucket));
+      family.histograms += sample(name, "_bucket", labels + label("le", bound), join({below}));
+    }
+    family.histograms += sample(name, "_sum", labels, exact_seconds(times.sum));
+    family.histograms += sample(name, "_count", labels, join({times.count}));
+  }
+
   [[nodiscard]] std::string text() const {
     std::string out;
     for (const auto& [name, family] : families_) {
+      const char* type = name.ends_with("_total") ? " counter\n" : " gauge\n";
       out += join({"# HELP tensorhop_", name, " ", family.help, "\n# TYPE tensorhop_", name,
-                   name.ends_with("_total") ? " counter\n" : " gauge\n"});
-      for (const auto& [labels, value] : family.samples) {
-        out += join({"tensorhop_", name, "{", pool_, labels, "} ", value, "\n"});
-      }
+                   family.histograms.empty() ? type : " histogram\n", family.histograms});
+      for (const auto& [labels, value] : family.samples) out += sample(name, "", labels, value);
     }
     return out;
   }
@@ -41,7 +56,13 @@ class Metrics {
   struct Family {
     const char* help = "";
     std::map<std::string, std::string> samples;
+    std::string histograms;  // their lines, whose order matters
   };
+
+  [[nodiscard]] std::string sample(std::string_view name, const char* suffix,
+                                   const std::string& labels, const std::string& value) const {
+    return join({"tensorhop_", name, suffix, "{", pool_, labels, "} ", value, "\n"});
+  }
 
   std::string pool_;
   std::map<std::string_view, Family> families_;
@@ -133,6 +154,15 @@ inline void add_service(Metrics& metrics, const Report& report, const Service& s
   metrics.add("service_queued", "Calls that wait for a server.", name, service.queued);
   metrics.add("service_running", "Calls that servers have taken.", name, service.running.size());
   metrics.add("service_submitted_total", "Calls submitted, with retries.", name, service.submitted);
+  metrics.add("service_max_queue", "Calls that may wait; 0 is no limit.", name, service.max_queue);
+  for (const auto& [how, count] : service.endings()) {
+    metrics.add("service_calls_total", "Calls by how their callers saw them end.",
+                name + label("outcome", how), count);
+  }
+  metrics.add("service_queue_seconds", "The time until a server took a call.", name,
+              service.history.queue_time);
+  metrics.add("service_run_seconds", "The time that a server had a call.", name,
+              service.history.run_time);
   for (const char* state : {"open", "left", "dead"}) {
     metrics.add("service_servers", "Servers by state.", name + label("state", state),
                 count(service.servers, state));

@@ -146,6 +146,28 @@ inline std::string services(const Report& report) {
   return table(rows);
 }
 
+/// The median and the 99th percentile, as the bounds of their buckets.
+inline std::string spread(const Histogram& times) {
+  const auto at = [&](double fraction) {
+    const std::chrono::nanoseconds bound = times.quantile(fraction);
+    const std::chrono::nanoseconds longest = Histogram::bound(Histogram::size - 2);
+    return bound > longest ? join({">", longest}) : join({bound});
+  };
+  return times.count == 0 ? "-" : join({at(0.5), ", ", at(0.99)});
+}
+
+inline std::string outcomes(const Report& report) {
+  std::vector<Row> rows{{"CALLS TO", "COMPLETED", "FAILED", "TIMED OUT", "CANCELLED", "REFUSED",
+                         "WAIT P50, P99", "RUN P50, P99"}};
+  for (const Service& service : report.services) {
+    Row& row = rows.emplace_back(Row{word(service.name)});
+    for (const auto& [how, count] : service.endings()) row.push_back(join({count}));
+    row.push_back(spread(service.history.queue_time));
+    row.push_back(spread(service.history.run_time));
+  }
+  return table(rows);
+}
+
 inline std::string calls(const Report& report) {
   constexpr std::size_t most = 20;  // for each service
   std::vector<Row> rows{{"CALL TO", "AGE", "SERVER", "CALLER"}};
@@ -190,6 +212,7 @@ inline std::string show(const Report& report) {
   }
   add(channels(report));
   add(services(report));
+  add(outcomes(report));
   add(calls(report));
   add(publications(report));
   if (report.count("dead") + report.count("alive") != 0) {

@@ -1,11 +1,13 @@
 #pragma once
 
+#include <array>
 #include <chrono>
 #include <cstdint>
 #include <map>
 #include <optional>
 #include <string>
 #include <string_view>
+#include <tensorhop/service_stats.hpp>
 #include <vector>
 
 /// What one look at a pool found, as plain values. Names are still raw bytes.
@@ -80,6 +82,16 @@ struct Service {
   std::uint64_t submitted = 0;
   std::vector<End> servers{};
   std::vector<RunningCall> running{};  // the oldest first
+  std::uint64_t max_queue = 0;
+  ServiceStats history{};  // only its counts of endings, and its histograms
+
+  [[nodiscard]] std::array<std::pair<const char*, std::uint64_t>, 5> endings() const noexcept {
+    return {{{"completed", history.completed},
+             {"failed", history.failed},
+             {"timed_out", history.timed_out},
+             {"cancelled", history.cancelled},
+             {"refused", history.refused}}};
+  }
 };
 
 struct Publication {
@@ -123,6 +135,14 @@ inline std::uint64_t count(const std::vector<End>& ends, std::string_view state)
 
 inline double seconds(std::chrono::nanoseconds time) noexcept {
   return std::chrono::duration<double>(time).count();
+}
+
+/// In decimal, to the nanosecond and with no zeros at the end. The time is not negative.
+inline std::string exact_seconds(std::chrono::nanoseconds time) {
+  constexpr std::int64_t second = 1'000'000'000;
+  std::string fraction = std::to_string(second + time.count() % second).substr(1);
+  fraction.erase(fraction.find_last_not_of('0') + 1);
+  return std::to_string(time.count() / second) + (fraction.empty() ? "" : ".") + fraction;
 }
 
 }  // namespace tensorhop::command

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <tensorhop/detail/call/service.hpp>
+#include <tensorhop/detail/call/statistics.hpp>
 #include <tensorhop/detail/channel/endpoint.hpp>
 #include <tensorhop/detail/channel/publication.hpp>
 #include <tensorhop/detail/pool/usage.hpp>
@@ -148,7 +148,9 @@ class Survey {
         {.name = std::string(state.name.view()),
          .type = std::string(state.signature.text.view()),
          .submitted = state.lane.tail.load() + state.counts.queued_aside.load(),
-         .servers = ends(state.members, detail::Role::consumer)});
+         .servers = ends(state.members, detail::Role::consumer),
+         .max_queue = state.max_queue.load(),
+         .history = detail::read_counts(state.counts)});
     names_[entry.owner] = {.kind = "service", .name = report_->services.back().name};
   }
 

@@ -47,7 +47,7 @@ struct ServiceStats {
   std::uint64_t timed_out = 0;
   /// These include the futures and streams that were dropped before their end.
   std::uint64_t cancelled = 0;
-  /// Never queued: for `max_queue`, a limit, or a request that does not fit the declared inputs.
+  /// For a limit, for a request that does not fit the declared inputs, or with `overloaded`.
   std::uint64_t refused = 0;
 
   /// From submission until a server takes the call. Each retry counts anew.

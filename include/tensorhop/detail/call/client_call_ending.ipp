@@ -217,8 +217,9 @@ inline void ClientCall::advance_queued() {
     Failure failure;
     reservation_.take(failure);
     throw Error(FromHandler{}, failure.code, failure.text);
-  } catch (const Error&) {
-    settle(std::current_exception(), Ending::failed);
+  } catch (const Error& error) {
+    settle(std::current_exception(),
+           error.code() == Errc::overloaded ? Ending::refused : Ending::failed);
   }
 }
 
