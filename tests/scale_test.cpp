@@ -74,5 +74,30 @@ TEST(Trim, GivesBackTheRingsOfRemovedChannels) {
   EXPECT_EQ(hop::Consumer<int>(pool, "kept").receive(), 7);
 }
 
+TEST(Trim, GivesBackTheTablesOfBuffersThatHaveGone) {
+  const hop::Pool pool = small_pool(16 * mib);
+  const hop::Tensor kept = counting(pool, {3});
+  pool.trim();
+  const std::size_t before = pool.stats().committed_bytes;
+  std::vector<hop::Handle> stale;
+  for (int round = 0; round < 2; ++round) {
+    std::vector<hop::Buffer> held;
+    for (std::size_t index = 0; index < 20'000; ++index) {
+      held.push_back(pool.allocate(256));
+      held.push_back(pool.acquire(held.back().handle()));
+      if (round == 0 && index % 100 == 0) stale.push_back(held.back().handle());
+    }
+    if (round == 1) {
+      for (const hop::Handle& handle : stale) EXPECT_ERROR(stale_handle, pool.acquire(handle));
+    }
+    held.clear();
+    const std::size_t peak = pool.stats().committed_bytes;
+    const std::size_t trimmed = pool.trim();
+    EXPECT_EQ(pool.stats().committed_bytes, peak - trimmed);
+    EXPECT_LE(peak - trimmed, before + 128 * kib);
+  }
+  EXPECT_EQ(values_of(kept), (Values{0, 1, 2}));
+}
+
 }  // namespace
 }  // namespace scale

@@ -156,6 +156,28 @@ CRASH_TEST(CrashPool, Trim) {
   check_stamp(between, 1);
 }
 
+CRASH_TEST(CrashPool, TrimTheTables) {
+  const hop::Buffer kept = stamped(stage.pool.allocate(7000), 1);
+  std::vector<hop::Buffer> gone;
+  for (int i = 0; i < 6; ++i) {
+    gone.push_back(stage.pool.allocate(256));
+    gone.push_back(stage.pool.acquire(gone.back().handle()));
+  }
+  const hop::Handle stale = gone.back().handle();
+  gone.clear();
+  static_cast<void>(stage.pool.stats());
+  stage.play([&] {
+    const hop::Pool pool = stage.open();
+    stage.trial.watch([&] { pool.trim(); });
+  });
+  for (int i = 0; i < 6; ++i) {
+    gone.push_back(stage.pool.allocate(256));
+    static_cast<void>(gone.back().handle());
+  }
+  EXPECT_ERROR(stale_handle, stage.pool.acquire(stale));
+  check_stamp(kept, 1);
+}
+
 /// The pool keeps only the books of GPU memory, so this needs no GPU.
 CRASH_TEST(CrashPool, AddARegionOfGpuMemory) {
   const auto add_and_use = [](const hop::Pool& pool, std::size_t bytes) {

@@ -46,10 +46,11 @@ struct alignas(cache_line) Record {
 static_assert(sizeof(Record) == 64);
 
 struct RecordsState {
-  Shared<std::uint32_t> count;  // that were ever used, with record 0
+  Shared<std::uint32_t> count;  // none from here on is in use; record 0 counts
   Shared<BlockId> unused;
+  Shared<std::uint64_t> first_state;  // a generation above that of every record that was cut off
 };
-static_assert(sizeof(RecordsState) == 8);
+static_assert(sizeof(RecordsState) == 16);
 
 /// Each power of two is cut into 32 buckets, so sizes below 64 units have one each.
 inline constexpr unsigned bucket_bits = 5;

@@ -4,6 +4,7 @@
 #include <bit>
 #include <tensorhop/detail/basics/fail.hpp>
 #include <tensorhop/detail/layout/blocks.hpp>
+#include <vector>
 
 namespace tensorhop::detail {
 
@@ -36,6 +37,7 @@ class Records {
       return reused;
     }
     const BlockId fresh = count() == 0 ? 1 : count();
+    if (const std::uint64_t state = state_->first_state.load()) (*this)[fresh].state.store(state);
     state_->count.store(fresh + 1);
     return fresh;
   }
@@ -71,6 +73,29 @@ class Records {
       if (!visit(id, record)) return;
       id = next;
     }
+  }
+
+  /// Cuts off the unused records at the end, but none below `least`, and returns the new count.
+  /// The lowest of the others are then taken first, so that the next cut goes further.
+  [[nodiscard]] std::uint32_t shrink(std::uint32_t least) const {
+    std::vector<bool> unused(count());
+    walk(state_->unused.load(), &Record::list_next, [&](BlockId id, const Record&) {
+      if (id >= unused.size()) fail_corrupt("an unused record is out of range");
+      unused[id] = true;
+      return true;
+    });
+    std::uint32_t end = count();
+    std::uint64_t latest = state_->first_state.load();
+    while (end > least && unused[end - 1]) latest = std::max(latest, table_[--end].state.load());
+    if (end != count()) {
+      state_->first_state.store((latest / Record::generation_step + 1) * Record::generation_step);
+      state_->count.store(end);
+    }
+    state_->unused.store(0);
+    for (BlockId id = end; id-- > 1;) {
+      if (unused[id]) put_back(id);
+    }
+    return end;
   }
 
   /// Repair: `relink` walks every arena and sets `previous`; what it does not reach is unused.

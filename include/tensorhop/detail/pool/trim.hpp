@@ -1,6 +1,7 @@
 #pragma once
 
 #include <tensorhop/detail/basics/scope_exit.hpp>
+#include <tensorhop/detail/lease/table_trim.hpp>
 #include <tensorhop/detail/pool/pool_lock.hpp>
 
 namespace tensorhop::detail {
@@ -62,7 +63,9 @@ inline std::size_t trim_arena(const SharedPool& pool, Arena arena, const Deadlin
       if (piece != 0) leases.release(piece);
       piece = next;
       leases.collect();
-      if (piece == 0) return bytes;
+      if (piece == 0) {
+        return arena == Arena::system ? bytes + TableTrim(pool.region, leases).run() : bytes;
+      }
     }
     const Record& record = leases.records()[piece];
     if (record.offset.load() < reached) fail_corrupt("the blocks are out of order");
