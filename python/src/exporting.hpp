@@ -1,5 +1,6 @@
 #pragma once
 
+#include "forks.hpp"
 #include "importing.hpp"
 
 /// Tensors as Python's arrays, through the buffer protocol and DLPack. Neither copies.
@@ -69,7 +70,9 @@ inline void fill_buffer(const Tensor& tensor, Py_buffer& view, int flags) {
 inline int get_buffer(PyObject* self, Py_buffer* view, int flags) noexcept {
   view->obj = nullptr;
   try {
-    fill_buffer(nb::cast<const Tensor&>(nb::handle(self)), *view, flags);
+    const auto& tensor = nb::cast<const Tensor&>(nb::handle(self));
+    fill_buffer(tensor, *view, flags);
+    note_export(self, tensor);
     view->obj = Py_NewRef(self);
     return 0;
   } catch (nb::python_error& error) {
@@ -88,6 +91,7 @@ inline nb::object to_numpy(nb::handle self) {
   const auto& tensor = nb::cast<const Tensor&>(self);
   check_on_cpu(tensor);
   if (format_of(tensor.dtype()) == nullptr) return call(imports.arrays.attr("to_numpy"), self);
+  note_export(self, tensor);
   return numpy_api.view(tensor, source_of(tensor).steps, self);
 }
 
@@ -101,7 +105,10 @@ inline nb::dlpack::device dlpack_device(const Tensor& tensor) {
 template <class Capsule>
 nb::object to_capsule(Tensor tensor, std::uint64_t flags) {
   struct Export {
+    explicit Export(Tensor given) : tensor(std::move(given)), exported(tensor.buffer()) {}
+
     Tensor tensor;
+    Exported exported;
     Capsule capsule{};
   };
   attachment_of(tensor);
@@ -109,7 +116,7 @@ nb::object to_capsule(Tensor tensor, std::uint64_t flags) {
   if (tensor.raw() == nullptr) {
     refuse_export(tensor, "it is on a GPU that this process has not opened. Forward it as it is.");
   }
-  auto owner = std::make_unique<Export>(Export{std::move(tensor)});
+  auto owner = std::make_unique<Export>(std::move(tensor));
   const Tensor& kept = owner->tensor;
   const Code code = spellings[static_cast<std::size_t>(kept.dtype())].code;
   Capsule& capsule = owner->capsule;

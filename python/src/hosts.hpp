@@ -123,8 +123,8 @@ class BatcherHandle {
                          .max_elements = max_elements,
                          .max_delay = duration_of(max_delay),
                          .max_queue = max_queue,
-                         .model_call = {.retries = model_retries},
                          .stop_timeout = duration_of(stop_timeout)};
+    options.model_call.retries = model_retries;
     if (model_timeout) options.model_call.timeout = duration_of(model_timeout);
     for (const auto [name, value] : pad) options.pad[from_str(name)] = nb::cast<double>(value);
     for (const nb::handle name : trim) options.trim.push_back(from_str(name));

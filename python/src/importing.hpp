@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <map>
 
 #include "numpy.hpp"
 
@@ -32,6 +33,25 @@ inline Buffer allocate(detail::Attachment& pool, std::size_t bytes, Deadline& de
                          deadline.timeout(), ". Release tensors sooner, or raise the timeout."});
   }
   return buffer;
+}
+
+/// A block that arrays see at a second address. They are filed under that address, with the GIL.
+struct Alias {
+  std::size_t size;
+  const std::byte* block;
+};
+inline std::multimap<const std::byte*, Alias>& aliases() {
+  static auto* const all = new std::multimap<const std::byte*, Alias>;
+  return *all;
+}
+
+/// The address by which `Pool::find` knows a byte.
+inline const std::byte* unaliased(const std::byte* address) noexcept {
+  const auto after = aliases().upper_bound(address);
+  if (after == aliases().begin()) return address;
+  const auto& [start, alias] = *std::prev(after);
+  const auto offset = static_cast<std::size_t>(address - start);
+  return offset < alias.size ? alias.block + offset : address;
 }
 
 /// Elements in this process's memory.
@@ -149,11 +169,12 @@ class Importer {
       viewable = viewable && (source.shape[axis] <= 1 || source.steps[axis] % size == 0);
       strides.push_back(source.steps[axis] / size);
     }
-    std::optional<Buffer> buffer = viewable ? pool.find(source.first) : std::nullopt;
+    const std::byte* first = unaliased(source.first);
+    std::optional<Buffer> buffer = viewable ? pool.find(first) : std::nullopt;
     if (!buffer) return copy(source);
     Tensor tensor = described(source.dtype, source.shape);
     detail::View& view = detail::Access::inside(tensor);
-    view.byte_offset = static_cast<std::size_t>(source.first - buffer->data());
+    view.byte_offset = static_cast<std::size_t>(first - buffer->data());
     view.buffer = *std::move(buffer);
     view.strides = strides;
     view.writable = source.writable;

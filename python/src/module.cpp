@@ -2,6 +2,7 @@
 #include "channels.hpp"
 #include "clients.hpp"
 #include "hosts.hpp"
+#include "mailboxes.hpp"
 #include "servers.hpp"
 
 NB_MODULE(_core, module) {
@@ -25,4 +26,5 @@ NB_MODULE(_core, module) {
   bind_clients(module);
   bind_servers(module);
   bind_hosts(module);
+  bind_mailboxes(module);
 }

@@ -5,14 +5,30 @@
 /// `Pool` and `Tensor`.
 namespace tensorhop::python {
 
+/// Joins a pool that this process has a descriptor of, even if all its other users have gone.
+inline Pool open_descriptor(int descriptor, std::uint64_t id, const std::string& name) {
+  const std::string path = detail::File::path_of(descriptor);
+  detail::AttachmentRef pool = detail::open_by_path(path, id, name);
+  if (!pool) pool = detail::open_by_path(path, id, {});  // It may have lost its name.
+  if (!pool) {
+    fail(Errc::not_found, {"this process has closed the descriptor of the pool that it inherited. ",
+                           "Keep it open, or use Pool::open()."});
+  }
+  return detail::Access::make<Pool>(std::move(pool));
+}
+
 /// A pool that can be closed, and that a forked child opens afresh when it first uses it.
 class PoolHandle {
  public:
-  explicit PoolHandle(Pool pool) : address_(pool.address()), pool_(std::move(pool)) {}
+  explicit PoolHandle(Pool pool) : pool_(std::move(pool)) {}
 
   [[nodiscard]] Pool get() {
     if (!pool_) fail(Errc::closed, {"this Pool is closed. Use it inside its `with` block."});
-    if (birthplace_.inherited()) *this = PoolHandle(Pool::open(address_));
+    if (birthplace_.inherited()) [[unlikely]] {
+      const detail::Region& region = detail::Access::inside(*pool_)->region;
+      *this = PoolHandle(
+          open_descriptor(region.file().descriptor(), region.identity().id, region.name()));
+    }
     return *pool_;
   }
 
@@ -20,7 +36,6 @@ class PoolHandle {
   void close() noexcept { pool_.reset(); }
 
  private:
-  std::string address_;
   std::optional<Pool> pool_;
   detail::Birthplace birthplace_;
 };

@@ -1,99 +1,65 @@
-"""Any picklable value as a message: its arrays travel as tensors, and the rest as a pickle."""
+"""Any picklable value as a dict of tensors, for channels, calls and publications."""
 
 from __future__ import annotations
 
-import io
 import pickle
-import sys
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ._arrays import DTYPES
-from ._core import Tensor
+from ._pickling import Packer, Reduction, inline
 
 if TYPE_CHECKING:
-    from ._messages import Bundle
+    from numpy.typing import NDArray
 
-_MAX_TENSORS = 1000  # a message holds a few more
+    from ._core import Tensor
+
+_PICKLE = "tensorhop.object"
+_MAX_TENSORS = 250_000  # a message holds a few more
 _MAX_RANK = 8
 _PLAIN = frozenset(np.dtype(name) for name in DTYPES if name in np.sctypeDict and "_" not in name)
 
 
-def _is_plain(value: object) -> bool:
-    return type(value) is np.ndarray and value.ndim <= _MAX_RANK and value.dtype in _PLAIN
+class _MessagePacker(Packer):
+    # A message may be read many times, and after its sender has gone.
+    keeps_shared_tensors = is_standard = False
+
+    def array(self, array: NDArray[Any]) -> Reduction:
+        dtype = array.dtype
+        plain = dtype.isbuiltin == 1 and dtype in _PLAIN
+        too_many = len(self.parts) >= _MAX_TENSORS
+        if too_many or not array.size or array.ndim + (not plain) > _MAX_RANK:
+            return inline(array)
+        transposed = array.flags.fnc  # A copy into the pool is row-major.
+        view = array.T if transposed else array
+        part = view if plain else view[..., None].view(np.uint8)
+        return _array_of, (self.take(part), None if plain else dtype, transposed)
+
+    def tensor(self, tensor: Tensor) -> Reduction:
+        return _renamed, (self.take(tensor), tensor.name)
 
 
-def _is_plain_torch(value: Any) -> bool:
-    torch = sys.modules.get("torch")
-    return (
-        torch is not None
-        and type(value) is torch.Tensor
-        and value.device.type == "cpu"
-        and value.layout == torch.strided
-        and value.ndim <= _MAX_RANK
-        and not value.requires_grad
-        and str(value.dtype).removeprefix("torch.") in DTYPES
-    )
+def _array_of(tensor: Tensor, dtype: np.dtype[Any] | None, transposed: bool) -> NDArray[Any]:
+    array = tensor.numpy()
+    if dtype is not None:
+        array = array.view(dtype)[..., 0]
+    return array.T if transposed else array
 
 
-def _placeholder(key: str, form: str) -> Any:
-    raise AssertionError("_Unpickler stands in for this")
-
-
-class _Pickler(pickle.Pickler):
-    def __init__(self, file: io.BytesIO) -> None:
-        super().__init__(file, pickle.HIGHEST_PROTOCOL)
-        self.arrays: dict[str, object] = {}
-
-    def reducer_override(self, value: Any) -> Any:
-        if isinstance(value, Tensor):
-            form = "tensor"
-        elif len(self.arrays) >= _MAX_TENSORS:
-            return NotImplemented
-        elif _is_plain(value):
-            form = "numpy"
-        elif _is_plain_torch(value):
-            form = "torch"
-        else:
-            return NotImplemented
-        key = str(len(self.arrays))
-        self.arrays[key] = value
-        return _placeholder, (key, form)
-
-
-class _Unpickler(pickle.Unpickler):
-    def __init__(self, message: Bundle) -> None:
-        super().__init__(io.BytesIO(message["pickle"]))
-        self.message = message
-
-    def find_class(self, module: str, name: str) -> Any:
-        if (module, name) != (__name__, _placeholder.__name__):
-            return super().find_class(module, name)
-        message = self.message  # not self, whose memo would hold it in a cycle
-        return lambda key, form: message[key] if form == "tensor" else getattr(message[key], form)()
-
-
-def pack(value: object) -> dict[str, object]:
-    if _is_plain(value):
-        return {"array": value}
-    file = io.BytesIO()
-    pickler = _Pickler(file)
-    pickler.dump(value)
-    return {"pickle": file.getvalue(), **pickler.arrays}
-
-
-def unpack(message: Bundle) -> Any:
-    return message["array"].numpy() if "array" in message else _Unpickler(message).load()
-
-
-_MARK = "tensorhop.object"
+def _renamed(tensor: Tensor, name: str) -> Tensor:
+    return tensor.renamed(name)
 
 
 def encode(value: object) -> dict[str, object]:
-    return {_MARK: b"", **pack(value)}
+    packer = _MessagePacker()
+    data = packer.dumps(value)
+    return {_PICKLE: data, **{str(index): part for index, part in enumerate(packer.parts)}}
 
 
-def decode(message: Bundle) -> Any:
+def decode(message: dict[str, Tensor]) -> Any:
     """A dict that was sent as a dict arrives as one."""
-    return unpack(message) if _MARK in message else message
+    if _PICKLE not in message:
+        return message
+    parts = [message[str(index)] for index in range(len(message) - 1)]
+    return pickle.loads(message[_PICKLE], buffers=parts)

@@ -1,0 +1,259 @@
+#pragma once
+
+#include <sys/eventfd.h>
+
+#include <unordered_set>
+
+#include "forks.hpp"
+
+/// The queue under the stand-ins for `multiprocessing`.
+///
+/// Their contract rules a channel out: a queue has no limit, takes pickles while the pool is full,
+/// and lasts for as long as any process has its descriptors, whether or not that process has used
+/// it yet. So a mailbox is a log in a file of its own, under a robust mutex. Its state is kept
+/// twice, and one store switches to the new one, so a death at any point leaves it whole.
+///
+/// The blocks of a queued message belong to a keeper, whose liveness lock is on a descriptor that
+/// goes wherever the mailbox goes. They change owner under the mutex. Whoever finds that the
+/// mutex's holder has died frees those that no message names. The mutex is never held while the GIL
+/// or the pool lock is waited for.
+namespace tensorhop::python {
+
+/// One block of a message.
+struct Ticket {
+  std::uint64_t size;
+  detail::LeaseId lease;
+  std::uint32_t sharing;
+};
+
+/// How a message begins in the log. Its tickets follow, and then its bytes.
+struct Envelope {
+  std::uint64_t tag, weight, tickets, bytes;
+
+  [[nodiscard]] std::uint64_t size() const noexcept {
+    return sizeof(Envelope) + tickets * sizeof(Ticket) + bytes;
+  }
+};
+
+struct MailboxHead {
+  static constexpr std::size_t seats = 8192;
+
+  struct State {
+    std::uint64_t first, end;  // offsets in the log
+    std::uint64_t count, weight, unfinished;
+  };
+
+  pthread_mutex_t mutex;
+  detail::Event arrived, left, finished;
+  std::array<State, 2> states;
+  detail::Shared<std::uint64_t> current;
+  std::uint64_t max_count, max_weight;
+  std::uint64_t freed, reached;  // the part of the log, past its start, that may have pages
+  std::uint64_t pool, serial;    // the pool's id, and the keeper's byte
+  detail::Shared<detail::Owner> keeper;
+  bool automatic_pool, polled, in_doubt;
+  std::array<detail::Shared<std::uint64_t>, seats> taken;  // the last tag that each reader took
+};
+
+class Log {
+ public:
+  using State = MailboxHead::State;
+
+  explicit Log(detail::File file, detail::File bell)
+      : file_(std::move(file)), bell_(std::move(bell)), mapping_(file_, start) {}
+
+  static Log create() {
+    detail::File file =
+        detail::File::checked(::memfd_create("queue", MFD_CLOEXEC), {"cannot create a queue"});
+    file.resize(start);
+    Log log(std::move(file), detail::File::checked(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
+                                                   {"cannot create a queue"}));
+    pthread_mutexattr_t kind;
+    ::pthread_mutexattr_init(&kind);
+    ::pthread_mutexattr_setpshared(&kind, PTHREAD_PROCESS_SHARED);
+    ::pthread_mutexattr_setrobust(&kind, PTHREAD_MUTEX_ROBUST);
+    ::pthread_mutex_init(&log.head().mutex, &kind);
+    ::pthread_mutexattr_destroy(&kind);
+    return log;
+  }
+
+  [[nodiscard]] MailboxHead& head() const noexcept {
+    return *reinterpret_cast<MailboxHead*>(mapping_.data());
+  }
+  [[nodiscard]] const detail::File& file() const noexcept { return file_; }
+
+  /// Once `polled` is set, this is readable whenever there is a message.
+  [[nodiscard]] const detail::File& bell() const noexcept { return bell_; }
+
+  /// Repeats `attempt()` under the mutex until it returns true, or the deadline ends. It is called
+  /// with the GIL, which `attempt` must not need. Signal handlers run while it waits.
+  template <class Attempt>
+  bool when(detail::Event& event, Deadline& deadline, Attempt attempt) const {
+    constexpr nanoseconds slice = std::chrono::milliseconds(100);
+    const auto under_mutex = [&](int locked) {
+      if (locked == EOWNERDEAD) {
+        head().in_doubt = true;
+        if (state().count == 0) silence();
+        locked = ::pthread_mutex_consistent(&head().mutex);
+      }
+      if (locked != 0) return std::optional<bool>();
+      const detail::ScopeExit unlock([this] { ::pthread_mutex_unlock(&head().mutex); });
+      return std::optional<bool>(attempt());
+    };
+    const std::optional<bool> first = under_mutex(::pthread_mutex_trylock(&head().mutex));
+    if (first && (*first || deadline.timeout() == detail::over)) return *first;
+    for (;;) {
+      const bool done = unlocked([&] {
+        Deadline part(std::min(slice, deadline.left(detail::now())));
+        return detail::sleep_until(event, part, [&](nanoseconds) {
+          const timespec limit =
+              detail::to_timespec(std::chrono::system_clock::now().time_since_epoch() + slice);
+          const int locked = ::pthread_mutex_timedlock(&head().mutex, &limit);
+          return under_mutex(locked).value_or(false) ? detail::over : slice;
+        });
+      });
+      if (done) return true;
+      if (or_sleep(PyErr_CheckSignals) != 0) throw nb::python_error();
+      if (deadline.expired()) return false;
+    }
+  }
+
+  // The rest needs the mutex.
+
+  [[nodiscard]] const State& state() const noexcept {
+    return head().states[head().current.load() % 2];
+  }
+
+  void commit(const State& next) const noexcept {
+    const std::uint64_t other = head().current.load() + 1;
+    head().states[other % 2] = next;
+    head().current.exchange(other);
+  }
+
+  [[nodiscard]] bool is_full() const noexcept {
+    return state().count >= head().max_count || state().weight >= head().max_weight;
+  }
+
+  /// Writes a message past the end. `before_commit()` must not throw.
+  void append(const Envelope& envelope, std::span<const Ticket> tickets, std::string_view bytes,
+              auto before_commit) const {
+    State next = state();
+    head().reached = std::max(head().reached, next.end + envelope.size());
+    std::array<char, 512> front;  // NOLINT(cppcoreguidelines-pro-type-member-init)
+    if (tickets.empty() && envelope.size() <= front.size()) {
+      std::memcpy(front.data(), &envelope, sizeof envelope);
+      std::memcpy(front.data() + sizeof envelope, bytes.data(), bytes.size());
+      write(front.data(), envelope.size(), next.end);
+    } else {
+      write(&envelope, sizeof envelope, next.end);
+      write(tickets.data(), tickets.size_bytes(), next.end + sizeof envelope);
+      write(bytes.data(), bytes.size(), next.end + envelope.size() - bytes.size());
+    }
+    if (next.count == 0) ring();
+    before_commit();
+    next.end += envelope.size();
+    next.weight += envelope.weight;
+    ++next.count;
+    ++next.unfinished;
+    commit(next);
+  }
+
+  /// Reads the message at an offset. `bytes` may be null.
+  Envelope read(std::uint64_t at, std::vector<Ticket>& tickets, std::string* bytes) const {
+    std::array<char, 512> front;  // NOLINT(cppcoreguidelines-pro-type-member-init)
+    const std::uint64_t left = state().end - at;
+    Envelope envelope{};
+    if (left >= sizeof envelope) {
+      read(front.data(), std::min<std::uint64_t>(front.size(), left), at);
+      std::memcpy(&envelope, front.data(), sizeof envelope);
+    }
+    if (envelope.tickets > left || envelope.bytes > left || envelope.size() > left) {
+      detail::fail_corrupt("a message leaves its queue");
+    }
+    const auto fetch = [&](void* to, std::uint64_t size, std::uint64_t offset) {
+      if (size == 0) return;
+      if (offset + size > front.size()) return read(to, size, at + offset);
+      std::memcpy(to, front.data() + offset, size);
+    };
+    tickets.resize(envelope.tickets);
+    fetch(tickets.data(), envelope.tickets * sizeof(Ticket), sizeof envelope);
+    if (bytes != nullptr) {
+      bytes->resize(envelope.bytes);
+      fetch(bytes->data(), envelope.bytes, envelope.size() - envelope.bytes);
+    }
+    return envelope;
+  }
+
+  /// Removes the first message. An empty log starts again, on the pages that it keeps.
+  void pop(const Envelope& envelope) const {
+    State next = state();
+    next.first += envelope.size();
+    next.weight -= envelope.weight;
+    if (--next.count == 0) next.first = next.end = 0;
+    commit(next);
+    if (next.count == 0) silence();
+    const std::uint64_t from = std::max(head().freed, kept);
+    const std::uint64_t to =
+        next.count == 0 ? detail::round_up(head().reached, kept) : next.first - next.first % kept;
+    if (to > from) file_.punch(start + from, to - from);
+    head().freed = next.count == 0 ? 0 : to;
+    if (next.count == 0) head().reached = 0;
+  }
+
+  void ring() const noexcept {
+    if (head().polled) ::eventfd_write(bell_.descriptor(), 1);
+  }
+  void silence() const noexcept {
+    eventfd_t rings = 0;
+    if (head().polled) ::eventfd_read(bell_.descriptor(), &rings);
+  }
+
+  /// After a death under the mutex, frees the keeper's leases that no message names.
+  void settle(const detail::Attachment& pool) const {
+    if (!head().in_doubt) [[likely]]
+      return;
+    std::unordered_set<detail::LeaseId> named;
+    std::vector<Ticket> tickets;
+    for (std::uint64_t at = state().first; at < state().end;) {
+      at += read(at, tickets, nullptr).size();
+      for (const Ticket& ticket : tickets) named.insert(ticket.lease);
+    }
+    const detail::Owner keeper = head().keeper.load();
+    pool.leases.for_each_lease([&](detail::LeaseId lease, detail::Owner owner) {
+      if (owner == keeper && !named.contains(lease) &&
+          pool.leases.owner_of(lease).replace(keeper, pool.self())) {
+        pool.leases.release(lease);
+      }
+    });
+    head().in_doubt = false;
+  }
+
+ private:
+  static constexpr std::uint64_t start = std::uint64_t{128} << 10;
+  static constexpr std::uint64_t kept = std::uint64_t{256} << 10;
+  static_assert(sizeof(MailboxHead) <= start);
+
+  template <class Byte, class Call>
+  void transfer(Byte* bytes, std::uint64_t size, std::uint64_t at, Call call) const {
+    while (size != 0) {
+      const ssize_t done = call(file_.descriptor(), bytes, size, static_cast<off_t>(start + at));
+      if (done < 0 && errno == EINTR) continue;
+      if (done <= 0) detail::fail_system(done < 0 ? errno : EIO, {"cannot use a queue's memory"});
+      bytes += done;
+      at += static_cast<std::uint64_t>(done);
+      size -= static_cast<std::uint64_t>(done);
+    }
+  }
+  void write(const void* from, std::uint64_t size, std::uint64_t at) const {
+    transfer(static_cast<const char*>(from), size, at, ::pwrite);
+  }
+  void read(void* to, std::uint64_t size, std::uint64_t at) const {
+    transfer(static_cast<char*>(to), size, at, ::pread);
+  }
+
+  detail::File file_;
+  detail::File bell_;
+  detail::Mapping mapping_;
+};
+
+}  // namespace tensorhop::python

@@ -1,0 +1,252 @@
+#pragma once
+
+#include "tensors.hpp"
+
+/// The bytes under the arrays that the stand-ins send.
+///
+/// A value has a block to itself, in whole pages, and only one process holds it at a time. It is
+/// read and written in place, through a mapping of the pool that `Pool::find` does not know, so all
+/// else takes it for ordinary memory. Just before a fork its pages are mapped again, privately.
+/// From then on parent and child each have their own, and the block does not change.
+namespace tensorhop::python {
+
+enum class Sharing : std::uint8_t {
+  value,
+  result,  // shared, but a forked child's writes stay its own
+  on_purpose
+};
+
+inline std::size_t page_size() noexcept {
+  static const auto size = static_cast<std::size_t>(::sysconf(_SC_PAGESIZE));
+  return size;
+}
+
+/// Puts another mapping of the same bytes of the pool in the place of whole pages.
+inline bool remap(const detail::Attachment& pool, std::byte* at, std::size_t size,
+                  std::size_t offset, int flags) noexcept {
+  return ::mmap(at, size, PROT_READ | PROT_WRITE, flags | MAP_FIXED | MAP_NORESERVE,
+                pool.region.file().descriptor(), static_cast<off_t>(offset)) != MAP_FAILED &&
+         ::madvise(at, size, MADV_DONTDUMP) == 0;
+}
+
+class Memory;
+
+/// One pool as the stand-ins of this process use it. It needs the GIL.
+class Store {
+ public:
+  explicit Store(Pool pool) : pool_(std::move(pool)), inside_(&detail::attachment_of(pool_)) {}
+
+  /// The store of a pool, which `open()` gives if there is none yet.
+  template <class Open>
+  static std::shared_ptr<Store> of(std::uint64_t id, Open open) {
+    static auto* const stores = new std::map<std::uint64_t, std::weak_ptr<Store>>;
+    std::erase_if(*stores, [](const auto& entry) { return entry.second.expired(); });
+    std::shared_ptr<Store> store = (*stores)[id].lock();
+    if (!store || store->inherited()) (*stores)[id] = store = std::make_shared<Store>(open());
+    return store;
+  }
+
+  [[nodiscard]] const Pool& pool() const noexcept { return pool_; }
+  [[nodiscard]] detail::Attachment& inside() const noexcept { return *inside_; }
+  [[nodiscard]] bool inherited() const noexcept { return inside_->birthplace.inherited(); }
+
+  /// Where the pool is mapped for values or for results; null if there is no address space left.
+  [[nodiscard]] std::byte* window(Sharing sharing) {
+    detail::Mapping& mapping = sharing == Sharing::value ? values_ : results_;
+    try {
+      if (mapping.data() == nullptr) mapping = {inside_->region.file(), size()};
+    } catch (const Error&) {
+      return nullptr;
+    }
+    return mapping.data();
+  }
+
+  /// One call serves all the results, however many there are.
+  void make_results_private() noexcept {
+    if (std::exchange(results_private_, true)) return;
+    if (!remap(*inside_, results_.data(), size(), 0, MAP_PRIVATE)) warn_of_sharing();
+  }
+
+  /// Past this, values are copied out as they arrive. After a fork each costs two of the kernel's
+  /// 65,530 mappings, and senders need room.
+  [[nodiscard]] bool may_keep(std::size_t bytes) const noexcept {
+    constexpr std::size_t most_values = 8192;
+    return values < most_values && kept_bytes + bytes <= inside_->region.layout().capacity / 2;
+  }
+
+  /// Gives the system back what has been dropped, in a pool that the user does not manage.
+  void tidy() noexcept {
+    constexpr std::size_t worth_it = std::size_t{4} << 20;
+    if (!automatic || dropped_bytes < worth_it || inherited()) return;
+    dropped_bytes = 0;
+    try {
+      detail::trim(*inside_, Deadline(detail::over), false);
+    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the pages only stay longer
+    }
+  }
+
+  static void warn_of_sharing() noexcept {
+    std::perror("tensorhop: an array stays shared across fork(), since mmap failed");
+  }
+
+  static inline std::size_t values = 0;  // in all stores
+  std::size_t kept_bytes = 0;
+  std::size_t dropped_bytes = 0;
+  std::size_t mailboxes = 0;
+  bool automatic = false;
+
+ private:
+  [[nodiscard]] std::size_t size() const noexcept { return inside_->region.layout().size; }
+
+  Pool pool_;
+  detail::Attachment* inside_;
+  detail::Mapping values_;
+  detail::Mapping results_;
+  bool results_private_ = false;
+};
+
+/// A block, or for a value the whole pages within one, as a Python buffer.
+class Memory {
+ public:
+  /// The window for `sharing` has been mapped. `size` counts only for a value.
+  Memory(std::shared_ptr<Store> store, Buffer buffer, Sharing sharing, std::size_t size)
+      : store_(std::move(store)), size_(buffer.size()), sharing_(sharing) {
+    const detail::Hold& hold = *detail::Access::hold(buffer);
+    data_ = hold.data;
+    if (sharing != Sharing::on_purpose) {
+      offset_ = static_cast<std::size_t>(data_ - hold.attachment->region.at<std::byte>(0));
+      if (sharing == Sharing::value) {
+        offset_ = detail::round_up(offset_, page_size());
+        size_ = size;
+        if (size > buffer.size() || block_for(size) > buffer.size()) {
+          detail::fail_corrupt("a value is larger than its block");
+        }
+      }
+      data_ = store_->window(sharing) + offset_;
+    }
+    pages_.emplace(std::move(buffer), *this);
+    if (sharing == Sharing::result) aliases().emplace(data_, Alias{size_, hold.data});
+    if (sharing != Sharing::value) return;
+    by_address().emplace(data_, this);
+    ++Store::values;
+    store_->kept_bytes += size_;
+  }
+  Memory(const Memory&) = delete;
+  Memory& operator=(const Memory&) = delete;
+
+  ~Memory() {
+    if (sharing_ == Sharing::result) aliases().erase(aliases().find(data_));
+    if (sharing_ != Sharing::value) return;
+    by_address().erase(data_);
+    --Store::values;
+    store_->kept_bytes -= size_;
+    store_->dropped_bytes += size_;
+    if (private_ && !remap(store_->inside(), data_, in_pages(), offset_, MAP_SHARED)) {
+      Buffer never_released = buffer();  // This process would not see the block's next contents.
+      detail::Access::disown(never_released);
+    }
+    pages_.reset();
+    if (store_->mailboxes == 0) store_->tidy();
+  }
+
+  static std::size_t block_for(std::size_t size) noexcept {
+    return detail::round_up(size, page_size()) + page_size() - detail::unit;
+  }
+
+  /// The value that starts at an address, if any.
+  static Memory* value_at(const std::byte* address) {
+    const auto found = by_address().find(address);
+    return found == by_address().end() ? nullptr : found->second;
+  }
+
+  [[nodiscard]] const Store& store() const noexcept { return *store_; }
+  [[nodiscard]] const Buffer& buffer() const noexcept { return pages_->buffer(); }
+  [[nodiscard]] std::byte* data() const noexcept { return data_; }
+  [[nodiscard]] std::size_t size() const noexcept { return size_; }
+  [[nodiscard]] Sharing sharing() const noexcept { return sharing_; }
+
+  /// Whether the block may no longer hold what this process sees.
+  [[nodiscard]] bool is_private() const noexcept { return private_; }
+
+  /// A read maps the pages around it too, where a write would fault for each.
+  void map_pages() const noexcept {
+    constexpr std::size_t fault_around = std::size_t{64} << 10;
+    for (std::size_t at = 0; at < size_; at += fault_around) {
+      [[maybe_unused]] const std::byte seen = *static_cast<const volatile std::byte*>(data_ + at);
+    }
+  }
+
+ private:
+  struct Pages final : Exported {
+    Pages(Buffer buffer, Memory& memory) : Exported(std::move(buffer)), of(&memory) {}
+
+    void before_fork() noexcept override {
+      if (of->sharing_ != Sharing::value || std::exchange(of->private_, true)) return;
+      if (remap(of->store_->inside(), of->data_, of->in_pages(), of->offset_, MAP_PRIVATE)) return;
+      Store::warn_of_sharing();
+    }
+    void in_child() noexcept override {
+      if (of->sharing_ == Sharing::result) of->store_->make_results_private();
+    }
+
+    Memory* of;
+  };
+
+  static std::map<const std::byte*, Memory*>& by_address() {
+    static auto* const values = new std::map<const std::byte*, Memory*>;
+    return *values;
+  }
+
+  [[nodiscard]] std::size_t in_pages() const noexcept {
+    return detail::round_up(size_, page_size());
+  }
+
+  std::shared_ptr<Store> store_;
+  std::optional<Pages> pages_;
+  std::byte* data_ = nullptr;
+  std::size_t size_;
+  std::size_t offset_ = 0;  // in the pool's file
+  Sharing sharing_;
+  bool private_ = false;
+};
+
+inline nb::object make_memory(std::shared_ptr<Store> store, Buffer buffer, Sharing sharing,
+                              std::size_t size = 0) {
+  nb::object object = nb::inst_alloc(nb::type<Memory>());
+  new (nb::inst_ptr<Memory>(object)) Memory(std::move(store), std::move(buffer), sharing, size);
+  nb::inst_mark_ready(object);
+  return object;
+}
+
+/// The opposite of `Mailbox.share`.
+inline Tensor tensor_over(const Memory& memory, nb::handle name, nb::handle dtype, nb::handle shape,
+                          nb::handle strides, std::size_t byte_offset, bool writable) {
+  Tensor tensor;
+  detail::View& view = detail::Access::inside(tensor);
+  view.name.assign(from_str(name));
+  view.dtype = parse_dtype(dtype);
+  view.shape = parse_shape(shape);
+  view.strides = parse_shape(strides);
+  view.byte_offset = byte_offset;
+  view.writable = writable;
+  view.buffer = memory.buffer();
+  view.place();
+  return tensor;
+}
+
+inline void bind_memory(nb::module_& module) {
+  constexpr auto fill = [](PyObject* self, Py_buffer* view, int flags) noexcept {
+    const Memory& memory = *nb::inst_ptr<Memory>(self);
+    const auto size = static_cast<Py_ssize_t>(memory.data() != nullptr ? memory.size() : 0);
+    return PyBuffer_FillInfo(view, self, memory.data(), size, 0, flags);
+  };
+  static const std::array<PyType_Slot, 2> entries{
+      {{Py_bf_getbuffer, reinterpret_cast<void*>(+fill)}, {0, nullptr}}};
+  nb::class_<Memory>(module, "Memory", nb::type_slots(entries.data()))
+      .def_prop_ro("nbytes", &Memory::size)
+      .def_prop_ro("is_value", [](const Memory& self) { return self.sharing() == Sharing::value; })
+      .def_prop_ro("is_private", &Memory::is_private)
+      .def("tensor", tensor_over);
+}
+
+}  // namespace tensorhop::python
