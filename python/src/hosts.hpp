@@ -119,11 +119,12 @@ class BatcherHandle {
                 std::size_t max_rows, std::size_t max_elements, double max_delay,
                 std::size_t max_queue, const nb::dict& pad, const nb::list& trim,
                 Timeout model_timeout, std::size_t model_retries, Timeout stop_timeout) {
-    BatchOptions options{.max_rows = max_rows,
-                         .max_elements = max_elements,
-                         .max_delay = duration_of(max_delay),
-                         .max_queue = max_queue,
-                         .stop_timeout = duration_of(stop_timeout)};
+    BatchOptions options;
+    options.max_rows = max_rows;
+    options.max_elements = max_elements;
+    options.max_delay = duration_of(max_delay);
+    options.max_queue = max_queue;
+    options.stop_timeout = duration_of(stop_timeout);
     options.model_call.retries = model_retries;
     if (model_timeout) options.model_call.timeout = duration_of(model_timeout);
     for (const auto [name, value] : pad) options.pad[from_str(name)] = nb::cast<double>(value);

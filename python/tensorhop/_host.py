@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from . import _core
 from ._errors import ForkedError, InvalidArgumentError, TimeoutError, check_counts
+from ._functions import command_for
 from ._pool import Pool
 
 if TYPE_CHECKING:
@@ -105,6 +106,8 @@ def _exit_callback(
 class Workers:
     """Processes that run `command` and share the pool. They never outlive this process.
 
+    If `command` is a function, each worker is a new interpreter that runs `command(pool)`.
+
     It returns once each is ready. `environment(index)` runs before each start, and `on_exit` after
     each exit, both on a thread of the library's. Leaving a `with` block stops the workers, and so
     does dropping this object.
@@ -113,7 +116,7 @@ class Workers:
     def __init__(
         self,
         pool: Pool,
-        command: Sequence[str | os.PathLike[str]],
+        command: Sequence[str | os.PathLike[str]] | Callable[[Pool], object],
         *,
         count: int = 1,
         max_restarts: int = 0,
@@ -123,6 +126,8 @@ class Workers:
         environment: _Variables | Callable[[int], _Variables] | None = None,
         on_exit: Callable[[int, WorkerStatus], object] | None = None,
     ) -> None:
+        if callable(command):
+            command = command_for(pool, command, self)
         if isinstance(command, str | os.PathLike):
             raise InvalidArgumentError(
                 f"the command is {command!r}. Give a list: the program, then each argument."
