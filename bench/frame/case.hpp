@@ -52,6 +52,7 @@ struct Target {
   double limit;
   std::vector<std::string> references{};  ///< Judged against the hardest of them.
   std::string subject = "tensorhop";
+  std::string extra{};  ///< A ratio is of this extra, if it is given, and else of the value.
 };
 
 enum class Unit { seconds, seconds_a_message, ratio, share };

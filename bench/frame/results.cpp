@@ -22,7 +22,7 @@ std::optional<Verdict> judge_ratio(const Result& result, const Target& target) {
   Verdict verdict{&target, 0, false};
   double cost = 0;
   for (const std::string& reference : target.references) {
-    const auto ratio = result.ratio(target.subject, reference);
+    const auto ratio = result.ratio(target.subject, reference, target.extra);
     if (!ratio) {
       verdict.absent.push_back(reference);
     } else if (*ratio > cost) {
@@ -65,13 +65,17 @@ Reading Result::typical(const std::string& entry) const {
   return middle;
 }
 
-std::optional<double> Result::ratio(const std::string& a, const std::string& b) const {
+std::optional<double> Result::ratio(const std::string& a, const std::string& b,
+                                    const std::string& extra) const {
+  const auto figure = [&extra](const Reading& reading) {
+    return extra.empty() ? reading.value : reading.extras.at(extra);
+  };
   if (!series.contains(a) || !series.contains(b)) return std::nullopt;
   std::vector<double> ratios;
   for (const auto& [round, reading] : series.at(a)) {
     const auto other = series.at(b).find(round);
-    if (other != series.at(b).end() && other->second.value > 0 && reading.value > 0) {
-      ratios.push_back(reading.value / other->second.value);
+    if (other != series.at(b).end() && figure(other->second) > 0 && figure(reading) > 0) {
+      ratios.push_back(figure(reading) / figure(other->second));
     }
   }
   if (ratios.empty()) return std::nullopt;

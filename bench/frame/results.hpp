@@ -31,8 +31,9 @@ struct Result {
   [[nodiscard]] std::vector<std::string> measured() const;
   /// The median over the rounds, of the value and of each extra.
   [[nodiscard]] Reading typical(const std::string& entry) const;
-  /// The median of `a / b` over the rounds that both took part in.
-  [[nodiscard]] std::optional<double> ratio(const std::string& a, const std::string& b) const;
+  /// The median of `a / b` over the rounds that both took part in, for the value or an extra.
+  [[nodiscard]] std::optional<double> ratio(const std::string& a, const std::string& b,
+                                            const std::string& extra = {}) const;
   /// The entry's cost over that of the case's first entry.
   [[nodiscard]] std::optional<double> relative(const std::string& entry) const;
   /// One for each target that the entries which ran can decide.
