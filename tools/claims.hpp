@@ -16,7 +16,8 @@ class Claims {
     using namespace detail;
     pool.leases.for_each_lease([&](LeaseId lease, Owner owner) {
       const BlockId block = pool.leases.block_of(lease);
-      if (block == 0 || block >= pool.leases.records().limit()) {
+      if (block == 0) return;  // A further lease is being added.
+      if (block >= pool.leases.records().limit()) {
         damaged_ = true;
         return;
       }

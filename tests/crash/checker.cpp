@@ -65,11 +65,16 @@ class Inspection {
       }
     }
     for (std::uint32_t index = 0; index < header_.further_count.load(); ++index) {
-      if (further_[index].owner.load() == inner::owner::none) continue;
-      const std::uint32_t id = further_[index].block.load();
-      require(is_block(id) && records_[id].owner.load() > inner::owner::idle,
-              "a further lease is on a block in use", id);
-      require((records_[id].state.load() & 16) != 0, "a block with further leases is shared", id);
+      const std::uint32_t word = further_[index].block.load();
+      require(word == 0 || further_[index].owner.load() != inner::owner::none,
+              "an unused lease names no block", index);
+      if (word >> 31 == 0) continue;  // It is not counted yet.
+      const std::uint32_t id = word % (1U << 31);
+      require(is_block(id) && !is_free(id), "a further lease is on a block that is not free", id);
+      // Its adder may not have set the bit yet, and then holds the block in another way, or is
+      // dead.
+      require((records_[id].state.load() & 16) != 0 || further_[index].owner.load() >> 62 <= 1,
+              "a block with further leases is shared", id);
       ++blocks_[id].further;
     }
   }
@@ -145,14 +150,14 @@ class Inspection {
     std::uint32_t live = 0;
     for (const Block& block : blocks_) live += block.further;
     require(header_.further_live.load() == live, "the pool counts its further leases", live);
-    std::uint32_t seen = live;
-    for (std::uint32_t entry = header_.further_unused.load(); entry != 0;
-         entry = further_[entry - 1].next_unused.load()) {
-      require(++seen <= header_.further_count.load() && entry <= header_.further_count.load() &&
-                  further_[entry - 1].owner.load() == inner::owner::none,
-              "the list of unused leases has only such, once", entry);
+    require(header_.further_added.load() == 0 && header_.further_counting.load() == 0,
+            "no lease waits to be counted");
+    for (std::uint32_t index = 0; index < header_.further_count.load(); ++index) {
+      if (further_[index].owner.load() == inner::owner::none) continue;
+      const std::uint32_t word = further_[index].block.load();
+      require(word >> 31 != 0 && (records_[word % (1U << 31)].state.load() & 16) != 0,
+              "each further lease is counted, and keeps its block", index);
     }
-    require(seen == header_.further_count.load(), "each unused lease is listed", seen);
   }
 
   /// Returns how many leases belong to participants.
@@ -175,7 +180,7 @@ class Inspection {
     }
     for (std::uint32_t index = 0; index < header_.further_count.load(); ++index) {
       const inner::Owner owner = further_[index].owner.load();
-      if (owner != inner::owner::none) look(owner, further_[index].block.load());
+      if (owner != inner::owner::none) look(owner, further_[index].block.load() % (1U << 31));
     }
     return held;
   }
@@ -237,7 +242,7 @@ class Inspection {
     require(index < header_.further_count.load() &&
                 inner::owner::serial_of(further_[index].owner.load()) == word >> 32,
             "a name has a lease on its block", anchor);
-    return further_[index].block.load();
+    return further_[index].block.load() % (1U << 31);
   }
   template <class State>
   [[nodiscard]] const State& named(std::uint32_t anchor) const {

@@ -26,8 +26,9 @@ struct alignas(cache_line) Record {
   // In `state`, below the generation.
   static constexpr std::uint64_t side_bits = (1U << side_leases) - 1;  // which of those are held
   static constexpr std::uint64_t further_bit = side_bits + 1;  // there may be further leases
-  static constexpr std::uint64_t shared_bits = side_bits | further_bit;
-  static constexpr std::uint64_t named_bit = 2 * further_bit;  // a handle has this generation
+  static constexpr std::uint64_t fresh_bit = 2 * further_bit;  // one may not be counted yet
+  static constexpr std::uint64_t shared_bits = side_bits | further_bit | fresh_bit;
+  static constexpr std::uint64_t named_bit = 2 * fresh_bit;  // a handle has this generation
   static constexpr std::uint64_t generation_step = 2 * named_bit;
 
   Shared<Owner> owner;           // of the first lease
@@ -39,7 +40,7 @@ struct alignas(cache_line) Record {
   Shared<BlockId> previous;
   Shared<BlockId> list_next;  // in a bucket, the remembered blocks, or the unused records
   Shared<BlockId> list_previous;
-  Shared<std::uint32_t> further;  // leases in the table of further ones
+  Shared<std::uint32_t> further;  // its further leases that have been counted
   Shared<std::uint16_t> keeper;   // 1 + the slot of the participant that remembers it
   Shared<std::uint16_t> arena;
 };
@@ -87,11 +88,13 @@ static_assert(sizeof(SideLeases) == 32);
 /// Users' tensors leave some further leases over, so that a channel can still be opened or removed.
 inline constexpr std::uint32_t further_table_size = max_further_leases + (1U << 16);
 
-/// A lease from the pool's one table, which the pool lock guards.
+/// A lease from the pool's one table.
 struct FurtherLease {
+  static constexpr BlockId counted = 1U << 31;  // in `block`: its record's `further` includes it
+
   Shared<Owner> owner;
   Shared<BlockId> block;
-  Shared<std::uint32_t> next_unused;  // 1 + an index
+  Shared<std::uint32_t> next_added;  // 1 + an index
 };
 static_assert(sizeof(FurtherLease) == 16);
 

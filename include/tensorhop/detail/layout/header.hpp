@@ -45,11 +45,14 @@ struct Header {
   RecordsState records;
   Shared<std::uint32_t> records_committed;
   Shared<BlockId> remembered;
-  Shared<std::uint32_t> further_count;  // entries that were ever used
-  Shared<std::uint32_t> further_committed;
-  Shared<std::uint32_t> further_live;
-  Shared<std::uint32_t> further_unused;  // 1 + an index
-  Shared<std::uint64_t> touched_units;   // no payload page past this was ever committed
+  Shared<std::uint32_t> further_count;      // entries that may be in use; it needs no lock
+  Shared<std::uint32_t> further_committed;  // nor does this
+  Shared<std::uint32_t> further_hand;       // nor this: where the search for an unused one goes on
+  Shared<std::uint32_t> further_added;      // nor this: 1 + the first of those to be counted
+  Shared<std::uint32_t> further_counting;   // 1 + the next of those being counted
+  Shared<std::uint32_t> further_shrinking;  // While it is set, adding one needs the lock.
+  Shared<std::uint32_t> further_live;       // those that are counted
+  Shared<std::uint64_t> touched_units;      // no payload page past this was ever committed
   Shared<std::uint32_t> anchor_serial;
   RoomState room;
   ArenaState arenas[arena_count];

@@ -26,8 +26,9 @@ struct ParticipantSlot {
   Shared<std::uint32_t> time_namespace;
   Shared<std::uint64_t> started;
   Shared<ParticipantId> described;  // whose process the pid and the three words above describe
+  Shared<std::uint16_t> adders;     // its threads that are adding a further lease without the lock
 };
-static_assert(sizeof(ParticipantSlot) == 40);
+static_assert(sizeof(ParticipantSlot) == 48);
 
 /// What the pool has learnt of deaths, and when it asks the kernel next.
 struct Lookout {

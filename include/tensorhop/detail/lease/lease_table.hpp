@@ -1,20 +1,18 @@
 #pragma once
 
+#include <tensorhop/detail/basics/scope_exit.hpp>
+#include <tensorhop/detail/lease/further_leases.hpp>
 #include <tensorhop/detail/memory/free_lists.hpp>
 #include <tensorhop/detail/memory/region.hpp>
 #include <tensorhop/detail/sync/dirty_set.hpp>
 
 namespace tensorhop::detail {
 
-/// What leases are wanted for. The library's own blocks may use up the whole table.
-enum class LeaseUse : bool { tensors, library };
-
 /// Who holds which block.
 ///
 /// A lease is a word that names its owner, so one write passes it on. A block has its first lease
-/// in its record, a few side leases that need no lock, and any number of further leases in a table
-/// under the pool lock. The record's `state` has a bit for each side lease that is held, and one
-/// for all further ones.
+/// in its record, a few side leases, and any number of further leases in the pool's one table. The
+/// record's `state` has a bit for each side lease that is held, and one for all further ones.
 ///
 /// A block that is neither shared nor named by a handle becomes idle with one write. Otherwise its
 /// first lease is marked as released, and whoever finds that mark and no bit set `settle`s it: that
@@ -29,11 +27,14 @@ class LeaseTable {
                  region.layout().record_limit),
         side_(region.at<Shared<Owner>>(region.layout().side)),
         first_further_(records_.limit() * (1 + side_leases)),
-        further_(region.at<FurtherLease>(region.layout().further)),
+        further_(region, records_),
         block_hints_(region.at<Shared<std::uint64_t>>(region.layout().block_hints),
                      records_.limit()),
         further_hints_(region.at<Shared<std::uint64_t>>(region.layout().further_hints),
                        further_table_size) {}
+  LeaseTable(const LeaseTable&) = delete;
+  LeaseTable& operator=(const LeaseTable&) = delete;
+  ~LeaseTable() = default;
 
   // Without a lock.
 
@@ -47,7 +48,7 @@ class LeaseTable {
 
   /// Whether a number from shared memory is the id of a lease whose word has memory behind it.
   [[nodiscard]] bool is_lease(LeaseId lease) const noexcept {
-    if (lease >= first_further_) return lease - first_further_ < further_count();
+    if (lease >= first_further_) return lease - first_further_ < further_.count();
     return is_first(lease) ? lease < records_.count() : side_index(lease) < side_count();
   }
 
@@ -61,17 +62,18 @@ class LeaseTable {
     if (is_first(lease)) [[likely]]
       return records_.unchecked(lease).owner;
     return lease < first_further_ ? side_[side_index(lease)]
-                                  : further_[lease - first_further_].owner;
+                                  : further_.owner_of(lease - first_further_);
   }
   [[nodiscard]] BlockId block_of(LeaseId lease) const {
     if (is_first(lease)) [[likely]]
       return lease;
-    return lease < first_further_ ? side_index(lease) / side_leases : further(lease).block.load();
+    return lease < first_further_ ? side_index(lease) / side_leases
+                                  : further_.block_of(lease - first_further_);
   }
   /// 0 if the number is no further lease's.
   [[nodiscard]] BlockId block_of_further(LeaseId lease) const noexcept {
     const std::uint32_t index = lease - first_further_;
-    return index < further_table_size ? further_[index].block.load() : 0;
+    return index < further_table_size ? further_.block_of(index) : 0;
   }
   [[nodiscard]] static Arena arena_of(const Record& record) {
     const std::uint16_t arena = record.arena.load();
@@ -114,6 +116,18 @@ class LeaseTable {
     return 0;
   }
 
+  /// The same with a further lease, for the participant that has `slot`. Returns 0 if the table is
+  /// full or shrinking. Only `collect` makes its entries unused again.
+  [[nodiscard, gnu::noinline]] LeaseId try_share_further(BlockId block, Owner owner,
+                                                         ParticipantSlot& slot) const {
+    slot.adders.fetch_add(1);
+    const ScopeExit done([&] { slot.adders.fetch_add(0xffff); });
+    if (header_->further_shrinking.load() != 0) return 0;
+    const std::uint32_t index = further_.add(block, owner, LeaseUse::tensors);
+    return index == FurtherLeases::no_entry ? 0 : first_further_ + index;
+  }
+  [[nodiscard]] bool has_uncounted_leases() const noexcept { return further_.has_uncounted(); }
+
   /// Ends a lease. The caller is its owner, or the only one acting for an owner that has ended.
   /// Doing it again after a death half-way is harmless.
   void release(LeaseId lease) const noexcept {
@@ -140,8 +154,8 @@ class LeaseTable {
     for (std::uint32_t index = 0, count = side_count(); index < count; ++index) {
       look(records_.limit() + index, side_[index].load());
     }
-    for (std::uint32_t index = 0, count = further_count(); index < count; ++index) {
-      look(first_further_ + index, further_[index].owner.load());
+    for (std::uint32_t index = 0, count = further_.count(); index < count; ++index) {
+      look(first_further_ + index, further_.owner_of(index).load());
     }
   }
 
@@ -162,38 +176,22 @@ class LeaseTable {
   }
 
   [[nodiscard]] bool has_room_for(std::size_t count, LeaseUse use) const noexcept {
-    return header_->further_live.load() + count <=
-           (use == LeaseUse::tensors ? max_further_leases : further_table_size);
+    return further_.has_room_for(count, use);
   }
 
   /// Makes sure that `add_lease` can be called this many times.
   void reserve_leases(std::size_t count, LeaseUse use = LeaseUse::library) const {
-    if (!has_room_for(count, use)) {
-      fail(Errc::limit_exceeded, {region_->label(), " has its limit of ", max_further_leases,
-                                  " leases on shared buffers. Release some tensors."});
-    }
+    if (!has_room_for(count, use)) fail_at_limit();
     reserve_side_leases();
-    reserve(header_->further_committed, header_->further_live.load() + count,
-            region_->layout().further, sizeof(FurtherLease), further_table_size);
+    further_.reserve(count);
   }
 
-  /// Adds a further lease on a block that cannot lose its last one meanwhile.
+  /// Adds a further lease on a block that cannot lose its last one meanwhile, and counts it.
   LeaseId add_lease(BlockId block, Owner owner) const {
-    Record& record = records_[block];
-    record.state.fetch_or(Record::further_bit);
-    const std::uint32_t unused = header_->further_unused.load();
-    const LeaseId lease = first_further_ + (unused != 0 ? unused - 1 : further_count());
-    FurtherLease& entry = further(lease);
-    if (unused != 0) {
-      header_->further_unused.store(entry.next_unused.load());
-    } else {
-      header_->further_count.increase(1);
-    }
-    entry.block.store(block);
-    entry.owner.store(owner);
-    record.further.increase(1);
-    header_->further_live.increase(1);
-    return lease;
+    const std::uint32_t index = further_.add(block, owner, LeaseUse::library);
+    if (index == FurtherLeases::no_entry) fail_at_limit();
+    further_.count_added();
+    return first_further_ + index;
   }
 
   /// Keeps a block that is held, and has been named in this generation, for the `add_lease` that
@@ -224,7 +222,8 @@ class LeaseTable {
 
   /// Frees what has been released since the last time, but for remembered blocks.
   void collect() const {
-    further_hints_.drain(further_count(), [this](std::uint32_t index) { collect_further(index); });
+    further_.count_added();
+    further_hints_.drain(further_.count(), [this](std::uint32_t index) { collect_further(index); });
     block_hints_.drain(records_.count(), [this](BlockId block) { collect_block(block); });
   }
 
@@ -239,7 +238,8 @@ class LeaseTable {
 
   /// Like `collect`, without relying on hints.
   void collect_all() const {
-    for (std::uint32_t index = 0; index < further_count(); ++index) collect_further(index);
+    further_.count_added();
+    for (std::uint32_t index = 0; index < further_.count(); ++index) collect_further(index);
     for (BlockId block = 1; block < records_.count(); ++block) collect_block(block);
   }
 
@@ -256,16 +256,7 @@ class LeaseTable {
           free_lists(static_cast<Arena>(arena)).rebuild();
       }
     });
-    header_->further_unused.store(0);
-    header_->further_live.store(0);
-    for (std::uint32_t index = 0; index < further_count(); ++index) {
-      if (further_[index].owner.load() == owner::none) {
-        put_back(index);
-      } else {
-        records_[further_[index].block.load()].further.increase(1);
-        header_->further_live.increase(1);
-      }
-    }
+    further_.rebuild();
   }
 
  private:
@@ -289,7 +280,7 @@ class LeaseTable {
   /// Each holder writes its own word and then reads the other, so the last one sees both.
   [[gnu::noinline]] void release_shared(LeaseId lease) const noexcept {
     if (lease >= first_further_) [[unlikely]] {
-      further_[lease - first_further_].owner.exchange(owner::released);
+      further_.owner_of(lease - first_further_).exchange(owner::released);
       return further_hints_.add(lease - first_further_);
     }
     const BlockId block = is_first(lease) ? lease : side_index(lease) / side_leases;
@@ -328,14 +319,9 @@ class LeaseTable {
     block_hints_.add(block);
   }
 
-  [[nodiscard]] FurtherLease& further(LeaseId lease) const {
-    const std::uint32_t index = lease - first_further_;
-    if (index >= further_table_size) fail_corrupt("a lease's index is out of range");
-    return further_[index];
-  }
-
-  [[nodiscard]] std::uint32_t further_count() const noexcept {
-    return std::min(header_->further_count.load(), further_table_size);
+  [[noreturn]] void fail_at_limit() const {
+    fail(Errc::limit_exceeded, {region_->label(), " has its limit of ", max_further_leases,
+                                " leases on shared buffers. Release some tensors."});
   }
 
   void reserve(Shared<std::uint32_t>& committed, std::size_t needed, std::uint64_t table,
@@ -357,28 +343,13 @@ class LeaseTable {
     return std::min(header_->side_committed.load(), records_.count()) * side_leases;
   }
 
-  void put_back(std::uint32_t index) const noexcept {
-    further_[index].next_unused.store(header_->further_unused.load());
-    header_->further_unused.store(index + 1);
-  }
-
   void collect_further(std::uint32_t index) const {
-    FurtherLease& entry = further_[index];
-    if (entry.owner.load() != owner::released) return;
-    const BlockId block = entry.block.load();
-    entry.owner.store(owner::none);
-    put_back(index);
-    header_->further_live.decrease(1);
-    records_[block].further.decrease(1);
-    collect_block(block);
+    if (const BlockId block = further_.collect(index)) collect_block(block);
   }
 
   void collect_block(BlockId block) const {
     Record& record = records_[block];
-    if (record.further.load() != 0) return;
-    if ((record.state.load() & Record::further_bit) != 0) {
-      record.state.fetch_and(~Record::further_bit);
-    }
+    if (record.further.load() != 0 || !further_.clear_bit(record)) return;
     settle(record);
     if (record.keeper.load() == 0) free_if_idle(block, record);
   }
@@ -400,7 +371,7 @@ class LeaseTable {
   Records records_;
   Shared<Owner>* side_;
   LeaseId first_further_;
-  FurtherLease* further_;
+  FurtherLeases further_;
   DirtySet block_hints_;
   DirtySet further_hints_;
 };

@@ -258,6 +258,7 @@ class Participants {
       entry.pid.store(own_pid());
       entry.pins.store(0);
       entry.trims.store(0);
+      entry.adders.store(0);
       return true;
     }
     return false;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <tensorhop/detail/lease/lease_table.hpp>
+#include <tensorhop/detail/lease/participants.hpp>
 
 namespace tensorhop::detail {
 
@@ -11,8 +12,12 @@ namespace tensorhop::detail {
 /// be a bus error, so only the tables of an unnamed pool shrink.
 class TableTrim {
  public:
-  TableTrim(const Region& region, const LeaseTable& leases) noexcept
-      : region_(&region), header_(&region.header()), records_(&leases.records()) {}
+  TableTrim(const Region& region, const Participants& participants,
+            const LeaseTable& leases) noexcept
+      : region_(&region),
+        participants_(&participants),
+        header_(&region.header()),
+        records_(&leases.records()) {}
 
   /// Returns the bytes that went back to the system.
   [[nodiscard]] std::uint64_t run() const {
@@ -22,8 +27,7 @@ class TableTrim {
     const std::uint32_t records = records_->shrink(past_side_leases()) + 3;
     return cut<Record>(header_->records_committed, records, layout.records, layout.side) +
            cut<SideLeases>(header_->side_committed, records, layout.side, layout.further) +
-           cut<FurtherLease>(header_->further_committed, shrink_further(), layout.further,
-                             layout.ready_sets);
+           cut_further();
   }
 
  private:
@@ -36,20 +40,16 @@ class TableTrim {
     return end;
   }
 
-  [[nodiscard]] std::uint32_t shrink_further() const noexcept {
-    auto* table = region_->at<FurtherLease>(region_->layout().further);
-    const std::uint32_t count = std::min(header_->further_count.load(), further_table_size);
-    std::uint32_t end = count;
+  [[nodiscard]] std::uint64_t cut_further() const {
+    header_->further_shrinking.exchange(1);  // An adder sees this, or is seen below.
+    const ScopeExit done([this] { header_->further_shrinking.store(0); });
+    if (participants_->anyone_has(&ParticipantSlot::adders)) return 0;
+    const Layout& layout = region_->layout();
+    const auto* table = region_->at<FurtherLease>(layout.further);
+    std::uint32_t end = std::min(header_->further_count.load(), further_table_size);
     while (end != 0 && table[end - 1].owner.load() == owner::none) --end;
-    if (end == count) return end;
     header_->further_count.store(end);
-    header_->further_unused.store(0);
-    for (std::uint32_t index = end; index-- > 0;) {
-      if (table[index].owner.load() != owner::none) continue;
-      table[index].next_unused.store(header_->further_unused.load());
-      header_->further_unused.store(index + 1);
-    }
-    return end;
+    return cut<FurtherLease>(header_->further_committed, end, layout.further, layout.ready_sets);
   }
 
   template <class Entry>
@@ -64,6 +64,7 @@ class TableTrim {
   }
 
   const Region* region_;
+  const Participants* participants_;
   Header* header_;
   const Records* records_;
 };

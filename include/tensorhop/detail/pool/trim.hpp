@@ -64,7 +64,9 @@ inline std::size_t trim_arena(const SharedPool& pool, Arena arena, const Deadlin
       piece = next;
       leases.collect();
       if (piece == 0) {
-        return arena == Arena::system ? bytes + TableTrim(pool.region, leases).run() : bytes;
+        return arena == Arena::system
+                   ? bytes + TableTrim(pool.region, pool.participants, leases).run()
+                   : bytes;
       }
     }
     const Record& record = leases.records()[piece];

@@ -47,7 +47,7 @@ class Incoming {
 
   /// Like `take`, but it leaves the parcel its leases, which must last meanwhile, and adds its own.
   /// Tensors decode as read-only. `lock` is the pool lock; or a `Deadline` for taking it, which
-  /// happens only for a buffer with many holders.
+  /// happens only at the pool's limit of leases.
   void borrow(const std::byte* from, std::size_t room, auto& lock) {
     const ParcelHead head = copy(from, room);
     share_leases(open(copy_.data(), head.size, head.refs), lock);
@@ -188,6 +188,9 @@ class Incoming {
   }
 
   [[nodiscard]] LeaseId add_lease(BlockId block, Deadline& deadline) const {
+    const LeaseId lease =
+        pool_->leases.try_share_further(block, pool_->self(), pool_->participants.own_slot());
+    if (lease != 0) return lease;
     const PoolLock lock(*pool_, deadline);
     lock.require(*pool_);
     return add_lease(block, lock);
