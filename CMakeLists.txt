@@ -1,6 +1,14 @@
 cmake_minimum_required(VERSION 3.21)
+
+file(READ ${CMAKE_CURRENT_LIST_DIR}/include/tensorhop/version.hpp version_header)
+string(REGEX REPLACE ".*MAJOR ([0-9]+)\n.*MINOR ([0-9]+)\n.*PATCH ([0-9]+)\n.*" "\\1.\\2.\\3"
+  version "${version_header}")
+if(NOT version_header MATCHES "TENSORHOP_VERSION \"${version}\"")
+  message(FATAL_ERROR "The numbers and the text in version.hpp differ.")
+endif()
+
 project(tensorhop
-  VERSION 0.1.0
+  VERSION ${version}
   DESCRIPTION "Zero-copy, crash-safe tensor transport between processes"
   LANGUAGES CXX)
 
@@ -18,7 +26,10 @@ endif()
 
 include(GNUInstallDirs)
 
-find_package(Boost 1.74 REQUIRED CONFIG)
+include(cmake/tensorhop-boost.cmake)
+if(tensorhop_boost_problem)
+  message(FATAL_ERROR "${tensorhop_boost_problem}")
+endif()
 find_package(Threads REQUIRED)
 
 add_library(tensorhop INTERFACE)
@@ -27,8 +38,8 @@ target_compile_features(tensorhop INTERFACE cxx_std_20)
 target_include_directories(tensorhop INTERFACE
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
   $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
-# Before glibc 2.34, shm_open lives in librt.
-target_link_libraries(tensorhop INTERFACE Boost::headers Threads::Threads rt)
+# Before glibc 2.34, what Boost.Interprocess may call lives in librt.
+target_link_libraries(tensorhop INTERFACE tensorhop::boost Threads::Threads rt)
 
 if(TENSORHOP_INSTALL)
   include(cmake/Install.cmake)

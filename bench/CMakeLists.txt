@@ -35,7 +35,7 @@ add_custom_target(bench DEPENDS tensorhop_bench)
 # The benchmark compiles this file itself; the target is for editors and linters.
 add_library(tensorhop_compile_probe OBJECT EXCLUDE_FROM_ALL cases/compile_probe.cpp)
 target_link_libraries(tensorhop_compile_probe PRIVATE tensorhop_dev)
-set(include_path ${PROJECT_SOURCE_DIR}/include ${Boost_INCLUDE_DIRS})
+set(include_path ${PROJECT_SOURCE_DIR}/include ${tensorhop_boost_folders})
 list(JOIN include_path ":" include_path)
 set_property(SOURCE cases/startup.cpp PROPERTY COMPILE_DEFINITIONS
   BENCH_COMPILER="${CMAKE_CXX_COMPILER}"

@@ -5,20 +5,13 @@ project(tensorhop_python LANGUAGES CXX)
 option(TENSORHOP_PYTHON_DEVELOP "Warn as CI does, and build the C++ peer of the tests" OFF)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 
-find_package(Boost 1.74 CONFIG QUIET)
-if(NOT Boost_FOUND)
-  message(FATAL_ERROR "tensorhop needs the headers of Boost 1.74 or later. On Debian or Ubuntu, "
-    "run: apt-get install libboost-dev")
-endif()
 add_subdirectory(.. library EXCLUDE_FROM_ALL)
-get_directory_property(version DIRECTORY .. DEFINITION PROJECT_VERSION)
 
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(_core NB_SUPPRESS_WARNINGS NOMINSIZE NB_DOMAIN tensorhop src/module.cpp)
 target_link_libraries(_core PRIVATE tensorhop::tensorhop)
-target_compile_definitions(_core PRIVATE TENSORHOP_VERSION="${version}")
 # -O3 takes longer to compile and is no faster.
 target_compile_options(_core PRIVATE $<$<CONFIG:Release>:-O2>)
 install(TARGETS _core LIBRARY DESTINATION tensorhop)

@@ -1,6 +1,5 @@
 add_executable(tensorhop_command main.cpp)
 set_target_properties(tensorhop_command PROPERTIES OUTPUT_NAME tensorhop)
-target_compile_definitions(tensorhop_command PRIVATE TENSORHOP_VERSION="${PROJECT_VERSION}")
 if(TARGET tensorhop_dev)
   target_link_libraries(tensorhop_command PRIVATE tensorhop_dev)
 else()

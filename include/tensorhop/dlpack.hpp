@@ -1,10 +1,15 @@
 #pragma once
 
-#if !__has_include(<dlpack/dlpack.h>)
+// All copies of dlpack.h share one guard, so the first is the only one. PyTorch needs its own.
+#if defined(DLPACK_DLPACK_H_)
+#elif __has_include(<ATen/dlpack.h>) && !defined(TORCH_STABLE_ONLY) && !defined(TORCH_TARGET_VERSION)
+#include <ATen/dlpack.h>
+#elif __has_include(<dlpack/dlpack.h>)
+#include <dlpack/dlpack.h>
+#else
 #error \
     "tensorhop/dlpack.hpp needs <dlpack/dlpack.h>: install libdlpack-dev, or conda-forge's dlpack"
 #endif
-#include <dlpack/dlpack.h>
 
 #include <concepts>
 #include <optional>

@@ -9,6 +9,7 @@
 #include <tensorhop/detail/pool/opening.hpp>
 #include <tensorhop/error.hpp>
 #include <tensorhop/pool_options.hpp>
+#include <tensorhop/version.hpp>
 #include <tensorhop/wait.hpp>
 
 namespace tensorhop {

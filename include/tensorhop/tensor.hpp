@@ -86,8 +86,23 @@ class Tensor {
   /// All elements. Throws `type_mismatch` for the wrong `T`, and `invalid_argument` unless it is
   /// contiguous, and writable or `T` is const. The 16-bit floats are `std::uint16_t`, and the 8-bit
   /// ones `std::uint8_t`.
+  /// The span keeps nothing alive: `for (float x : in.receive()->data<float>())` reads freed
+  /// memory.
+#ifdef __clang__  // which warns of that, but not for a temporary view, whose bytes another may hold
   template <class T>
-  [[nodiscard]] std::span<T> data() const;
+  [[nodiscard]] std::span<T> data() const& [[clang::lifetimebound]] {
+    return elements<T>();
+  }
+  template <class T>
+  [[nodiscard]] std::span<T> data() const&& {
+    return elements<T>();
+  }
+#else
+  template <class T>
+  [[nodiscard]] std::span<T> data() const {
+    return elements<T>();
+  }
+#endif
 
   /// One element, checked as by `data`, at any strides. A bad index is `invalid_argument`.
   template <class T>
@@ -124,6 +139,8 @@ class Tensor {
 
   std::size_t describe(std::string_view name, DType dtype, const Shape& shape);
   std::size_t describe_fresh(std::string_view name, DType dtype, const Shape& shape);
+  template <class T>
+  [[nodiscard]] std::span<T> elements() const;
   void check_axis(std::size_t axis) const;
   [[nodiscard]] std::byte* locate(std::initializer_list<std::int64_t> index) const;
 

@@ -15,6 +15,7 @@
 #include <tensorhop/server.hpp>
 #include <tensorhop/shape.hpp>
 #include <tensorhop/tensor.hpp>
+#include <tensorhop/version.hpp>
 #include <tensorhop/wait.hpp>
 #include <tensorhop/wait_set.hpp>
 #include <tensorhop/workers.hpp>

@@ -18,7 +18,7 @@ add_check(Source.DocsQuoteCompiledCode LABEL source
 
 file(GLOB headers CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/include/tensorhop/*.hpp)
 list(FILTER headers EXCLUDE REGEX "/cuda\\.hpp$")  # it needs CUDA, so tests/cuda compiles it
-get_target_property(boost_folders Boost::headers INTERFACE_INCLUDE_DIRECTORIES)
+set(boost_folders ${tensorhop_boost_folders})
 list(REMOVE_ITEM boost_folders ${CMAKE_CXX_IMPLICIT_INCLUDE_DIRECTORIES})
 list(TRANSFORM boost_folders PREPEND -isystem)
 foreach(header IN LISTS headers)
@@ -28,7 +28,13 @@ foreach(header IN LISTS headers)
             -I${PROJECT_SOURCE_DIR}/include -include ${header} -x c++ /dev/null)
 endforeach()
 
-foreach(way IN ITEMS find_package FetchContent add_subdirectory include_path)
+list(TRANSFORM headers PREPEND "-include;" OUTPUT_VARIABLE every_header)
+add_check(Header.CompilesAfterTheMacrosOfFrameworks LABEL source
+  COMMAND ${CMAKE_CXX_COMPILER} -std=c++20 -fsyntax-only ${boost_folders}
+          -I${PROJECT_SOURCE_DIR}/include -include ${here}/framework_macros.hpp ${every_header}
+          -x c++ /dev/null)
+
+foreach(way IN ITEMS find_package FetchContent add_subdirectory pkg_config)
   add_check(Outside.RunsTheReadmeExample/${way} LABEL outside
     COMMAND ${here}/outside/check.sh ${way} ${CMAKE_COMMAND} ${CMAKE_CXX_COMPILER})
 endforeach()

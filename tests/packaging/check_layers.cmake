@@ -5,7 +5,7 @@ cmake_minimum_required(VERSION 3.21)
 # Lowest first. A layer is its folder under detail/ and the public headers listed for it.
 set(layers basics os sync layout memory lease queue pool notify tensor wire naming channel call
   workers batch cache umbrella adapters cuda)
-set(public_basics dtype error wait)
+set(public_basics dtype error version wait)
 set(public_pool pool_options pool buffer)
 set(public_notify wait_set)
 set(public_tensor shape tensor bundle)

@@ -30,7 +30,8 @@ case $way in
     rm -r tensorhop
     mv staged prefix
     prefix/bin/tensorhop --version
-    build -DCMAKE_PREFIX_PATH="$work/prefix"
+    # Nor Boost's own package, which some systems lack.
+    build -DCMAKE_PREFIX_PATH="$work/prefix" -DCMAKE_DISABLE_FIND_PACKAGE_Boost=ON
     ;;
   FetchContent)
     # Inside a git hook these would point the commands below at the checkout.
@@ -42,11 +43,17 @@ case $way in
     build -DTENSORHOP_URL="file://$work/tensorhop"
     ;;
   add_subdirectory) build ;;
-  include_path)
+  pkg_config)
+    "$CXX" -std=c++20 -Itensorhop/include worker.cpp -o worker # with no build system at all
+    "$cmake" -S tensorhop -B tensorhop/build -G Ninja -DTENSORHOP_BUILD_TESTS=OFF
+    "$cmake" --install tensorhop/build --prefix "$work/prefix" >/dev/null
+    rm -r tensorhop
+    export PKG_CONFIG_PATH=prefix/share/pkgconfig
+    grep -qF "\"$(pkg-config --modversion tensorhop)\"" prefix/include/tensorhop/version.hpp
     mkdir build
-    for program in host worker; do
-      "$CXX" -std=c++20 -Itensorhop/include $program.cpp -o build/$program
-    done
+    mv worker build
+    # shellcheck disable=SC2046
+    "$CXX" -std=c++20 host.cpp $(pkg-config --cflags --libs tensorhop) -o build/host
     ;;
 esac
 

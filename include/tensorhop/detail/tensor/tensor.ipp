@@ -1,5 +1,17 @@
 // The member functions of Tensor. Only tensor.hpp includes this.
 
+// Clang cannot see that `optional->` points into the optional, and so would miss a span that
+// outlives it. This says so, for the releases of libstdc++ that declare the operator this way.
+#if defined(__clang__) && defined(_GLIBCXX_RELEASE) && _GLIBCXX_RELEASE >= 12 && \
+    _GLIBCXX_RELEASE <= 14
+template <>
+constexpr tensorhop::Tensor* std::optional<tensorhop::Tensor>::operator->() noexcept
+    [[clang::lifetimebound]] {
+  tensorhop::Tensor& tensor = **this;
+  return &tensor;
+}
+#endif
+
 namespace tensorhop {
 
 inline std::size_t Tensor::describe(std::string_view name, DType dtype, const Shape& shape) {
@@ -127,7 +139,7 @@ inline TensorDescriptor Tensor::descriptor() const {
 }
 
 template <class T>
-[[gnu::always_inline]] inline std::span<T> Tensor::data() const {
+[[gnu::always_inline]] inline std::span<T> Tensor::elements() const {
   if (!inside_.buffer) return {};
   detail::check_element<T>(inside_);
   if (!inside_.contiguous) [[unlikely]] {

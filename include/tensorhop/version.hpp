@@ -1,0 +1,13 @@
+#pragma once
+
+// The release of these headers. The build reads it from here. They are macros so that `#if` can.
+// NOLINTBEGIN(modernize-macro-to-enum)
+#define TENSORHOP_VERSION_MAJOR 0
+#define TENSORHOP_VERSION_MINOR 1
+#define TENSORHOP_VERSION_PATCH 0
+// NOLINTEND(modernize-macro-to-enum)
+#define TENSORHOP_VERSION "0.1.0"
+
+/// 1.2.3 is 10203.
+#define TENSORHOP_VERSION_NUMBER \
+  (TENSORHOP_VERSION_MAJOR * 10000 + TENSORHOP_VERSION_MINOR * 100 + TENSORHOP_VERSION_PATCH)
