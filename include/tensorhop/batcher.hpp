@@ -27,7 +27,7 @@ class Batcher {
 
   /// Waits until it has stopped: by `stop()` or, in a worker, because `Workers` asked. Throws if
   /// an error such as a damaged pool ended it.
-  void wait() const { static_cast<void>(try_wait(Wait::forever())); }
+  void wait() const { static_cast<void>(try_wait(Wait::unlimited())); }
 
   [[nodiscard]] bool try_wait(const Wait& wait = {}) const {
     detail::Deadline deadline(wait);

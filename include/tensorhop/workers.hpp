@@ -26,7 +26,7 @@ class Workers {
   }
 
   /// Waits until all have exited. Then throws `peer_lost` for a failure that was not replaced.
-  void wait() { static_cast<void>(try_wait(Wait::forever())); }
+  void wait() { static_cast<void>(try_wait(Wait::unlimited())); }
 
   [[nodiscard]] bool try_wait(const Wait& wait = {}) {
     detail::Deadline deadline(wait);

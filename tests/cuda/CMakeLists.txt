@@ -51,8 +51,8 @@ add_subdirectory(${root}/tools tools)
 set(harness checks child machine main)
 list(TRANSFORM harness REPLACE .+ ${root}/tests/support/\\0.cpp)
 add_executable(gpu_tests
-  lifetime_test.cpp memory_test.cpp neighbours_test.cpp ordering_test.cpp stand_in_test.cpp
-  ${harness})
+  errors_test.cpp lifetime_test.cpp memory_test.cpp neighbours_test.cpp ordering_test.cpp
+  stand_in_test.cpp ${harness})
 target_include_directories(gpu_tests PRIVATE ${root}/tests ${DLPACK_INCLUDE})
 target_link_libraries(gpu_tests PRIVATE with_cuda hidden GTest::gtest ${CMAKE_DL_LIBS})
 target_compile_definitions(gpu_tests PRIVATE

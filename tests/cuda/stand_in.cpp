@@ -60,6 +60,7 @@ struct State {
   bool unloaded = false;
   bool next_work_fails = false;
   bool failed = false;
+  cudaError_t wait_refusal = cudaSuccess;
   std::vector<int> visible;
   std::list<Memory> memories;
   std::list<Work> queue;
@@ -191,6 +192,16 @@ bool cuda_stand_in_is_pinned(const void* pointer) {
 void cuda_stand_in_fail_next_work() {
   const std::lock_guard guard(state.mutex);
   state.next_work_fails = true;
+}
+
+void cuda_stand_in_refuse_waits(int error) {
+  const std::lock_guard guard(state.mutex);
+  state.wait_refusal = static_cast<cudaError_t>(error);
+}
+
+cudaError_t cudaDriverGetVersion(int* version) {
+  *version = 13000;
+  return cudaSuccess;
 }
 
 const char* cudaGetErrorName(cudaError_t /*error*/) { return "stand-in"; }
@@ -340,7 +351,9 @@ cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
 }
 
 cudaError_t cudaDeviceSynchronize() {
-  return call(__func__, [] { return finish(nullptr); });
+  return call(__func__, [] {
+    return state.wait_refusal != cudaSuccess ? state.wait_refusal : finish(nullptr);
+  });
 }
 
 cudaError_t cudaLaunchHostFunc(cudaStream_t stream, cudaHostFn_t function, void* argument) {

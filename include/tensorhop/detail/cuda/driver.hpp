@@ -54,7 +54,17 @@ inline std::int32_t region_index(const Attachment& pool, Arena arena) noexcept {
   }
 }
 
-inline constexpr Driver own_driver{{region_address, settle_region, region_index}, start};
+inline void defer_release(Attachment& pool, LeaseId lease) noexcept {
+  try {
+    const Arena arena = LeaseTable::arena_of(pool.leases.records()[pool.leases.block_of(lease)]);
+    start().deferred().add(pool, lease, region_index(pool, arena));
+  } catch (
+      const std::exception&) {  // NOLINT(bugprone-empty-catch): it stays until the process ends
+  }
+}
+
+inline constexpr Driver own_driver{{region_address, settle_region, region_index, defer_release},
+                                   start};
 inline const bool driver_is_linked = (linked_device_driver = &own_driver) != nullptr;
 
 inline const Driver& driver_of(const Attachment& pool) noexcept {

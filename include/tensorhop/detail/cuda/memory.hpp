@@ -82,7 +82,13 @@ inline std::optional<Tensor> allocate(Attachment& pool, std::string_view name, D
   if (pool.participants.is_gone(pool.region.device(*arena).owner.load())) {
     driver.process().tidy(pool, driver);  // its successor may need the room
   }
-  view.buffer = allocate_on_device(pool, *arena, bytes, deadline, on_timeout);
+  if (DeferredReleases& deferred = driver.process().deferred(); deferred.has_any_on(device)) {
+    // A wait would spoil a capture that is under way, so it comes only if the room is needed.
+    Deadline brief(over);
+    view.buffer = allocate_on_device(pool, *arena, bytes, brief, OnTimeout::give_up);
+    if (!view.buffer) quietly_on(device, [&] { return deferred.synchronize(device); });
+  }
+  if (!view.buffer) view.buffer = allocate_on_device(pool, *arena, bytes, deadline, on_timeout);
   // Until a block was held there, a dead region's place could go to one on another GPU.
   if (view.buffer && std::memcmp(pool.region.device(*arena).uuid.data(), &uuid, sizeof uuid) != 0) {
     fail(Errc::peer_lost, {pool.label(), ": its memory on GPU ", device,
@@ -129,13 +135,11 @@ inline void read(const Tensor& tensor, std::int64_t offset, void* to, std::size_
 
 /// A row-major copy of a GPU tensor. For one with gaps, all that it spans is copied first.
 inline Tensor download(const Tensor& tensor) {
-  std::int64_t low = 0;
-  std::int64_t high = 0;
   const auto element = static_cast<std::int64_t>(size_of(tensor.dtype()));
-  for (std::size_t axis = 0; tensor.size() != 0 && axis < tensor.shape().size(); ++axis) {
-    const std::int64_t reach = (tensor.shape()[axis] - 1) * tensor.strides()[axis] * element;
-    (reach < 0 ? low : high) += reach;
-  }
+  const View::Reach reach =
+      tensor.size() == 0 ? View::Reach{} : Access::inside(tensor).reach().value_or(View::Reach{});
+  const std::int64_t low = reach.low * element;
+  const std::int64_t high = reach.high * element;
   const auto bytes = tensor.size() == 0 ? 0 : static_cast<std::size_t>(high - low + element);
   Buffer buffer = allocate_buffer(*hold_of(tensor).attachment, bytes);
   read(tensor, low, buffer.data(), bytes);

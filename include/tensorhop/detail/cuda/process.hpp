@@ -2,8 +2,7 @@
 
 #include <algorithm>
 #include <list>
-#include <tensorhop/detail/cuda/runtime.hpp>
-#include <tensorhop/detail/pool/attachment.hpp>
+#include <tensorhop/detail/cuda/deferred.hpp>
 #include <tensorhop/detail/pool/pinning.hpp>
 
 namespace tensorhop::detail::gpu {
@@ -103,10 +102,15 @@ class Process {
     const int device = window->device;
     guard.unlock();
     const OnDevice current(device);
-    check(cudaDeviceSynchronize(), {pool.label(), ": cannot finish the work on GPU ", device});
+    check(deferred_.synchronize(device),
+          {pool.label(), ": cannot finish the work on GPU ", device});
   }
 
+  [[nodiscard]] DeferredReleases& deferred() noexcept { return deferred_; }
+
   void pin(Attachment& pool, const DeviceDriver& driver, int device) {
+    const std::uint64_t bytes = round_up(pool.region.layout().capacity, Layout::page);
+    check_can_pin(bytes, pool.label());
     pin_payload(pool);
     bool kept = false;
     const ScopeExit undo([&] {
@@ -116,7 +120,6 @@ class Process {
     Member& member = join(pool, driver);
     if (member.pinned_on != -1) return;
     const OnDevice current(device);
-    const std::uint64_t bytes = round_up(pool.region.layout().capacity, Layout::page);
     check(cudaHostRegister(payload_of(pool), bytes, cudaHostRegisterPortable),
           {pool.label(), ": cannot pin its ", Size{bytes}});
     member.pinned_on = device;
@@ -242,7 +245,13 @@ class Process {
                                                    cudaError_t status) {
     check_device_owner(pool, arena, true);
     const ParticipantId owner = pool.region.device(arena).owner.load();
-    if (pool.participants.pid_of(owner) == own_pid()) {
+    if (pool.participants.is_foreign(owner) && !is_fatal(status)) {
+      fail(Errc::incompatible,
+           {pool.label(), ": cannot open the GPU memory of its owner, which is in another PID ",
+            "namespace: ", cudaGetErrorString(status), ". CUDA needs them in one: use docker run ",
+            "--pid, or shareProcessNamespace in a pod."});
+    }
+    if (pool.participants.pid_of(owner) == own_pid() && !is_fatal(status)) {
       fail(Errc::incompatible,
            {pool.label(), ": its GPU memory was reserved by a part of this process that shares no ",
             "symbols with this one. Pass the Pool itself between them, not its address."});
@@ -279,6 +288,7 @@ class Process {
   std::mutex mutex_;  // a buffer may be released under a pool's lock, so take none under this
   std::list<Window> windows_;
   std::vector<Member> members_;
+  DeferredReleases deferred_;
 };
 
 }  // namespace tensorhop::detail::gpu

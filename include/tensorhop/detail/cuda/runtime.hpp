@@ -2,6 +2,7 @@
 
 #include <cuda_runtime_api.h>
 
+#include <algorithm>
 #include <array>
 #include <cstring>
 #include <tensorhop/detail/basics/fail.hpp>
@@ -16,9 +17,26 @@ inline bool worked(cudaError_t status) noexcept {
   return status == cudaSuccess;
 }
 
+/// Whether the process can do no more on that GPU.
+inline bool is_fatal(cudaError_t status) noexcept {
+  // These go by number, since the first releases of CUDA 12 have no names for them.
+  constexpr std::array newer{226 /* Contained */, 721 /* TensorMemoryLeak */,
+                             810 /* MpsClientTerminated */, 911 /* ExternalDevice */};
+  constexpr std::array named{
+      cudaErrorIllegalAddress,      cudaErrorIllegalInstruction, cudaErrorMisalignedAddress,
+      cudaErrorInvalidAddressSpace, cudaErrorInvalidPc,          cudaErrorHardwareStackError,
+      cudaErrorLaunchFailure,       cudaErrorLaunchTimeout,      cudaErrorAssert,
+      cudaErrorECCUncorrectable};
+  return std::ranges::count(named, status) + std::ranges::count(newer, int{status}) != 0;
+}
+
 [[noreturn, gnu::cold]] inline void fail_cuda(cudaError_t status, Pieces what) {
   const std::string cause =
       join({join(what), ": ", cudaGetErrorString(status), " (", cudaGetErrorName(status), "). "});
+  if (is_fatal(status)) {
+    fail(Errc::corrupt, {cause, "Earlier work on the GPU has failed. Restart this process, and ",
+                         "look for the fault with compute-sanitizer."});
+  }
   switch (status) {
     case cudaErrorInsufficientDriver:
     case cudaErrorStubLibrary:
@@ -35,15 +53,9 @@ inline bool worked(cudaError_t status) noexcept {
       fail(Errc::out_of_memory, {cause, "Ask for less, or stop other users of that memory."});
     case cudaErrorHostMemoryAlreadyRegistered:
       fail(Errc::already_exists, {cause, "Call cudaHostUnregister() on what you pinned there."});
-    case cudaErrorIllegalAddress:
-    case cudaErrorIllegalInstruction:
-    case cudaErrorMisalignedAddress:
-    case cudaErrorLaunchFailure:
-    case cudaErrorLaunchTimeout:
-    case cudaErrorAssert:
-    case cudaErrorECCUncorrectable:
-      fail(Errc::corrupt, {cause, "Earlier work on the GPU has failed. Restart this process, and ",
-                           "look for the fault with compute-sanitizer."});
+    case cudaErrorStreamCaptureUnsupported:
+      fail(Errc::incompatible, {cause, "A stream is capturing a graph. Finish the capture first, ",
+                                "or order the work yourself and use cuda::NoWait."});
     default:
       fail(Errc::incompatible, {cause, "The GPU must support CUDA IPC, every process needs the ",
                                 "same CUDA version, and no stream may be capturing a graph."});
@@ -108,6 +120,16 @@ inline std::string uuid_text(const std::byte* uuid) {
     text += {digits[value / 16], digits[value % 16]};
   }
   return text;
+}
+
+/// Drivers from R580, which brought CUDA 13, refuse so much in one call. Pinning in pieces is no
+/// way out, since a copy may not cross from one piece into the next.
+inline void check_can_pin(std::uint64_t bytes, const std::string& label) {
+  constexpr std::uint64_t limit = std::uint64_t{512} << 30;
+  int driver = 0;
+  if (bytes < limit || !worked(cudaDriverGetVersion(&driver)) || driver < 13000) return;
+  fail(Errc::limit_exceeded, {label, ": cannot pin its ", Size{bytes}, ", since this driver pins ",
+                              "less than ", Size{limit}, " at once. Lower PoolOptions::capacity."});
 }
 
 /// Returns once the bytes have arrived, which `cudaMemcpy` does not promise.

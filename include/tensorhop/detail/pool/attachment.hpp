@@ -60,8 +60,8 @@ class Attachment : public SharedPool {
     Attachment* attachment = hold->attachment;
     const LeaseId lease = hold->lease;
     if (attachment->birthplace.inherited() || !hold->references.decrement()) return;
-    if (hold->data == nullptr) [[unlikely]]
-      attachment->settle_quietly(*hold);
+    if (hold->data == nullptr && !attachment->settle_or_defer(*hold)) [[unlikely]]
+      return;
     attachment->leases.release(lease);
     attachment->block_cache.note_release(lease);
     attachment->drop();
@@ -94,11 +94,20 @@ class Attachment : public SharedPool {
     if (driver() != nullptr && on_device(arena)) driver()->settle(*this, arena);
   }
 
-  [[gnu::noinline]] void settle_quietly(const Hold& hold) const noexcept {
+  /// Returns false if that work may still be running. The driver then has the lease, and the hold's
+  /// reference to this attachment.
+  [[gnu::noinline]] bool settle_or_defer(const Hold& hold) noexcept {
     try {
       settle(hold);
-    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the next use reports it
+    } catch (const Error& error) {
+      // After a fatal error nothing runs on that GPU any more, and the next use reports it.
+      if (error.code() == Errc::corrupt || driver()->defer == nullptr) return true;
+      driver()->defer(*this, hold.lease);
+      return false;
+    } catch (const std::exception&) {
+      return false;  // with no memory to note it in, the block stays until this process ends
     }
+    return true;
   }
 
   [[nodiscard]] bool same_pool(const Attachment& other) const noexcept {

@@ -18,6 +18,9 @@ struct DeviceDriver {
   void (*settle)(const Attachment&, Arena);
   /// This process's number for the region's device.
   std::int32_t (*index)(const Attachment&, Arena) noexcept;
+  /// Takes over a lease whose `settle` was refused, and one reference to the attachment. It
+  /// releases both after the next wait that succeeds.
+  void (*defer)(Attachment&, LeaseId) noexcept = nullptr;
 };
 
 /// Set before `main` in a program that includes cuda.hpp.
