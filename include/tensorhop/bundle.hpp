@@ -27,6 +27,7 @@ class Bundle {
       detail::fail(Errc::invalid_argument, {"the bundle already has a tensor \"", tensor.name(),
                                             "\". Give this one another name with renamed()."});
     }
+    if (inside_.capacity() == 0) inside_.reserve(4);
     inside_.push_back(std::move(tensor));
   }
 

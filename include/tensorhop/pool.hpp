@@ -163,7 +163,7 @@ inline std::optional<Buffer> Pool::find(const void* pointer) const {
   std::optional<Buffer> found;
   if (!mapper) return found;
   const auto address = reinterpret_cast<std::uintptr_t>(pointer);
-  mapper->local_references.search(address, [&](detail::Hold* hold) {
+  mapper->search(address, [&](detail::Hold* hold) {
     Buffer buffer = detail::Access::buffer(hold);
     if (!found && address - reinterpret_cast<std::uintptr_t>(hold->data) <
                       std::max<std::size_t>(hold->size, 1)) {

@@ -11,9 +11,9 @@ namespace {
 namespace detail = hop::detail;
 
 /// What a thread in the middle of `Pool::find` may be referring to: any hold of the process.
-std::vector<hop::Buffer> refer_to_every_hold(const detail::Attachment& pool) {
+std::vector<hop::Buffer> refer_to_every_hold(detail::Attachment& pool) {
   std::vector<hop::Buffer> met;
-  pool.local_references.search(0, [&](detail::Hold* hold) {
+  pool.search(0, [&](detail::Hold* hold) {
     met.push_back(detail::Access::buffer(hold));
     return false;
   });

@@ -34,7 +34,7 @@ class Endpoint final : public Source {
 
   Endpoint(Attachment& pool, std::string_view name, Role role, std::string_view signature,
            const Wishes& wishes)
-      : pool_(&pool),
+      : pool_((pool.retain(), &pool)),
         label_(label_for("channel", name)),
         block_(open(name, signature, wishes)),
         ring_(pool.ring(block_.as<ChannelState>().ring, block_.owner)),
@@ -67,9 +67,8 @@ class Endpoint final : public Source {
   bool send(Outgoing& message, Transfer transfer, Deadline& deadline, OnTimeout on_timeout) {
     if (closed_) [[unlikely]]
       fail_closed();
-    Deadline for_memory(pool_->allocate_timeout());
-    if (!message.prepare(transfer, Slot::room,
-                         on_timeout == OnTimeout::fail ? for_memory : deadline, on_timeout)) {
+    if (!message.prepare_at_once(transfer, Slot::room) &&
+        !prepare(message, transfer, deadline, on_timeout)) [[unlikely]] {
       return false;
     }
     for (;;) {
@@ -194,6 +193,13 @@ class Endpoint final : public Source {
     given = ring_.choose_depth(depth, block, deadline, label_);
   }
 
+  [[gnu::noinline]] bool prepare(Outgoing& message, Transfer transfer, Deadline& deadline,
+                                 OnTimeout on_timeout) const {
+    Deadline for_memory(pool_->allocate_timeout());
+    return message.prepare(transfer, Slot::room,
+                           on_timeout == OnTimeout::fail ? for_memory : deadline, on_timeout);
+  }
+
   /// What this end waits for.
   [[nodiscard]] Signal<max_watches>& signal() const noexcept {
     return role_ == Role::producer ? ring_.state().emptied : ring_.state().filled;
@@ -276,7 +282,7 @@ class Endpoint final : public Source {
                                   : ": this producer is closed. Send before close()."});
   }
 
-  Attachment* pool_;  // `block_` keeps it alive
+  AttachmentRef pool_;
   std::string label_;
   NamedBlock block_;
   Ring ring_;

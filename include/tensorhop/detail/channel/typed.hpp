@@ -12,26 +12,13 @@ Deadline begin_transfer(const auto& endpoint, const Wait* wait) noexcept {
   return wait != nullptr ? Deadline(*wait) : Deadline::never();
 }
 
-// What does not depend on the message's type is compiled once.
-
-[[gnu::flatten, gnu::noinline]] bool send_parcel(auto& endpoint, Outgoing& message,
-                                                 Transfer transfer, const Wait* wait) {
-  Deadline deadline = begin_transfer(endpoint, wait);
-  return !deadline.stopped() &&
-         endpoint.send(message, transfer, deadline,
-                       wait != nullptr ? OnTimeout::give_up : OnTimeout::fail);
-}
-
-[[gnu::flatten, gnu::noinline]] bool receive_parcel(auto& endpoint, Incoming& message,
-                                                    const Wait* wait) {
-  Deadline deadline = begin_transfer(endpoint, wait);
-  return !deadline.stopped() && endpoint.receive(message, deadline);
-}
-
 template <class T>
-bool send(auto& endpoint, const T& message, Transfer transfer, const Wait* wait) {
+[[gnu::flatten]] bool send(auto& endpoint, const T& message, Transfer transfer, const Wait* wait) {
+  Deadline deadline = begin_transfer(endpoint, wait);
+  if (deadline.stopped()) return false;
   Outgoing out(endpoint.pool(), endpoint.label(), message);
-  return send_parcel(endpoint, out, transfer, wait);
+  return endpoint.send(out, transfer, deadline,
+                       wait != nullptr ? OnTimeout::give_up : OnTimeout::fail);
 }
 
 template <class T>
@@ -40,12 +27,13 @@ bool send_moved(auto& endpoint, T& message, const Wait* wait) {
 }
 
 template <class T>
-std::optional<T> receive(auto& endpoint, const Wait* wait) {
+[[gnu::flatten]] std::optional<T> receive(auto& endpoint, const Wait* wait) {
   // A small value is made before the wait, so that it does not delay the message.
   constexpr bool early = sizeof(T) <= 1024 && std::is_nothrow_default_constructible_v<T>;
   std::optional<T> message = early ? std::optional<T>(std::in_place) : std::optional<T>();
   Incoming in(endpoint.pool());
-  if (receive_parcel(endpoint, in, wait)) {
+  Deadline deadline = begin_transfer(endpoint, wait);
+  if (!deadline.stopped() && endpoint.receive(in, deadline)) {
     decode(in, early ? *message : message.emplace());
   } else {
     message.reset();

@@ -17,8 +17,11 @@ class LockGuard {
 
   LockGuard(SharedLock& lock, const Participants& participants, Deadline& deadline) noexcept
       : lock_(&lock) {
-    if (lock.heir.load() != 0 || !lock.holder.replace(0, participants.self())) [[unlikely]]
-      contend(participants, deadline);
+    if (lock.heir.load() != 0 || !lock.holder.replace(0, participants.self())) [[unlikely]] {
+      const Contest contest = contend(lock, participants, deadline);
+      lock_ = contest.lock;
+      holder_ = contest.holder;
+    }
   }
 
   LockGuard(SharedLock& lock, const Participants& participants, FromTheDead) noexcept
@@ -36,7 +39,7 @@ class LockGuard {
     lock_->holder.store(0);
     // The load may overtake the store. A wake that is missed so costs the heir one nap.
     if (lock_->heir.load() != 0) [[unlikely]]
-      wake_heir();
+      wake_heir(*lock_);
   }
 
   /// False if the deadline ended first.
@@ -58,7 +61,25 @@ class LockGuard {
   static constexpr nanoseconds long_wait = std::chrono::microseconds(500);
   static constexpr nanoseconds heirs_time = std::chrono::milliseconds(4);
 
-  [[gnu::noinline]] void wake_heir() const noexcept { futex_wake_all(lock_->holder); }
+  struct Contest {
+    SharedLock* lock;
+    ParticipantId holder;
+  };
+
+  explicit LockGuard(SharedLock& lock) noexcept : lock_(&lock) {}
+
+  // These two take no guard, so that the caller's can stay in registers.
+
+  [[gnu::noinline]] static void wake_heir(SharedLock& lock) noexcept {
+    futex_wake_all(lock.holder);
+  }
+
+  [[gnu::noinline]] static Contest contend(SharedLock& lock, const Participants& participants,
+                                           Deadline& deadline) noexcept {
+    LockGuard guard(lock);
+    guard.spin_and_wait(participants, deadline);
+    return {std::exchange(guard.lock_, nullptr), guard.holder_};
+  }
 
   /// Reads the holder. Returns whether there is none, or a dead one.
   bool is_free(const Participants& participants) noexcept {
@@ -66,7 +87,7 @@ class LockGuard {
     return holder_ == 0 || participants.is_gone(holder_);
   }
 
-  [[gnu::noinline]] void contend(const Participants& participants, Deadline& deadline) noexcept {
+  void spin_and_wait(const Participants& participants, Deadline& deadline) noexcept {
     constexpr int spins = 200;
     constexpr int yields = 2;
     for (int turn = 0; turn < spins + yields; ++turn) {

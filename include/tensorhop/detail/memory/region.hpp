@@ -22,6 +22,7 @@ class Region {
         layout_(identity.capacity),
         file_(std::move(file)),
         mapping_(file_, layout_.size),
+        payload_(mapping_.data() + layout_.payload_arena),
         name_(std::move(name)),
         label_(pool_label(name_)) {}
 
@@ -36,6 +37,8 @@ class Region {
     return reinterpret_cast<T*>(mapping_.data() + offset);
   }
   [[nodiscard]] Header& header() const noexcept { return *at<Header>(0); }
+
+  [[nodiscard]] std::byte* payload() const noexcept { return payload_; }
 
   [[nodiscard]] std::uint64_t start_of(Arena arena) const noexcept {
     return arena == Arena::payload ? layout_.payload_arena : layout_.system_arena;
@@ -54,12 +57,13 @@ class Region {
     if (units >= limit / unit || size > limit - units * unit) [[unlikely]] {
       fail_corrupt("a buffer lies outside its arena");
     }
+    if (arena == Arena::payload) return payload_ + units * unit;
     return on_device(arena) ? nullptr : at<std::byte>(start_of(arena) + units * unit);
   }
 
   /// In units.
   [[nodiscard]] std::uint64_t payload_offset(const std::byte* data) const noexcept {
-    return static_cast<std::uint64_t>(data - at<std::byte>(layout_.payload_arena)) / unit;
+    return static_cast<std::uint64_t>(data - payload_) / unit;
   }
 
   /// Commits whole pages of the header or a table.
@@ -198,6 +202,7 @@ class Region {
   Layout layout_;
   File file_;
   Mapping mapping_;
+  std::byte* payload_;
   std::string name_;
   std::string label_;
 };

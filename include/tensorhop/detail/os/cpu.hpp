@@ -55,9 +55,12 @@ class LocalCount {
   }
   void store(std::uint32_t count) noexcept { count_.store(count, std::memory_order_release); }
 
-  void increment() noexcept {
-    if (single_threaded()) return store(load() + 1);
-    count_.fetch_add(1);
+  /// Returns whether it was zero.
+  bool increment() noexcept {
+    if (!single_threaded()) return count_.fetch_add(1) == 0;
+    const std::uint32_t count = load();
+    store(count + 1);
+    return count == 0;
   }
 
   /// Returns whether that made it zero.

@@ -257,10 +257,15 @@ inline Hold* allocate(Attachment& pool, std::size_t bytes, Deadline& deadline,
   return block != 0 ? hold_new(pool, block, bytes) : nullptr;
 }
 
+[[gnu::noinline]] inline BlockId wait_for_block(Attachment& pool, std::size_t bytes) {
+  Deadline deadline(pool.allocate_timeout());
+  return Allocation(pool, Arena::payload, bytes, deadline, OnTimeout::fail).run();
+}
+
 /// Waits `allocate_timeout`, then throws.
 [[gnu::flatten]] inline Hold* allocate_or_fail(Attachment& pool, std::size_t bytes) {
-  Deadline deadline(pool.allocate_timeout());
-  return allocate(pool, bytes, deadline, OnTimeout::fail);
+  const BlockId block = retake(pool, bytes);
+  return hold_new(pool, block != 0 ? block : wait_for_block(pool, bytes), bytes);
 }
 
 inline Buffer allocate_buffer(Attachment& pool, std::size_t bytes) {

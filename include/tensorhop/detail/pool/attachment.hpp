@@ -5,26 +5,35 @@
 #include <tensorhop/detail/pool/block_cache.hpp>
 #include <tensorhop/detail/pool/device_regions.hpp>
 #include <tensorhop/detail/pool/local_references.hpp>
+#include <tensorhop/detail/sync/thread_counts.hpp>
 #include <vector>
 
 namespace tensorhop::detail {
 
 /// One participant: a mapping of a pool, and what this process holds of it. It lives as long as
 /// any `Pool`, `Buffer` or endpoint refers to it. A forked child's copy is never destroyed.
+///
+/// Each hold is one reference to it, and all its other users together are one. While there is such
+/// a user, threads count their holds apart.
 class Attachment : public SharedPool {
  public:
   Attachment(File file, const Identity& identity, std::string name)
       : SharedPool(std::move(file), identity, std::move(name)) {
-    references_.store(1);
+    users_.store(1);
     const std::lock_guard listed(*registry_->guard);
     next_ = std::exchange(registry_->first, this);
   }
 
-  void retain() noexcept { references_.increment(); }
+  /// For a caller that has a reference of either kind.
+  void retain() noexcept {
+    if (users_.increment()) [[unlikely]]
+      references_.increment();
+  }
 
   void drop() noexcept {
-    if (!birthplace.inherited() && references_.decrement()) [[unlikely]]
-      destroy();
+    if (birthplace.inherited() || !users_.decrement()) return;
+    references_.unite();
+    if (references_.decrement()) destroy();
   }
 
   /// Becomes a participant. For a named pool, `admit()` runs while the name cannot be removed.
@@ -44,7 +53,7 @@ class Attachment : public SharedPool {
   /// Starts to hold a lease that is this participant's.
   Hold* hold(LeaseId lease, std::byte* data, std::size_t size) {
     Hold* hold = local_references.start(this, lease, data, size);
-    retain();
+    references_.increment();
     return hold;
   }
 
@@ -58,13 +67,43 @@ class Attachment : public SharedPool {
   /// Drops a reference to a hold, and with the last one its lease.
   [[gnu::flatten]] static void let_go(Hold* hold) noexcept {
     Attachment* attachment = hold->attachment;
-    const LeaseId lease = hold->lease;
-    if (attachment->birthplace.inherited() || !hold->references.decrement()) return;
-    if (hold->data == nullptr && !attachment->settle_or_defer(*hold)) [[unlikely]]
-      return;
-    attachment->leases.release(lease);
-    attachment->block_cache.note_release(lease);
-    attachment->drop();
+    if (attachment->birthplace.inherited()) return;
+    if (hold->references.load() == 1 && hold->data != nullptr) [[likely]] {
+      if (const auto turn = attachment->references_.begin()) [[likely]] {
+        const LeaseId lease = hold->lease;
+        hold->references.store(0);
+        attachment->release(lease);
+        return turn.end(-1);
+      }
+    }
+    attachment->let_go_atomically(*hold);
+  }
+
+  /// Ends a hold that has just these references, and leaves its lease to the caller. That caller
+  /// has another reference to the attachment.
+  [[nodiscard]] bool claim(Hold& hold, std::uint32_t references) noexcept {
+    if (hold.references.load() != references) return false;
+    if (const auto turn = references_.begin()) [[likely]] {
+      hold.references.store(0);
+      turn.end(-1);
+      return true;
+    }
+    if (!hold.references.replace(references, 0)) return false;
+    static_cast<void>(references_.decrement());
+    return true;
+  }
+
+  void undo_claim(Hold& hold, std::uint32_t references) noexcept {
+    references_.increment();
+    hold.references.store(references);
+  }
+
+  /// `LocalReferences::search`. It refers to holds that the caller has no share in, so the last
+  /// reference to each must be dropped atomically from now on.
+  template <class Accept>
+  void search(std::uintptr_t address, Accept accept) {
+    if (!references_.unite()) fail_system(EPERM, {label(), ": membarrier() is no longer allowed"});
+    local_references.search(address, accept);
   }
 
   [[nodiscard]] const Record& record_of(const Hold& hold) const {
@@ -94,7 +133,7 @@ class Attachment : public SharedPool {
     if (driver() != nullptr && on_device(arena)) driver()->settle(*this, arena);
   }
 
-  /// Returns false if that work may still be running. The driver then has the lease, and the hold's
+  /// Returns false if that work may still be running. The driver then has the lease, and a
   /// reference to this attachment.
   [[gnu::noinline]] bool settle_or_defer(const Hold& hold) noexcept {
     try {
@@ -102,9 +141,11 @@ class Attachment : public SharedPool {
     } catch (const Error& error) {
       // After a fatal error nothing runs on that GPU any more, and the next use reports it.
       if (error.code() == Errc::corrupt || driver()->defer == nullptr) return true;
+      retain();
       driver()->defer(*this, hold.lease);
       return false;
     } catch (const std::exception&) {
+      retain();
       return false;  // with no memory to note it in, the block stays until this process ends
     }
     return true;
@@ -129,6 +170,7 @@ class Attachment : public SharedPool {
     for (Attachment* other = registry_->first; other != nullptr; other = other->next_) {
       if (other->maps(pointer) && same_pool(*other) && !other->birthplace.inherited() &&
           other->references_.increment_unless_zero()) {
+        if (!other->users_.increment()) static_cast<void>(other->references_.decrement());
         return other;
       }
     }
@@ -163,6 +205,18 @@ class Attachment : public SharedPool {
 
   ~Attachment() = default;
 
+  void release(LeaseId lease) noexcept {
+    leases.release(lease);
+    block_cache.note_release(lease);
+  }
+
+  [[gnu::noinline]] void let_go_atomically(Hold& hold) noexcept {
+    const LeaseId lease = hold.lease;
+    if (!hold.references.decrement()) return;
+    if (hold.data != nullptr || settle_or_defer(hold)) release(lease);
+    if (references_.decrement()) destroy();
+  }
+
   [[gnu::noinline]] void announce() const noexcept {
     seat()->ready.exchange(1);
     header().seats_changed.notify_all();
@@ -184,7 +238,8 @@ class Attachment : public SharedPool {
     delete this;
   }
 
-  LocalCount references_;
+  LocalCount users_;
+  ThreadCounts references_;
   LivenessLock liveness_;
   std::atomic<const DeviceDriver*> driver_{nullptr};
   std::vector<std::shared_ptr<void>> resources_;

@@ -104,18 +104,21 @@ class BlockCache {
   }
 
   /// Whoever remembers a block, it is committed and in the payload.
-  [[nodiscard]] bool suits(BlockId block, std::uint64_t units) const noexcept {
-    const Record& record = records().unchecked(block);
+  [[nodiscard]] static bool suits(const Record& record, std::uint64_t units) noexcept {
     return record.keeper.load() != 0 && record.units.load() == units;
+  }
+  [[nodiscard]] bool suits(BlockId block, std::uint64_t units) const noexcept {
+    return suits(records().unchecked(block), units);
   }
 
   [[gnu::always_inline]] bool try_take(BlockId block, std::uint64_t units) const noexcept {
-    Shared<Owner>& owner = records().unchecked(block).owner;
-    if (owner.load() != owner::idle || !suits(block, units) ||
-        !owner.replace(owner::idle, pool_->self())) {
+    Record& record = records().unchecked(block);
+    const Owner self = pool_->self();
+    if (record.owner.load() != owner::idle || !suits(record, units) ||
+        !record.owner.replace(owner::idle, self)) {
       return false;
     }
-    if (suits(block, units)) [[likely]]
+    if (suits(record, units)) [[likely]]
       return true;  // only now is it sure to stay as it is
     pool_->leases.release(block);
     return false;
@@ -128,7 +131,7 @@ class BlockCache {
     const std::uint64_t offset = next.offset.load() * unit;
     const Region& region = pool_->region;
     if (next.owner.load() == owner::idle && offset < region.layout().capacity) {
-      prefetch_for_write(region.at<std::byte>(region.start_of(Arena::payload) + offset));
+      prefetch_for_write(region.payload() + offset);
     }
   }
 

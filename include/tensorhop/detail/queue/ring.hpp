@@ -68,8 +68,9 @@ class Ring {
   /// returning false. It must not throw.
   template <class Fill>
   Outcome push(Deadline& deadline, Fill fill) const {
+    RingState& state = *state_;
     {
-      const LockGuard lock(state_->send_lock, *participants_, deadline);
+      const LockGuard lock(state.send_lock, *participants_, deadline);
       if (!lock) [[unlikely]]
         return Outcome::locked;
       if (lock.needs_repair()) [[unlikely]]
@@ -77,22 +78,22 @@ class Ring {
       if (removed()) [[unlikely]]
         return Outcome::closed;
       const Slots places = current_slots();
-      const std::uint64_t tail = state_->tail.load();
-      if (tail >= state_->head_seen.load() + places.depth) {
-        state_->head_seen.store(state_->head.load());
-        if (tail >= state_->head_seen.load() + places.depth) return Outcome::blocked;
+      const std::uint64_t tail = state.tail.load();
+      if (tail >= state.head_seen.load() + places.depth) {
+        state.head_seen.store(state.head.load());
+        if (tail >= state.head_seen.load() + places.depth) return Outcome::blocked;
       }
       Slot& slot = places[tail];
       if (!fill(slot, owner::position(owner_, tail))) [[unlikely]]
         return Outcome::closed;
       slot.sequence.exchange(tail + 1);  // the send itself
-      state_->tail.store(tail + 1);
+      state.tail.store(tail + 1);
       // Gets ready for the next message while this one travels.
-      const std::uint64_t end = state_->head_seen.load() + places.depth;
+      const std::uint64_t end = state.head_seen.load() + places.depth;
       if (tail + 2 < end) prefetch_for_write(&places[tail + 2]);
-      if (tail + 1 == end) state_->head_seen.store(state_->head.load());
+      if (tail + 1 == end) state.head_seen.store(state.head.load());
     }
-    ready_sets_->notify_one(state_->filled);
+    ready_sets_->notify_one(state.filled);
     return Outcome::done;
   }
 
@@ -100,27 +101,28 @@ class Ring {
   /// message is dropped.
   template <class Take>
   Outcome pop(Deadline& deadline, Take take) const {
+    RingState& state = *state_;
     {
-      const LockGuard lock(state_->receive_lock, *participants_, deadline);
+      const LockGuard lock(state.receive_lock, *participants_, deadline);
       if (!lock) [[unlikely]]
         return Outcome::locked;
       if (lock.needs_repair()) [[unlikely]]
         repair_receive();
       if (removed()) [[unlikely]]
         return Outcome::closed;
-      const std::uint64_t head = state_->head.load();
+      const std::uint64_t head = state.head.load();
       const Slot& slot = current_slots()[head];
       if (slot.sequence.load() != head + 1) return Outcome::blocked;
-      state_->taken.store(head + 1);  // from here on, a death loses the message
+      state.taken.store(head + 1);  // from here on, a death loses the message
       try {
         take(slot, owner::position(owner_, head));
       } catch (...) {
         repair_receive();
         throw;
       }
-      state_->head.exchange(head + 1);
+      state.head.exchange(head + 1);
     }
-    ready_sets_->notify_one(state_->emptied);
+    ready_sets_->notify_one(state.emptied);
     return Outcome::done;
   }
 
@@ -192,29 +194,29 @@ class Ring {
   [[nodiscard]] Slots current_slots() const {
     // Pairs with the release in `learn_slots`, which publishes the other two.
     Slot* first = first_.load(std::memory_order_acquire);
-    if (first == nullptr) {
-      if (state_->geometry.load() == 0) {
-        return {state_->own_slots, RingState::default_depth, RingState::default_depth - 1};
-      }
-      first = learn_slots();
-    }
+    if (first == nullptr) [[unlikely]]
+      return learn_slots();
     return {first, depth_.load(std::memory_order_relaxed), mask_.load(std::memory_order_relaxed)};
   }
 
-  /// A chosen depth is final, so it is checked only once.
-  [[gnu::noinline]] Slot* learn_slots() const {
+  /// The depth is final once it has been chosen or a message has been sent, so it is kept then.
+  [[gnu::noinline]] Slots learn_slots() const {
+    const bool used = state_->tail.load() != 0;
     const std::uint64_t geometry = state_->geometry.load();
-    const auto depth = static_cast<std::uint32_t>(geometry);
+    const auto depth =
+        geometry != 0 ? static_cast<std::uint32_t>(geometry) : RingState::default_depth;
     if (depth == 0 || depth > max_depth) fail_corrupt("a channel's depth is out of range");
     const std::uint32_t count = std::bit_ceil(depth);
     Slot* first = depth <= RingState::default_depth
                       ? state_->own_slots
                       : reinterpret_cast<Slot*>(
                             region_->bytes(Arena::system, geometry >> 32, count * sizeof(Slot)));
-    depth_.store(depth, std::memory_order_relaxed);
-    mask_.store(count - 1, std::memory_order_relaxed);
-    first_.store(first, std::memory_order_release);
-    return first;
+    if (used || geometry != 0) {
+      depth_.store(depth, std::memory_order_relaxed);
+      mask_.store(count - 1, std::memory_order_relaxed);
+      first_.store(first, std::memory_order_release);
+    }
+    return {first, depth, count - 1};
   }
 
   [[nodiscard]] bool is_published(std::uint64_t position) const {

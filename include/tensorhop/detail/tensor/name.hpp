@@ -6,23 +6,27 @@
 
 namespace tensorhop::detail {
 
+template <std::size_t width>
+void copy_both_ends(char* to, const char* from, std::size_t count) noexcept {
+  std::memcpy(to, from, width);
+  std::memcpy(to + count - width, from + count - width, width);
+}
+
 /// Copies up to 32 bytes without calling `memcpy`, which costs more than the copy at this size.
-inline void copy_short(void* to, const void* from, std::size_t count) noexcept {
+[[gnu::always_inline]] inline void copy_short(void* to, const void* from,
+                                              std::size_t count) noexcept {
   auto* out = static_cast<char*>(to);
   const auto* in = static_cast<const char*>(from);
-  const auto both_ends = [&](std::size_t width) {
-    std::memcpy(out, in, width);
-    std::memcpy(out + count - width, in + count - width, width);
-  };
-  if (count >= 16) {
-    both_ends(16);
-  } else if (count >= 8) {
-    both_ends(8);
-  } else if (count >= 4) {
-    both_ends(4);
+  if (count < 4) {
+    if (count == 0) return;
+    *out = *in;
+    if (count >= 2) std::memcpy(out + count - 2, in + count - 2, 2);
+  } else if (count < 8) {
+    copy_both_ends<4>(out, in, count);
+  } else if (count < 16) {
+    copy_both_ends<8>(out, in, count);
   } else {
-    if (count >= 2) both_ends(2);
-    if (count == 1) *out = *in;
+    copy_both_ends<16>(out, in, count);
   }
 }
 
@@ -42,34 +46,42 @@ class Name {
   ~Name() = default;
 
   void assign(std::string_view text) {
-    if (text.size() > short_bytes) [[unlikely]]
-      return assign_long(text);
-    assign_short(text.data(), text.size());
-    long_.reset();
+    if (text.size() > short_bytes || long_) [[unlikely]]
+      return assign_with_heap(text);
+    assign_short(text);
   }
-
-  /// For a name that is short already.
-  void assign_short(const void* text, std::size_t size) noexcept {
-    copy_short(short_.data(), text, size);
-    short_[size] = '\0';
-    size_ = static_cast<std::uint8_t>(size);
-  }
-
-  [[nodiscard]] bool is_short() const noexcept { return !long_; }
 
   [[nodiscard]] std::string_view view() const noexcept {
-    return long_ ? std::string_view(*long_) : std::string_view(short_.data(), size_);
+    if (long_) [[unlikely]]
+      return {long_.get(), long_size_};
+    if (size_ > short_bytes) __builtin_unreachable();
+    return {short_.data(), size_};
   }
 
  private:
-  [[gnu::noinline]] void assign_long(std::string_view text) {
+  void assign_short(std::string_view text) noexcept {
+    copy_short(short_.data(), text.data(), text.size());
+    short_[text.size()] = '\0';
+    size_ = static_cast<std::uint8_t>(text.size());
+  }
+
+  [[gnu::noinline]] void assign_with_heap(std::string_view text) {
     check_name_length("tensor", text);
-    long_ = std::make_unique<std::string>(text);
+    std::unique_ptr<char[]> copy;
+    if (text.size() > short_bytes) {
+      copy = std::make_unique<char[]>(text.size() + 1);
+      text.copy(copy.get(), text.size());
+    } else {
+      assign_short(text);
+    }
+    long_size_ = static_cast<std::uint8_t>(text.size());
+    long_ = std::move(copy);
   }
 
   std::array<char, short_bytes + 1> short_{};
   std::uint8_t size_ = 0;
-  std::unique_ptr<std::string> long_;
+  std::uint8_t long_size_ = 0;
+  std::unique_ptr<char[]> long_;
 };
 
 }  // namespace tensorhop::detail

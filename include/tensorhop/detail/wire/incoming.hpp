@@ -15,7 +15,7 @@ __attribute__((no_sanitize("thread"))) inline void prefetch_parcel(
   const std::uint64_t start = std::uint64_t{ref->offset} * unit;
   if (lease >= pool.leases.records().limit() || start >= pool.region.layout().capacity) return;
   prefetch_for_write(&pool.leases.records().unchecked(lease));
-  prefetch_for_write(pool.region.at<std::byte>(pool.region.start_of(Arena::payload) + start));
+  prefetch_for_write(pool.region.payload() + start);
 }
 
 /// Whether something else, such as a sweep, may take a parcel's leases at the same moment.
@@ -88,7 +88,7 @@ class Incoming {
     const Region& region = pool_->region;
     if (start >= region.layout().capacity || size > region.layout().capacity - start) [[unlikely]]
       return unusual_buffer();
-    std::byte* data = region.at<std::byte>(region.start_of(Arena::payload) + start);
+    std::byte* data = region.payload() + start;
     if (pool_->leases.is_first(ref.lease)) [[likely]] {
       // A receiver often works in place, or takes the block again for its reply.
       prefetch_for_write(data);

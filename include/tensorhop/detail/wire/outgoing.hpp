@@ -71,13 +71,20 @@ class Outgoing {
   /// if the deadline ends first. A shared message may be prepared again once it has been sent.
   [[nodiscard]] bool prepare(Transfer transfer, std::size_t room, Deadline& deadline,
                              OnTimeout on_timeout) {
-    if (prepared_) [[unlikely]]
-      undo();
-    prepared_ = true;
+    return prepare_at_once(transfer, room) || prepare_the_rest(room, deadline, on_timeout);
+  }
+
+  /// The part of `prepare` that needs no deadline. Returns whether that was all.
+  [[nodiscard]] bool prepare_at_once(Transfer transfer, std::size_t room) noexcept {
     transfer_ = transfer;
+    prepared_ = true;
     if (size_ > room) [[unlikely]]
-      return prepare_spill(deadline, on_timeout);
-    return get_leases(deadline, on_timeout);
+      return false;
+    for (Cargo& cargo : cargo_) {
+      if (transfer == Transfer::share || !claim(cargo, 1)) [[unlikely]]
+        return false;
+    }
+    return true;
   }
 
   /// Writes the parcel at `to`, and gives its leases to `owner`.
@@ -103,7 +110,6 @@ class Outgoing {
     for (Cargo& cargo : cargo_) {
       if (cargo.claimed != 0) [[likely]] {
         Access::disown(*cargo.source);
-        cargo.attachment->drop();
       } else if (transfer_ == Transfer::move) {
         empty_unclaimed(cargo);
       } else {
@@ -116,7 +122,6 @@ class Outgoing {
   /// One buffer of the message.
   struct Cargo {
     Buffer* source;  // It is changed only if the message is moved.
-    Attachment* attachment;
     Hold* hold;
     ParcelRef ref;
     std::uint32_t claimed;  // the references that were taken from the hold, if its own lease goes
@@ -142,7 +147,7 @@ class Outgoing {
       const bool usual = hold->attachment == out_->pool_ && hold->data != nullptr &&
                          out_->cargo_.size() < max_message_buffers;
       const ParcelRef ref = usual ? range_of(*hold) : out_->unusual_range_of(*hold, label_);
-      out_->cargo_.push_back({const_cast<Buffer*>(&buffer), hold->attachment, hold, ref, 0});
+      out_->cargo_.push_back({const_cast<Buffer*>(&buffer), hold, ref, 0});
       size_ += sizeof(ParcelRef);
     }
 
@@ -153,7 +158,7 @@ class Outgoing {
   };
 
   template <class T>
-  static void write_body(const void* message, std::byte* to) noexcept {
+  [[gnu::flatten]] static void write_body(const void* message, std::byte* to) noexcept {
     Writer writer(to);
     Codec<T>::encode(writer, *static_cast<const T*>(message));
   }
@@ -183,25 +188,31 @@ class Outgoing {
   }
 
   /// A buffer's own lease goes with the message if nothing else in the process refers to it.
-  static bool claim(Cargo& cargo, std::uint32_t references) noexcept {
-    if (!cargo.hold->references.replace(references, 0)) return false;
+  bool claim(Cargo& cargo, std::uint32_t references) const noexcept {
+    Hold& hold = *cargo.hold;
+    if (cargo.ref.lease != 0) [[unlikely]]
+      return true;
+    if (hold.attachment != pool_ || !pool_->claim(hold, references)) [[unlikely]]
+      return false;
     cargo.claimed = references;
-    cargo.ref.lease = cargo.hold->lease;
+    cargo.ref.lease = hold.lease;
+    return true;
+  }
+
+  /// It may follow an attempt that got some of the leases.
+  [[gnu::noinline]] bool prepare_the_rest(std::size_t room, Deadline& deadline,
+                                          OnTimeout on_timeout) {
+    if (size_ <= room) return get_leases(deadline, on_timeout);
+    if (spill_.lease == 0) spill_.lease = allocate_block(*pool_, size_, deadline, on_timeout);
+    if (spill_.lease == 0 || !get_leases(deadline, on_timeout)) return false;
+    const std::uint64_t offset = pool_->leases.records().unchecked(spill_.lease).offset.load();
+    spill_ = {spill_.lease, static_cast<std::uint32_t>(offset), size_};
+    write_parcel(pool_->region.bytes(Arena::payload, offset, size_), pool_->self());
     return true;
   }
 
   bool get_leases(Deadline& deadline, OnTimeout on_timeout) {
-    if (transfer_ == Transfer::share) return share(deadline, on_timeout);
-    for (Cargo& cargo : cargo_) {
-      if (!claim(cargo, 1)) [[unlikely]]
-        return share(deadline, on_timeout);
-    }
-    return true;
-  }
-
-  /// Sees to the buffers that have no lease yet.
-  [[gnu::noinline]] bool share(Deadline& deadline, OnTimeout on_timeout) {
-    if (cargo_.size() > 1) merge_repeats();
+    if (cargo_.size() > 1 || transfer_ == Transfer::move) merge_repeats();
     const LeaseTable& leases = pool_->leases;
     const auto lacks_lease = [](const Cargo& cargo) {
       return cargo.ref.lease == 0 && !cargo.ref.repeats();
@@ -256,19 +267,8 @@ class Outgoing {
     if (!moved) return;
     for (const Cargo& cargo : cargo_) Access::adopt(*cargo.source, cargo.hold);
     for (const Group& group : groups) {
-      if (group.first != 0 && cargo_[group.first - 1].claimed == 0) {
-        claim(cargo_[group.first - 1], group.references);
-      }
+      if (group.first != 0) claim(cargo_[group.first - 1], group.references);
     }
-  }
-
-  [[gnu::noinline]] bool prepare_spill(Deadline& deadline, OnTimeout on_timeout) {
-    spill_.lease = allocate_block(*pool_, size_, deadline, on_timeout);
-    if (spill_.lease == 0 || !get_leases(deadline, on_timeout)) return false;
-    const std::uint64_t offset = pool_->leases.records().unchecked(spill_.lease).offset.load();
-    spill_ = {spill_.lease, static_cast<std::uint32_t>(offset), size_};
-    write_parcel(pool_->region.bytes(Arena::payload, offset, size_), pool_->self());
-    return true;
   }
 
   void give(LeaseId lease, Owner owner) const noexcept {
@@ -278,12 +278,14 @@ class Outgoing {
   void write_parcel(std::byte* to, Owner owner) const noexcept {
     const ParcelHead head{static_cast<std::uint32_t>(cargo_.size()),
                           static_cast<std::uint16_t>(size_), 0};
-    write_body_(message_, to + sizeof head + cargo_.size() * sizeof(ParcelRef));
-    Writer writer(to);
-    writer.plain(head);
-    for (const Cargo& cargo : cargo_) writer.plain(cargo.ref);
+    write_shared(to, &head, sizeof head);
+    std::byte* at = to + sizeof head;
+    for (const Cargo& cargo : cargo_) {
+      write_shared(std::exchange(at, at + sizeof cargo.ref), &cargo.ref, sizeof cargo.ref);
+      give(cargo.ref.lease, owner);
+    }
+    write_body_(message_, at);
     step(to, size_);
-    for (const Cargo& cargo : cargo_) give(cargo.ref.lease, owner);
   }
 
   [[gnu::noinline]] void empty_unclaimed(const Cargo& cargo) const noexcept {
@@ -295,7 +297,7 @@ class Outgoing {
     for (Cargo& cargo : cargo_) {
       const LeaseId lease = std::exchange(cargo.ref.lease, 0);
       if (cargo.claimed != 0) {
-        cargo.hold->references.store(std::exchange(cargo.claimed, 0));
+        pool_->undo_claim(*cargo.hold, std::exchange(cargo.claimed, 0));
       } else if (lease != 0) {
         pool_->leases.release(lease);
       }

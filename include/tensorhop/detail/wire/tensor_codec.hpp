@@ -16,37 +16,46 @@ inline void decode_extents(Incoming& in, std::size_t rank, Shape& shape) {
   while (shape.size() < rank) shape.push_back(in.plain<std::int64_t>());
 }
 
-/// For a view that is not dense, or has no buffer.
+inline TensorHead head_of(const View& view) noexcept {
+  return {view.dtype, view.writable ? TensorHead::writable : std::uint8_t{},
+          static_cast<std::uint8_t>(view.shape.size()),
+          static_cast<std::uint8_t>(view.name.view().size())};
+}
+
+/// For a view that is not dense, or has no buffer. The walker goes in and out by value, so that the
+/// caller's can stay in registers.
 template <class Out>
-void encode_general_view(Out& out, const View& view, TensorHead head) {
+[[gnu::noinline]] Out encode_general_view(Out out, const View& view) {
   if (Out::checks && !view.buffer && view.count != 0) {
     view.refuse(Errc::invalid_argument, {"it has been moved from, or sent. To send a tensor more ",
                                          "than once, pass it without std::move."});
   }
+  TensorHead head = head_of(view);
   head.flags |= TensorHead::general;
   if (!view.buffer) head.flags |= TensorHead::no_buffer;
   out.plain(head);
   encode_extents(out, view.shape);
   encode_extents(out, view.strides);
   out.plain(std::uint64_t{view.byte_offset});
+  const std::string_view name = view.name.view();
+  out.bytes(name.data(), name.size());
+  if (view.buffer) out.buffer(view.buffer);
+  return out;
 }
 
-void encode_view(auto& out, const View& view) {
+[[gnu::always_inline]] inline void encode_view(auto& out, const View& view) {
+  if (!view.dense || !view.buffer) [[unlikely]] {
+    out = encode_general_view(out, view);
+    return;
+  }
   const std::string_view name = view.name.view();
   const std::size_t rank = view.shape.size();
-  const TensorHead head{view.dtype, view.writable ? TensorHead::writable : std::uint8_t{},
-                        static_cast<std::uint8_t>(rank), static_cast<std::uint8_t>(name.size())};
-  if (view.dense && view.buffer) [[likely]] {
-    out.plain(head);
-    for (std::size_t axis = 0; axis < rank; ++axis) {
-      out.plain(static_cast<std::uint32_t>(view.shape[axis]));
-    }
-  } else {
-    encode_general_view(out, view, head);
+  out.plain(head_of(view));
+  for (std::size_t axis = 0; axis < rank; ++axis) {
+    out.plain(static_cast<std::uint32_t>(view.shape[axis]));
   }
   out.bytes(name.data(), name.size());
-  if (view.buffer) [[likely]]
-    out.buffer(view.buffer);
+  out.buffer(view.buffer);
 }
 
 [[gnu::noinline]] inline void decode_general_view(Incoming& in, View& view, TensorHead head) {

@@ -1,0 +1,132 @@
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <tensorhop/detail/os/barrier.hpp>
+#include <tensorhop/detail/os/cpu.hpp>
+#include <tensorhop/detail/sync/deadline.hpp>
+
+namespace tensorhop::detail {
+
+/// A count of references that threads change without locked instructions.
+///
+/// At first each thread keeps a tally of its own, and nobody knows the sum, so it cannot reach
+/// zero. `unite` ends that for good: it adds the tallies to one atomic count, which all use from
+/// then on.
+///
+/// A thread changes its tally in a `Turn`: it marks the tally as busy, and then reads the mode.
+/// `unite` writes the mode, imposes a barrier on every thread, and then waits for each busy tally.
+/// So a turn either does not begin, or has ended by the time that `unite` returns. Whatever happens
+/// only after `unite` therefore cannot race with a turn.
+class ThreadCounts {
+  struct alignas(cache_line) Tally {
+    std::atomic<std::uintptr_t> thread{0};
+    std::atomic<std::int64_t> word{0};  // twice its count, plus 1 while it is busy
+  };
+
+ public:
+  class Turn {
+   public:
+    explicit operator bool() const noexcept { return tally_ != nullptr; }
+
+    /// The counted object may be gone once this has returned.
+    void end(std::int64_t change) const noexcept {
+      tally_->word.store(word_ + 2 * change, std::memory_order_release);  // pairs with `add_up`
+    }
+
+   private:
+    friend ThreadCounts;
+    Tally* tally_ = nullptr;
+    std::int64_t word_ = 0;
+  };
+
+  /// It starts with one reference.
+  ThreadCounts() noexcept {
+    if (!can_impose_barrier()) unite_with(0);
+  }
+
+  /// Test it: there is none once the counts are united, nor for a thread whose tally another has.
+  /// A turn is brief, and does not nest.
+  [[nodiscard, gnu::always_inline]] Turn begin() noexcept {
+    const std::uintptr_t thread = thread_key();
+    Tally& tally = tallies_[static_cast<std::uint32_t>(thread >> 12) * 0x9e37'79b1U >> 25];
+    Turn turn;
+    // Only this thread writes either word once it has the tally, so they pair with nothing here.
+    if (tally.thread.load(std::memory_order_relaxed) != thread) [[unlikely]] {
+      try_to_take(tally);
+      return turn;
+    }
+    const std::int64_t word = tally.word.load(std::memory_order_relaxed);
+    tally.word.store(word + 1, std::memory_order_release);
+    std::atomic_signal_fence(std::memory_order_seq_cst);  // pairs with the imposed barrier
+    if (mode_.load() != Mode::apart) [[unlikely]] {
+      tally.word.store(word, std::memory_order_release);
+      return turn;
+    }
+    turn.tally_ = &tally;
+    turn.word_ = word;
+    return turn;
+  }
+
+  /// The caller has a reference already.
+  void increment() noexcept {
+    if (const Turn turn = begin()) [[likely]]
+      return turn.end(1);
+    count_.fetch_add(1);
+  }
+
+  /// For use outside a turn. Returns whether that was the last reference.
+  [[nodiscard]] bool decrement() noexcept { return count_.fetch_sub(1) == 1; }
+
+  [[nodiscard]] bool increment_unless_zero() noexcept {
+    for (std::int64_t count = count_.load(); count != 0;) {
+      if (count_.compare_exchange_weak(count, count + 1)) return true;
+    }
+    return false;
+  }
+
+  /// The caller has a reference. Returns false if the system has withdrawn its barrier; then the
+  /// count never reaches zero.
+  bool unite() noexcept {
+    Mode mode = mode_.load();
+    if (mode == Mode::apart && mode_.compare_exchange_strong(mode, Mode::uniting)) add_up();
+    for (Backoff backoff; (mode = mode_.load()) == Mode::uniting;) backoff.sleep(tick);
+    return mode == Mode::united;
+  }
+
+ private:
+  enum class Mode : std::uint8_t { apart, uniting, united, stuck };
+
+  static constexpr std::int64_t unknown = std::int64_t{1} << 62;  // stands in for the tallies
+
+  [[gnu::noinline]] static void try_to_take(Tally& tally) noexcept {
+    std::uintptr_t thread = tally.thread.load();
+    if (thread == 0) tally.thread.compare_exchange_strong(thread, thread_key());
+  }
+
+  [[gnu::cold, gnu::noinline]] void add_up() noexcept {
+    // A thread that takes a tally after this look sees the new mode.
+    const bool alone = std::all_of(tallies_.begin(), tallies_.end(), [](const Tally& tally) {
+      return tally.thread.load() == 0 || tally.thread.load() == thread_key();
+    });
+    if (!alone && !impose_barrier()) return mode_.store(Mode::stuck);
+    std::int64_t sum = 0;
+    for (const Tally& tally : tallies_) {
+      std::int64_t word = 0;
+      for (Backoff backoff; (word = tally.word.load()) % 2 != 0;) backoff.sleep(tick);
+      sum += word / 2;
+    }
+    unite_with(sum);
+  }
+
+  void unite_with(std::int64_t sum) noexcept {
+    count_.fetch_add(sum - unknown);
+    mode_.store(Mode::united);
+  }
+
+  std::array<Tally, 128> tallies_;
+  std::atomic<Mode> mode_{Mode::apart};
+  alignas(cache_line) std::atomic<std::int64_t> count_{unknown + 1};
+};
+
+}  // namespace tensorhop::detail
