@@ -34,7 +34,7 @@ class Snapshot {
     const Snapshot snapshot(source);
     const detail::Region& region = snapshot.pool().region;
     const detail::Layout& layout = region.layout();
-    snapshot.fetch(region.at<std::byte>(layout.granule_bits), layout.records - layout.granule_bits);
+    snapshot.fetch(region.at<std::byte>(layout.granule_bits), layout.seats - layout.granule_bits);
     return region.recorded_bytes();
   }
 

@@ -16,9 +16,21 @@ class Workers {
   /// the exit status, or `not_found` for a missing program, or `timeout`, or `cancelled`.
   Workers(const Pool& pool, WorkerOptions options) {
     static_cast<void>(detail::attachment_of(pool));
-    supervisor_.reset(new detail::Supervisor(detail::Access::inside(pool), std::move(options)));
-    supervisor_->wait_until_ready();
+    supervisor_.reset(new detail::Supervisor(detail::Access::inside(pool)));
+    supervisor_->replace(std::move(options));
   }
+
+  /// Starts or retires workers until there are `count`, and starts anew any that have failed for
+  /// good. A worker that retires finishes its calls first. With none left, calls wait for the next
+  /// change. If a new one does not start, nothing changes, and it throws as the constructor does.
+  /// Any thread may call it, and changes take turns. After a stop it throws `closed`.
+  void resize(std::size_t count, const std::stop_token& cancel = {}) {
+    detail::checked(supervisor_).resize(count, cancel);
+  }
+
+  /// Starts `options.count` new workers, and retires the old ones once all the new are ready. In
+  /// all else it is like `resize`.
+  void replace(const WorkerOptions& options) { detail::checked(supervisor_).replace(options); }
 
   /// One for each worker, by index.
   [[nodiscard]] std::vector<WorkerStatus> status() const {
@@ -37,6 +49,9 @@ class Workers {
   /// SIGKILL. Returns when all have exited. The destructor does the same.
   void stop() { detail::checked(supervisor_).stop(); }
 
+  /// Begins the same, and does not wait.
+  void request_stop() { detail::checked(supervisor_).request_stop(); }
+
  private:
   std::unique_ptr<detail::Supervisor, detail::DeleteUnlessInherited> supervisor_;
 };
@@ -45,11 +60,20 @@ class Workers {
 namespace this_worker {
 
 [[nodiscard]] inline std::size_t index() { return detail::Inheritance::require().index; }
+/// As it was when this process started.
 [[nodiscard]] inline std::size_t count() { return detail::Inheritance::require().count; }
 
 /// Tells the host that this worker has started. So does its first send, receive, close, accept,
 /// call or submit.
 inline void ready() { detail::inherit_pool()->mark_ready(); }
+
+/// Stops when the host asks this worker to. A worker that has taken it gets no SIGTERM, and has
+/// `stop_timeout` to end by itself. The first call starts a thread.
+[[nodiscard]] inline std::stop_token stop_token() {
+  if (detail::SeatWatch* watch = detail::SeatWatch::find()) return watch->token();
+  return detail::SeatWatch::start(*detail::inherit_pool(), detail::Inheritance::require(), false)
+      .token();
+}
 
 }  // namespace this_worker
 }  // namespace tensorhop

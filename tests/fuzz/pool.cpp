@@ -49,6 +49,13 @@ class Scene {
     const auto add_up_to = [&](void* start, void* end) {
       add(start, reinterpret_cast<std::uintptr_t>(end) - reinterpret_cast<std::uintptr_t>(start));
     };
+    const auto add_members = [&](detail::MembersState& members) {
+      add_up_to(&members, members.taken[0] + 1);
+      add(members.taken[1], 8);
+      add(members.departed, 8);
+      add(members.words, 32);
+      add(members.drops, 8);
+    };
     const auto named = [&]<class T>(std::uint32_t anchor, T*) -> T& {
       add(&header.anchors[anchor], 2 * sizeof(detail::Anchor));
       return pool.directory.content<T>(pool.directory.at(anchor));
@@ -61,7 +68,7 @@ class Scene {
       }
     }
     add(header.participants, 3 * sizeof(detail::ParticipantSlot));
-    add(header.seats, sizeof(detail::Seat));
+    add(&pool.region.seat(0), sizeof(detail::Seat));
     add(header.devices, 32);
     add(pool.region.at<void>(layout.block_hints), 8);
     add(pool.region.at<void>(layout.further_hints), 8);
@@ -76,10 +83,10 @@ class Scene {
     add(&channel.ring.head, 8);
     add(&channel.ring.filled, 32);
     for (detail::Slot& slot : std::span(channel.ring.own_slots, 4)) add(&slot, 64);
-    add(&channel.members, 48);
+    add_members(channel.members);
     add(&named(detail::max_names, static_cast<detail::PublicationState*>(nullptr)) + 1, 48);
     auto& service = named(2 * detail::max_names, static_cast<detail::ServiceState*>(nullptr));
-    add(&service.members, 32);
+    add_members(service.members);
     add(&service.lane.tail, 8);
     add(&service.lane.head, 8);
     add(service.lane.entries, 32);

@@ -41,36 +41,39 @@ constexpr Figure figures[] = {
     SIZE(Identity, 40), AT(Identity, magic, 0), AT(Identity, version, 8), AT(Identity, named, 12),
     AT(Identity, id, 16), AT(Identity, capacity, 24), AT(Identity, allocate_timeout, 32),
 
-    SIZE(Header, 327168), AT(Header, identity, 0), AT(Header, room, 448),
+    SIZE(Header, 257536), AT(Header, identity, 0), AT(Header, room, 448),
     AT(Header, joins, 256),
     AT(Header, slots_used, 264), AT(Header, call_slabs, 268), AT(Header, seats_changed, 272),
     AT(Header, sweep_wanted, 288), AT(Header, lock, 320),
     AT(Header, records, 344), AT(Header, records_committed, 360), AT(Header, remembered, 364),
     AT(Header, further_count, 368), AT(Header, further_committed, 372),
-    AT(Header, further_live, 392), AT(Header, further_added, 380), AT(Header, touched_units, 400),
-    AT(Header, anchor_serial, 408), AT(Header, arenas, 66048), AT(Header, participants, 130560),
-    AT(Header, seats, 155136), AT(Header, anchors, 220672), AT(Header, devices, 309312),
+    AT(Header, further_live, 376), AT(Header, further_unused, 380), AT(Header, touched_units, 384),
+    AT(Header, anchor_serial, 392), AT(Header, arenas, 66048), AT(Header, participants, 130560),
+    FIGURE(small.seats, 524288), FIGURE(small.labels, 655360), AT(Header, anchors, 151040), AT(Header, devices, 239680),
 
-    AT(Header, lookout, 64), AT(Header, deaths_swept, 336), AT(Header, ready_set_holders, 310784),
+    AT(Header, lookout, 64), AT(Header, deaths_swept, 336), AT(Header, ready_set_holders, 241152),
 
     SIZE(Lookout, 192), AT(Lookout, deaths, 0), AT(Lookout, changes, 8), AT(Lookout, next_probe, 16),
     AT(Lookout, sleeps, 64), SIZE(SharedLock, 16), AT(SharedLock, heir, 8),
 
     SIZE(ReadySet, 17024), AT(ReadySet, words, 64), SIZE(Signal<1>, 32), AT(Signal<1>, counts, 16),
-    AT(Signal<1>, watches, 24), FIGURE(small.ready_sets, 69140480),
+    AT(Signal<1>, watches, 24), FIGURE(small.ready_sets, 69599232),
 
     SIZE(RoomState, 65600), AT(RoomState, used, 4), AT(RoomState, tickets, 8), AT(RoomState, first, 16),
     AT(RoomState, waiters, 64), SIZE(RoomWaiter, 64), AT(RoomWaiter, ticket, 8), AT(RoomWaiter, units, 16),
     AT(RoomWaiter, seen, 24), AT(RoomWaiter, hold_until, 32), AT(RoomWaiter, arena, 40),
     AT(RoomWaiter, called, 44), AT(RoomWaiter, event, 48),
 
-    SIZE(ParticipantSlot, 48), AT(ParticipantSlot, word, 0), AT(ParticipantSlot, pid, 8),
+    SIZE(ParticipantSlot, 40), AT(ParticipantSlot, word, 0), AT(ParticipantSlot, pid, 8),
     AT(ParticipantSlot, pins, 12), AT(ParticipantSlot, trims, 14),
     AT(ParticipantSlot, pid_namespace, 16), AT(ParticipantSlot, time_namespace, 20),
     AT(ParticipantSlot, started, 24), AT(ParticipantSlot, described, 32),
 
-    SIZE(Seat, 64), AT(Seat, host, 0), AT(Seat, born, 8), AT(Seat, life, 16), AT(Seat, group, 24),
-    AT(Seat, ready, 28), AT(Seat, serving, 32), AT(Seat, answered, 36), AT(Seat, stopping, 40),
+    SIZE(Seat, 128), AT(Seat, host, 0), AT(Seat, born, 8), AT(Seat, life, 16), AT(Seat, group, 24),
+    AT(Seat, ready, 92), AT(Seat, serving, 96), AT(Seat, answered, 100), AT(Seat, stopping, 48),
+    AT(Seat, heir, 32), AT(Seat, outlived, 40), AT(Seat, outlived_before, 44), AT(Seat, index, 52),
+    AT(Seat, restarts, 56), AT(Seat, process, 64), AT(Seat, busy_since, 80), AT(Seat, has_calls, 88),
+    AT(Seat, owned_from, 72), AT(Seat, drops, 104), AT(Seat, asked, 112),
 
     SIZE(Anchor, 16), AT(Anchor, word, 0), AT(Anchor, hash, 8),
 
@@ -84,7 +87,7 @@ constexpr Figure figures[] = {
     AT(Record, keeper, 60), AT(Record, arena, 62),
 
     SIZE(FurtherLease, 16), AT(FurtherLease, owner, 0), AT(FurtherLease, block, 8),
-    AT(FurtherLease, next_added, 12),
+    AT(FurtherLease, next_unused, 12),
 
     SIZE(RingState, 25600), AT(RingState, name, 0), AT(RingState, send_lock, 256),
     AT(RingState, tail, 272), AT(RingState, head_seen, 280), AT(RingState, receive_lock, 384),
@@ -94,23 +97,25 @@ constexpr Figure figures[] = {
 
     SIZE(Slot, 256), AT(Slot, sequence, 0), AT(Slot, bytes, 8),
 
-    SIZE(MembersState, 8208), AT(MembersState, status, 0), AT(MembersState, used, 8),
-    AT(MembersState, words, 16),
+    SIZE(MembersState, 12728), AT(MembersState, status, 0), AT(MembersState, arrivals, 8), AT(MembersState, departures, 24),
+    AT(MembersState, reviewed, 32), AT(MembersState, counts, 40), AT(MembersState, taken, 56),
+    AT(MembersState, departed, 312), AT(MembersState, drops, 8632),
+    AT(MembersState, words, 440),
 
     SIZE(Signature, 264), AT(Signature, text, 0), AT(Signature, hash, 256),
 
-    SIZE(ChannelState, 34176), AT(ChannelState, ring, 0), AT(ChannelState, signature, 25600),
+    SIZE(ChannelState, 38656), AT(ChannelState, ring, 0), AT(ChannelState, signature, 25600),
     AT(ChannelState, members, 25864),
 
     SIZE(PublicationState, 520), AT(PublicationState, name, 0),
     AT(PublicationState, signature, 256),
 
-    SIZE(ServiceState, 571904), AT(ServiceState, name, 0), AT(ServiceState, signature, 256),
-    AT(ServiceState, members, 520), AT(ServiceState, parts, 8832), AT(ServiceState, removed, 8844),
-    AT(ServiceState, roster, 8848), AT(ServiceState, appetite, 8856), AT(ServiceState, max_queue, 8864),
-    AT(ServiceState, emptied, 8960), AT(ServiceState, slabs, 9088), AT(ServiceState, counts, 9728),
-    AT(ServiceState, desks, 10368), AT(ServiceState, declared, 26752), AT(ServiceState, filled, 43136),
-    AT(ServiceState, lane, 47360), AT(LaneState, head, 128), AT(LaneState, entries, 256),
+    SIZE(ServiceState, 576384), AT(ServiceState, name, 0), AT(ServiceState, signature, 256),
+    AT(ServiceState, members, 520), AT(ServiceState, parts, 13312), AT(ServiceState, removed, 13324),
+    AT(ServiceState, roster, 13328), AT(ServiceState, appetite, 13336), AT(ServiceState, max_queue, 13344),
+    AT(ServiceState, emptied, 13440), AT(ServiceState, slabs, 13568), AT(ServiceState, counts, 14208),
+    AT(ServiceState, desks, 14848), AT(ServiceState, declared, 31232), AT(ServiceState, filled, 47616),
+    AT(ServiceState, lane, 51840), AT(LaneState, head, 128), AT(LaneState, entries, 256),
     AT(ServiceCounts, queue_time, 128), AT(ServiceCounts, run_time, 360),
 
     SIZE(RoutesState, 3174528), AT(RoutesState, lock, 64), AT(RoutesState, lists, 128),
@@ -124,14 +129,14 @@ constexpr Figure figures[] = {
     AT(CallSlab, records, 128), SIZE(StreamState, 128), SIZE(StreamItem, 256),
 
     FIGURE(small.granule, 65536), FIGURE(small.record_limit, 528384),
-    FIGURE(small.further_hints, 394816), FIGURE(small.granule_bits, 536704),
-    FIGURE(small.records, 589824), FIGURE(small.further, 51314688),
+    FIGURE(small.further_hints, 325184), FIGURE(small.granule_bits, 467072),
+    FIGURE(small.records, 1048576), FIGURE(small.further, 51773440),
     FIGURE(small.system_arena, 104857600), FIGURE(small.payload_arena, 373293056),
     FIGURE(small.size, 374341632),
 
     FIGURE(largest.granule, 2097152), FIGURE(largest.record_limit, 2621440),
-    FIGURE(largest.further_hints, 660096), FIGURE(largest.granule_bits, 801984),
-    FIGURE(largest.records, 917504), FIGURE(largest.further, 252575744),
+    FIGURE(largest.further_hints, 590464), FIGURE(largest.granule_bits, 732352),
+    FIGURE(largest.records, 1376256), FIGURE(largest.further, 253034496),
     FIGURE(largest.system_arena, 306184192), FIGURE(largest.payload_arena, 574619648),
     FIGURE(largest.size, 1100086247424),
 };

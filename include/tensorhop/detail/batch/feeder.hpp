@@ -104,7 +104,7 @@ class Feeder {
   }
 
   [[nodiscard]] BatchStats stats() const {
-    model().members().probe_all();
+    model().pool().participants.refresh();
     const std::lock_guard lock(mutex_);
     BatchStats stats = tally_.stats();
     stats.queued_rows = planner_.queued_rows();

@@ -1,7 +1,7 @@
 #pragma once
 
 #include <tensorhop/detail/batch/feeder.hpp>
-#include <thread>
+#include <tensorhop/detail/os/thread.hpp>
 
 namespace tensorhop::detail {
 
@@ -20,9 +20,8 @@ class BatchRunner {
         label_(front().label()),
         on_cancel_(options_.model_call.stop, Cancel{this}) {
     advertise();
-    const SignalsBlocked blocked;  // the program's handlers stay on its own threads
-    collector_ = std::jthread([this](const std::stop_token& stop) { run_collector(stop); });
-    intake_ = std::thread([this] { run_intake(); });
+    collector_ = start_thread([this](const std::stop_token& stop) { run_collector(stop); });
+    intake_ = start_thread([this](const std::stop_token&) { run_intake(); });
   }
 
   BatchRunner(const BatchRunner&) = delete;
@@ -236,7 +235,7 @@ class BatchRunner {
   std::atomic<bool> broken_{false};
   std::atomic<bool> finished_{false};
   std::jthread collector_;
-  std::thread intake_;
+  std::jthread intake_;
 };
 
 }  // namespace tensorhop::detail

@@ -3,7 +3,7 @@
 #include <deque>
 #include <functional>
 #include <tensorhop/detail/notify/selector.hpp>
-#include <tensorhop/detail/os/process.hpp>
+#include <tensorhop/detail/os/thread.hpp>
 #include <thread>
 
 namespace tensorhop::detail {
@@ -28,8 +28,7 @@ class Notifier {
     const std::lock_guard lock(starting_);
     if (thread_.joinable()) return;
     work_ = std::make_shared<Work>(*pool_);
-    const SignalsBlocked blocked;  // The program's handlers stay on its own threads.
-    thread_ = std::jthread([work = work_](const std::stop_token& stop) { work->run(stop); });
+    thread_ = start_thread([work = work_](const std::stop_token& stop) { work->run(stop); });
   }
 
   // These two need `start`.
@@ -79,6 +78,7 @@ class Notifier {
           due.swap(due_);
         }
         for (; !due.empty(); --unfinished_) {
+          const auto unblocked = SignalMask::for_callbacks();
           due.front()();
           due.pop_front();
         }

@@ -84,7 +84,7 @@ class Service {
 
   /// Whether it has lost all its servers, and none is due.
   [[nodiscard]] bool orphaned() const noexcept {
-    return members_.judge(Role::consumer, false).kind == Members::Verdict::lost;
+    return members_.judge(Role::consumer).kind == Members::Verdict::lost;
   }
 
   /// What a queued call's word says of its place. It tells the call from an earlier one in the same

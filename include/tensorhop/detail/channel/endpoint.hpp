@@ -43,7 +43,6 @@ class Endpoint final : public Source {
         role_(role) {
     check_signature(block_.as<ChannelState>().signature, signature, label_);
     grant(wishes);
-    members_.probe_all();
     const PoolLock lock(pool);
     index_ = members_.join(role, label_);
     closed_ = index_ == Members::after_the_end;
@@ -116,17 +115,17 @@ class Endpoint final : public Source {
   }
 
   [[nodiscard]] bool done() const {
-    return !ring_.removed() &&
-           members_.judge(Role::producer, false).kind == Members::Verdict::ended && drained();
+    return !ring_.removed() && members_.judge(Role::producer).kind == Members::Verdict::ended &&
+           drained();
   }
 
   [[nodiscard]] bool is_ready() override {
     if (role_ == Role::producer) {
       return closed_ || ring_.removed() || ring_.has_room() ||
-             members_.judge(Role::consumer, false).kind == Members::Verdict::lost;
+             members_.judge(Role::consumer).kind == Members::Verdict::lost;
     }
     return ring_.removed() || ring_.has_message() ||
-           members_.judge(Role::producer, false).kind == Members::Verdict::lost || done();
+           members_.judge(Role::producer).kind == Members::Verdict::lost || done();
   }
 
   /// No signal says when a closed producer lets go of the lock, which `drained` waits for.
@@ -207,7 +206,7 @@ class Endpoint final : public Source {
 
   /// This end has left or closed, which matters only if it was the last.
   void tell_other_side() const noexcept {
-    if (members_.judge(role_, false).kind == Members::Verdict::awaited) return;
+    if (members_.judge(role_).kind == Members::Verdict::awaited) return;
     pool_->ready_sets.notify_all(role_ == Role::producer ? ring_.state().filled
                                                          : ring_.state().emptied);
   }
@@ -239,7 +238,7 @@ class Endpoint final : public Source {
         signal().sleepers, deadline, [this] { return ring_.has_room(); },
         [this] {
           if (closed_ || ring_.removed()) fail_closed();
-          const Members::Verdict consumers = members_.judge(Role::consumer, false);
+          const Members::Verdict consumers = members_.judge(Role::consumer);
           if (consumers.kind == Members::Verdict::lost && !ring_.has_room()) {
             fail(Errc::peer_lost, {label_, " is full, and all its consumers have gone. Start ",
                                    "another; the queued messages are kept for it."});
@@ -255,7 +254,7 @@ class Endpoint final : public Source {
     bool ended = false;
     const auto settled = [&] {
       if (ring_.removed()) fail_closed();
-      const Members::Verdict producers = members_.judge(Role::producer, false);
+      const Members::Verdict producers = members_.judge(Role::producer);
       if (producers.kind == Members::Verdict::lost && !ring_.has_message()) {
         fail(Errc::peer_lost, {label_, ": a producer", pool_->participants.describe(producers.who),
                                " died or left without close(), and none remains. Start another, ",

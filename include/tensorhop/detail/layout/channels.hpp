@@ -48,6 +48,6 @@ struct ChannelState {
   Signature signature;
   MembersState members;
 };
-static_assert(sizeof(ChannelState) == 34'176);
+static_assert(sizeof(ChannelState) == 38'656);
 
 }  // namespace tensorhop::detail

@@ -58,7 +58,6 @@ struct Header {
   ArenaState arenas[arena_count];
 
   ParticipantSlot participants[max_participants];
-  Seat seats[max_seats];
   Anchor anchors[anchor_count];
   alignas(cache_line) NameIndex names;
   alignas(cache_line) DeviceRegion devices[max_device_regions];
@@ -82,7 +81,9 @@ struct Layout {
                                        2 * arena_count * max_device_buffers)),
         further_hints(block_hints + 8 * DirtySet::words_for(record_limit)),
         granule_bits(further_hints + 8 * DirtySet::words_for(further_table_size)),
-        records(round_up(granule_bits + (system_arena_bytes + capacity) / granule / 8 + 16, page)),
+        seats(round_up(granule_bits + (system_arena_bytes + capacity) / granule / 8 + 16, page)),
+        labels(seats + max_seats * sizeof(Seat)),
+        records(labels + (max_participants + max_seats) * sizeof(SharedText)),
         side(records + round_up(record_limit * sizeof(Record), page)),
         further(side + round_up(record_limit * sizeof(SideLeases), page)),
         ready_sets(further + further_table_size * sizeof(FurtherLease)),
@@ -97,7 +98,9 @@ struct Layout {
   std::uint64_t block_hints = sizeof(Header);
   std::uint64_t further_hints;
   std::uint64_t granule_bits;
-  std::uint64_t records;  // all before this is committed from the start
+  std::uint64_t seats;   // all before this is committed from the start
+  std::uint64_t labels;  // of the participants, and then of the seats
+  std::uint64_t records;
   std::uint64_t side;
   std::uint64_t further;
   std::uint64_t ready_sets;

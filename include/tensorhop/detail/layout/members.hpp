@@ -11,6 +11,10 @@ enum class Role : std::uint8_t { producer, consumer };
 struct Member {
   enum class State : std::uint8_t { vacant, open, closed, left };
 
+  /// As `seat`: its worker was stopped on purpose, and others have taken over its work.
+  static constexpr std::uint32_t relieved = 4095;
+  static_assert(relieved > max_seats);
+
   ParticipantId participant = 0;
   std::uint32_t seat = 0;  // 1 + its index
   Role role = Role::producer;
@@ -28,15 +32,27 @@ struct Member {
 };
 
 struct MembersState {
+  // The parts of `status`.
   static constexpr std::uint64_t ended = 1;
   static constexpr std::uint64_t had_consumers = 2;
-  static constexpr unsigned producers_shift = 2;      // as chosen; 0 stands for the default of 1
+  static constexpr std::uint64_t had_close = 4;
+  static constexpr std::uint64_t unlisted_loss = 8;   // a lost producer gave way in a full table
+  static constexpr std::uint64_t no_restarts = 16;    // nobody waits for a worker's restart
+  static constexpr unsigned producers_shift = 5;      // as chosen; 0 stands for the default of 1
   static constexpr std::uint64_t opening = 1U << 16;  // added by each endpoint that opens
 
+  using Bits = Shared<std::uint64_t>[max_endpoints / 64];
+
   Shared<std::uint64_t> status;
-  Shared<std::uint64_t> used;
+  Shared<std::uint64_t> arrivals[2];  // for each role, counts those who have joined
+  Shared<std::uint64_t> departures;   // counts those who have closed or left
+  Shared<std::uint64_t> reviewed;     // the pool's count of changes at the last review
+  Shared<std::uint64_t> counts[2];    // for each role, when it was counted and then the count
+  Bits taken[2];                      // for each role, the lines that may be in use
+  Bits departed;                      // the lines whose member may no longer be attached
   Shared<std::uint64_t> words[max_endpoints];
+  Shared<std::uint32_t> drops[max_endpoints];  // for a worker that has left: which of its drops
 };
-static_assert(sizeof(MembersState) == 8208);
+static_assert(sizeof(MembersState) == 12'728);
 
 }  // namespace tensorhop::detail

@@ -19,11 +19,6 @@ class Participants {
 
   [[nodiscard]] ParticipantId self() const noexcept { return self_; }
 
-  /// No participant so far has an id this high, and all later ones do.
-  [[nodiscard]] ParticipantId next_id() const noexcept {
-    return (header_->joins.load() + 1) * max_participants;
-  }
-
   /// Locks a byte of this participant's own through `description`, and returns its offset.
   [[nodiscard]] std::uint64_t lock_new_byte(const File& description) const {
     const std::uint64_t serial = header_->joins.fetch_add(1) + 1;

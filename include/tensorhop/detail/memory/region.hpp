@@ -66,6 +66,11 @@ class Region {
     return static_cast<std::uint64_t>(data - payload_) / unit;
   }
 
+  /// A host commits the seats before it claims one.
+  [[nodiscard]] Seat& seat(std::uint32_t index) const noexcept {
+    return at<Seat>(layout_.seats)[index];
+  }
+
   /// Commits whole pages of the header or a table.
   void commit_table(std::uint64_t offset, std::uint64_t size) const {
     if (offset + size > layout_.system_arena) fail_corrupt("a table outgrows its place");
@@ -143,7 +148,7 @@ class Region {
 
   /// What the pool has noted as committed, which leaves out a few small tables.
   [[nodiscard]] std::uint64_t recorded_bytes() const {
-    std::uint64_t bytes = layout_.records + header().records_committed.load() * sizeof(Record) +
+    std::uint64_t bytes = layout_.seats + header().records_committed.load() * sizeof(Record) +
                           header().further_committed.load() * sizeof(FurtherLease);
     for_words(0, (layout_.size - layout_.system_arena) / layout_.granule,
               [&](auto& word, std::uint64_t mask) {

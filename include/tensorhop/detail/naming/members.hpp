@@ -1,12 +1,14 @@
 #pragma once
 
-#include <span>
-#include <tensorhop/detail/pool/attachment.hpp>
+#include <tensorhop/detail/naming/standing.hpp>
 
 namespace tensorhop::detail {
 
 /// The endpoints of a channel or service, and what follows from their coming and going. Only
 /// `join` needs a lock, so a stopped process cannot hide a death or delay a `close`.
+///
+/// A judgement stops at the first member that is attached, and `join` looks only at those that have
+/// departed. The whole table is reviewed only after a death, or a change in a worker's seat.
 class Members {
  public:
   /// What one side amounts to.
@@ -18,217 +20,289 @@ class Members {
   /// Stands for an index when a restarted worker reopens a stream that it had helped to end.
   static constexpr std::uint32_t after_the_end = max_endpoints;
 
-  Members(MembersState& state, const Attachment& pool) noexcept : state_(&state), pool_(&pool) {}
+  Members(MembersState& state, const Attachment& pool) noexcept
+      : state_(&state), pool_(&pool), table_(state), standings_(table_, pool) {}
 
   /// How many producers must close, if that can no longer change.
   [[nodiscard]] std::optional<std::size_t> fixed_producers() const noexcept {
     const std::uint64_t status = state_->status.load();
-    if (chosen_producers(status) == 0 && closes() == 0) return std::nullopt;
-    return producers(status);
+    return is_fixed(status) ? std::optional(producers(status)) : std::nullopt;
   }
 
   void choose_producers(std::size_t count) const noexcept {
-    for (;;) {
-      const std::uint64_t status = state_->status.load();
-      if (fixed_producers()) return;
-      if (state_->status.replace(status, status | count << MembersState::producers_shift)) return;
+    for (std::uint64_t status = state_->status.load(); !is_fixed(status);) {
+      state_->status.replace(status, status | count << MembersState::producers_shift);
+      status = state_->status.load();
     }
   }
 
-  /// Records any deaths, so that `join` knows whom it replaces.
-  void probe_all() const noexcept {
-    for (const auto& word : words()) static_cast<void>(standing(Member::unpack(word.load()), true));
-  }
+  /// From now on, no peer waits for `Workers` to bring back an endpoint that has gone.
+  void ignore_restarts() const noexcept { state_->status.fetch_or(MembersState::no_restarts); }
 
   /// Adds an endpoint, and returns its index. It needs the pool lock.
   [[nodiscard]] std::uint32_t join(Role role, std::string_view label) const {
-    const std::uint32_t index = place_for(role, label);
-    Shared<std::uint64_t>& word = state_->words[index];
-    const Member before = Member::unpack(word.load());
-    const bool inherits = role == Role::producer && is_predecessor(before);
-    const Member member{pool_->participants.self(), pool_->seat_number, role, Member::State::open,
-                        inherits && before.counted};
-    const bool late = role == Role::producer && has_ended();
-    if (!late) word.exchange(member.pack());
-    if (role == Role::consumer) state_->status.fetch_or(MembersState::had_consumers);
+    const bool produces = role == Role::producer;
+    if (produces) look_for_dead_producers();
+    review();
+    const bool seated = pool_->owns_seat();
+    const std::optional<std::uint32_t> earlier = seated ? predecessor(role) : std::nullopt;
+    const Member before = earlier ? table_.at(*earlier) : Member();
+    const Member member{pool_->participants.self(), seated ? pool_->seat_number : 0, role,
+                        Member::State::open, before.counted};
+    if (produces && has_ended()) return refuse(member, label);
+
+    const std::uint32_t index = earlier ? *earlier : make_place(label);
+    table_.put(index, member);
+    if (!produces) state_->status.fetch_or(MembersState::had_consumers);
     // Whoever is judging either sees the new member, or sees this and starts again.
     const bool ended = (state_->status.fetch_add(MembersState::opening) & MembersState::ended) != 0;
-    if (role == Role::consumer) return index;
-    if (ended) {
-      word.store(before.pack());
-      if (member.counted) return after_the_end;
-      fail(Errc::closed, {label, ": its stream has ended. Use another name, or remove_channel() ",
-                          "first; or raise ChannelOptions::producers before the first close()."});
+    if (produces && ended) {
+      table_.replace(index, member, before);
+      state_->departures.fetch_add(1);
+      return refuse(member, label);
     }
-    if (!inherits) forgive_losses();
+    state_->arrivals[static_cast<std::size_t>(role)].fetch_add(1);
+    if (produces && !earlier) forgive_losses(member);
     return index;
   }
 
   void close(std::uint32_t index) const noexcept {
-    change(index, Member::State::closed);
-    static_cast<void>(judge(Role::producer, false));
+    depart(index, Member::State::closed);
+    note_close();
+    static_cast<void>(judge(Role::producer));
   }
 
-  void leave(std::uint32_t index) const noexcept { change(index, Member::State::left); }
+  void leave(std::uint32_t index) const noexcept { depart(index, Member::State::left); }
 
   [[nodiscard]] bool has_ended() const noexcept {
     return (state_->status.load() & MembersState::ended) != 0;
   }
 
-  /// With `probe`, it asks the kernel about that side's members, up to the first live one.
-  [[nodiscard]] Verdict judge(Role role, bool probe) const noexcept {
+  /// It goes by the deaths that the pool has recorded.
+  [[nodiscard]] Verdict judge(Role role) const noexcept {
+    review();
     for (;;) {
       const std::uint64_t status = state_->status.load();
       if (role == Role::producer && (status & MembersState::ended) != 0) return {Verdict::ended};
       ParticipantId lost = 0;
-      for (const auto& word : words()) {
-        const Member member = Member::unpack(word.load());
-        if (member.role != role) continue;
-        const Standing is = standing(member, probe);
-        if (is == Standing::attached || is == Standing::due) return {};
+      ParticipantId relieved = 0;
+      std::size_t closes = 0;
+      const bool awaited = table_.any(role, [&](std::uint32_t index, const Member& member) {
+        const Standing is = standings_.of(index, member);
+        if (is == Standing::attached || is == Standing::due) return true;
         // It may have closed, and then exited, since its word was read.
-        if (is == Standing::lost && Member::unpack(word.load()).state != Member::State::closed) {
-          lost = member.participant;
+        const Member since = table_.at(index);
+        closes += since.counted ? 1 : 0;
+        if (is != Standing::finished && since.state != Member::State::closed) {
+          (is == Standing::lost ? lost : relieved) = member.participant;
         }
-      }
+        return false;
+      });
+      if (awaited) return {};
       if (state_->status.load() != status) continue;
       if (role == Role::consumer) {
         return {(status & MembersState::had_consumers) != 0 ? Verdict::lost : Verdict::awaited,
                 lost};
       }
-      if (lost != 0) return {Verdict::lost, lost};
-      if (closes() < producers(status)) return {};
+      if (lost != 0 || (status & MembersState::unlisted_loss) != 0) return {Verdict::lost, lost};
+      if (closes < producers(status)) {
+        return {relieved != 0 ? Verdict::lost : Verdict::awaited, relieved};
+      }
       state_->status.replace(status, status | MembersState::ended);
     }
   }
 
-  /// How many of that side's members are attached.
+  /// How many of that side's members are attached. It counts again only when that may have changed.
   [[nodiscard]] std::size_t count(Role role) const noexcept {
-    return count_if([&](const Member& member) {
-      return member.role == role && standing(member, false) == Standing::attached;
+    constexpr std::uint64_t when = 1U << 16;
+    const std::uint64_t stamp = (state_->status.load() / MembersState::opening +
+                                 state_->departures.load() + pool_->participants.changes()) *
+                                when;
+    Shared<std::uint64_t>& known = state_->counts[static_cast<std::size_t>(role)];
+    if (const std::uint64_t count = known.load() - stamp; count <= max_endpoints) return count;
+    std::size_t count = 0;
+    table_.any(role, [&](std::uint32_t, const Member& member) {
+      count += standings_.is_attached(member) ? 1U : 0U;
+      return false;
     });
+    known.store(stamp + count);
+    return count;
+  }
+
+  /// Rises after each `join` on that side.
+  [[nodiscard]] std::uint64_t arrivals(Role role) const noexcept {
+    return state_->arrivals[static_cast<std::size_t>(role)].load();
+  }
+
+  /// Whether nobody is attached, on either side.
+  [[nodiscard]] bool empty() const noexcept {
+    return !table_.any_taken(
+        [this](std::uint32_t, const Member& member) { return standings_.is_attached(member); });
   }
 
  private:
-  enum class Standing : std::uint8_t { finished, attached, due, lost };
-
   static std::size_t chosen_producers(std::uint64_t status) noexcept {
     return status % MembersState::opening >> MembersState::producers_shift;
   }
   static std::size_t producers(std::uint64_t status) noexcept {
     return std::max<std::size_t>(chosen_producers(status), 1);
   }
-
-  [[nodiscard]] std::span<Shared<std::uint64_t>> words() const noexcept {
-    return {state_->words, std::min<std::size_t>(state_->used.load(), max_endpoints)};
+  static bool is_fixed(std::uint64_t status) noexcept {
+    return chosen_producers(status) != 0 ||
+           (status & (MembersState::had_close | MembersState::ended)) != 0;
+  }
+  static bool is_missed(Standing standing) noexcept {
+    return standing == Standing::lost || standing == Standing::relieved;
   }
 
-  template <class Test>
-  [[nodiscard]] std::size_t count_if(Test test) const noexcept {
-    std::size_t count = 0;
-    for (const auto& word : words()) count += test(Member::unpack(word.load())) ? 1U : 0U;
-    return count;
+  static std::uint32_t refuse(const Member& producer, std::string_view label) {
+    if (producer.counted) return after_the_end;
+    fail(Errc::closed, {label, ": its stream has ended. Use another name, or remove_channel() ",
+                        "first; or raise ChannelOptions::producers before the first close()."});
   }
 
-  [[nodiscard]] std::size_t closes() const noexcept {
-    return count_if([](const Member& member) { return member.counted; });
+  void note_close() const noexcept {
+    if ((state_->status.load() & MembersState::had_close) == 0)
+      state_->status.fetch_or(MembersState::had_close);
   }
 
-  /// The seat that a member had, if it is still in the same use.
-  [[nodiscard]] const Seat* seat_of(const Member& member) const noexcept {
-    if (member.seat - 1 >= max_seats) return nullptr;
-    const Seat& seat = pool_->header().seats[member.seat - 1];
-    return seat.host.load() != 0 && member.participant >= seat.born.load() ? &seat : nullptr;
-  }
-
-  [[nodiscard]] Standing standing(const Member& member, bool probe) const noexcept {
-    const Participants& participants = pool_->participants;
-    if (member.state == Member::State::vacant || member.state == Member::State::closed) {
-      return Standing::finished;
-    }
-    if (member.state == Member::State::open && !participants.is_gone(member.participant, probe)) {
-      return Standing::attached;
-    }
-    const Seat* seat = seat_of(member);
-    if (seat == nullptr) return Standing::lost;
-    const bool answered = seat->answered.load() != 0;  // first: it is cleared after `life` moves on
-    const std::uint64_t life = seat->life.load();
-    const bool replaced = member.participant < life >> Seat::flag_bits;
-    const bool insured = (life & Seat::insured) != 0 || ((life & Seat::renewable) != 0 && answered);
-    const bool due = (life & Seat::occupied) != 0 && (replaced || insured) &&
-                     !participants.is_gone(seat->host.load(), probe);
-    return due ? Standing::due : Standing::lost;
-  }
-
-  /// Whether it is an earlier endpoint of this worker that a new one takes the place of.
-  [[nodiscard]] bool is_predecessor(const Member& member) const noexcept {
-    const Seat* seat = seat_of(member);
-    if (seat == nullptr || seat != pool_->seat()) return false;
-    return member.participant < seat->life.load() >> Seat::flag_bits ||
-           (member.state != Member::State::closed && standing(member, false) != Standing::attached);
-  }
-
-  [[nodiscard]] std::uint32_t place_for(Role role, std::string_view label) const {
-    const bool closes_to_spare = closes() > producers(state_->status.load());
-    auto best = static_cast<std::uint32_t>(words().size());
-    int best_rank = 0;
-    for (std::uint32_t index = 0; index < words().size(); ++index) {
-      const Member member = Member::unpack(state_->words[index].load());
-      int rank = 0;
-      if (member.role == role && is_predecessor(member)) {
-        rank = member.state == Member::State::closed ? 2 : 3;
-      } else if (member.state == Member::State::closed) {
-        rank = closes_to_spare ? 1 : 0;
-      } else if (member.state == Member::State::vacant ||
-                 (member.role == Role::consumer && standing(member, false) == Standing::lost)) {
-        rank = 1;
+  /// Marks those who have died. It also writes down who was relieved, since seats are used again.
+  void review() const noexcept {
+    const std::uint64_t changes = pool_->participants.changes();
+    if (state_->reviewed.load() == changes) return;
+    table_.any_taken([this](std::uint32_t index, const Member& member) {
+      const Standing is = standings_.of(index, member);
+      if (is == Standing::attached && !standings_.is_of_earlier_life(member)) return false;
+      table_.mark_departed(index);
+      if (member.counted) note_close();
+      if (is == Standing::relieved && member.seat != Member::relieved) {
+        Member noted = member;
+        noted.seat = Member::relieved;
+        table_.replace(index, member, noted);
       }
-      if (rank > best_rank) {
-        best = index;
-        best_rank = rank;
+      return false;
+    });
+    state_->reviewed.store(changes);
+  }
+
+  /// A producer may take the place of one that died a moment ago, which the pool's next probe would
+  /// find too late. Among many producers it does not ask.
+  void look_for_dead_producers() const noexcept {
+    constexpr int few = 8;
+    if (table_.present(Role::producer) > few) return pool_->participants.keep_watch(now());
+    table_.any(Role::producer, [this](std::uint32_t index, const Member& member) {
+      if (member.state != Member::State::open || pool_->participants.probe(member.participant)) {
+        table_.mark_departed(index);
       }
-    }
-    if (best == max_endpoints) {
-      fail(Errc::limit_exceeded, {label, " has its limit of ", max_endpoints,
-                                  " endpoints. Share one between a process's threads."});
-    }
-    if (best == words().size()) state_->used.store(best + 1);
-    return best;
+      return false;
+    });
+  }
+
+  /// An earlier endpoint of this worker whose place a new one takes: if possible, one not closed.
+  [[nodiscard]] std::optional<std::uint32_t> predecessor(Role role) const noexcept {
+    std::optional<std::uint32_t> found;
+    table_.any_departed([&](std::uint32_t index, const Member& member) {
+      if (member.role != role || standings_.seat_of(member) != pool_->seat()) return false;
+      const bool closed = member.state == Member::State::closed;
+      if (!standings_.is_of_earlier_life(member) && (closed || standings_.is_attached(member))) {
+        return false;
+      }
+      found = index;
+      return !closed;
+    });
+    return found;
+  }
+
+  [[nodiscard]] std::uint32_t make_place(std::string_view label) const {
+    // A worker that has closed may yet be restarted and come back to its line.
+    constexpr std::size_t spare_closes = 16;
+    clear_out(spare_closes);
+    if (const auto index = table_.first_vacant()) return *index;
+    pool_->participants.probe_all();
+    review();
+    clear_out(0);
+    if (!table_.first_vacant()) unlist_a_loss();
+    if (const auto index = table_.first_vacant()) return *index;
+    fail(Errc::limit_exceeded, {label, " has its limit of ", max_endpoints,
+                                " endpoints. Share one between a process's threads."});
+  }
+
+  /// Vacates the lines that no longer matter.
+  void clear_out(std::size_t spare_closes) const noexcept {
+    const std::size_t closes_to_keep = producers(state_->status.load()) + spare_closes;
+    std::size_t closes = 0;
+    table_.any_departed([&](std::uint32_t index, const Member& member) {
+      if (member.state == Member::State::vacant ||
+          (member.state == Member::State::closed && ++closes > closes_to_keep) ||
+          (member.role == Role::consumer && is_missed(standings_.of(index, member)))) {
+        table_.vacate(index, member);
+      }
+      return false;
+    });
+  }
+
+  void unlist_a_loss() const noexcept {
+    table_.any_departed([this](std::uint32_t index, const Member& member) {
+      const Standing is = standings_.of(index, member);
+      if (!is_missed(is) || member.counted) return false;
+      if (is == Standing::lost) state_->status.fetch_or(MembersState::unlisted_loss);
+      return table_.vacate(index, member);
+    });
+  }
+
+  /// Whether the producers that have closed or are attached are enough to end the stream.
+  [[nodiscard]] bool has_enough_producers() const noexcept {
+    std::size_t wanted = producers(state_->status.load());
+    return table_.any(Role::producer, [&](std::uint32_t, const Member& member) {
+      return (member.counted || standings_.is_attached(member)) && --wanted == 0;
+    });
   }
 
   /// A new producer replaces one that was lost, and any others whose `close` is not needed. But a
   /// worker is no replacement for the worker beside it.
-  void forgive_losses() const noexcept {
-    const Seat* own = pool_->seat();
-    const std::size_t promised = count_if([&](const Member& member) {
-      return member.role == Role::producer &&
-             (member.counted || standing(member, false) == Standing::attached);
-    });
-    const bool all = promised >= producers(state_->status.load());
-    for (auto& word : words()) {
-      const Member member = Member::unpack(word.load());
-      if (member.role != Role::producer || standing(member, false) != Standing::lost) continue;
-      const Seat* seat = seat_of(member);
-      if (own != nullptr && seat != nullptr && seat != own &&
+  void forgive_losses(const Member& newcomer) const noexcept {
+    const Seat* own = standings_.seat_of(newcomer);
+    std::optional<bool> all;
+    const bool used_up = table_.any_departed([&](std::uint32_t index, const Member& member) {
+      const Standing is = standings_.of(index, member);
+      if (member.role != Role::producer || !is_missed(is)) return false;
+      const Seat* seat = standings_.seat_of(member);
+      if (is == Standing::lost && own != nullptr && seat != nullptr && seat != own &&
           seat->group.load() == own->group.load()) {
-        continue;
+        return false;
       }
-      Member forgiven = member;
-      forgiven.state = Member::State::closed;
-      if (word.replace(member.pack(), member.counted ? forgiven.pack() : 0) && !all) return;
+      if (!all) all = has_enough_producers();
+      Member closed = member;
+      closed.state = Member::State::closed;
+      return (member.counted ? table_.replace(index, member, closed)
+                             : table_.vacate(index, member)) &&
+             !*all;
+    });
+    if (!used_up && (state_->status.load() & MembersState::unlisted_loss) != 0) {
+      state_->status.fetch_and(~MembersState::unlisted_loss);
     }
   }
 
-  void change(std::uint32_t index, Member::State state) const noexcept {
+  void depart(std::uint32_t index, Member::State state) const noexcept {
     if (index == after_the_end) return;
-    Member member = Member::unpack(state_->words[index].load());
-    member.state = state;
-    member.counted = member.counted || state == Member::State::closed;
-    state_->words[index].exchange(member.pack());
+    const Member before = table_.at(index);
+    // What is left of a worker that was replaced has lost its line.
+    if (before.participant != pool_->participants.self()) return;
+    Member after = before;
+    after.state = state;
+    after.counted = before.counted || state == Member::State::closed;
+    if (Seat* seat = pool_->seat();
+        seat != nullptr && before.seat != 0 && state == Member::State::left) {
+      state_->drops[index].store(seat->drops.fetch_add(1) + 1);
+    }
+    table_.replace(index, before, after);
+    state_->departures.fetch_add(1);
   }
 
   MembersState* state_;
   const Attachment* pool_;
+  MemberTable table_;
+  Standings standings_;
 };
 
 }  // namespace tensorhop::detail

@@ -2,8 +2,8 @@
 
 #include <condition_variable>
 #include <tensorhop/detail/notify/selector.hpp>
-#include <tensorhop/detail/os/process.hpp>
 #include <tensorhop/detail/os/ready_flag.hpp>
+#include <tensorhop/detail/os/thread.hpp>
 #include <thread>
 
 /// A selector as a file descriptor.
@@ -17,12 +17,7 @@ namespace tensorhop::detail {
 class Sentry {
  public:
   explicit Sentry(Selector& selector) : selector_(&selector) {
-    const SignalsBlocked blocked;  // The program's own threads get its signals.
-    try {
-      thread_ = std::jthread([this](const std::stop_token& stop) { run(stop); });
-    } catch (const std::system_error& error) {
-      fail_system(error.code().value(), {"cannot start a wait set's thread"});
-    }
+    thread_ = start_thread([this](const std::stop_token& stop) { run(stop); });
   }
   Sentry(const Sentry&) = delete;
   Sentry& operator=(const Sentry&) = delete;

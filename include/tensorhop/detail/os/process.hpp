@@ -7,32 +7,17 @@
 #include <sys/wait.h>
 
 #include <csignal>
-#include <cstdlib>
 #include <map>
 #include <optional>
-#include <tensorhop/detail/os/file.hpp>
+#include <tensorhop/detail/os/fork.hpp>
 #include <tensorhop/detail/os/futex.hpp>
+#include <tensorhop/detail/os/launch.hpp>
+#include <tensorhop/detail/os/thread.hpp>
 #include <vector>
 
 namespace tensorhop::detail {
 
 using Environment = std::map<std::string, std::string>;
-
-/// Blocks every signal in this thread, and so in any that it starts meanwhile.
-class SignalsBlocked {
- public:
-  SignalsBlocked() noexcept {
-    sigset_t all;
-    ::sigfillset(&all);
-    ::pthread_sigmask(SIG_SETMASK, &all, &before_);
-  }
-  SignalsBlocked(const SignalsBlocked&) = delete;
-  SignalsBlocked& operator=(const SignalsBlocked&) = delete;
-  ~SignalsBlocked() { ::pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
-
- private:
-  sigset_t before_{};
-};
 
 /// How a process ended. Both are empty if something else in this program reaped it.
 struct Exit {
@@ -40,33 +25,73 @@ struct Exit {
   std::optional<int> signal;
 };
 
+/// A pipe whose writing end closes with this object or this process. Forked children do not keep
+/// it.
+class Lifeline {
+ public:
+  Lifeline() {
+    std::vector<int>& listed = all();
+    const std::lock_guard no_fork(ForkGuard::instance());
+    std::array<int, 2> ends{};
+    if (::pipe2(ends.data(), O_CLOEXEC) != 0) fail_system(errno, {"cannot start a worker"});
+    const File first(ends[1]);
+    reading_ = File::checked(ends[0], {"cannot start a worker"});
+    writing_ = File::checked(::fcntl(ends[1], F_DUPFD_CLOEXEC, STDERR_FILENO + 1),
+                             {"cannot start a worker"});
+    listed.push_back(writing_.descriptor());
+  }
+  Lifeline(const Lifeline&) = delete;
+  Lifeline& operator=(const Lifeline&) = delete;
+  ~Lifeline() {
+    const std::lock_guard no_fork(ForkGuard::instance());
+    std::erase(all(), writing_.descriptor());
+    writing_ = File();
+  }
+
+  [[nodiscard]] File take_reading_end() noexcept { return std::move(reading_); }
+
+ private:
+  static std::vector<int>& all() {
+    static auto* const listed = new std::vector<int>;
+    [[maybe_unused]] static const int registered = ::pthread_atfork(nullptr, nullptr, [] {
+      for (const int descriptor : *listed) ::close(descriptor);
+      listed->clear();
+    });
+    return *listed;
+  }
+
+  File reading_;
+  File writing_;
+};
+
 /// A child that leads a session of its own, so that a signal reaches the program behind a wrapper
 /// script as well. It is killed when the thread that started it ends, and its whole group when
 /// this object or process does.
 class Process {
  public:
-  /// The child gets this process's environment with `added` over it, and the descriptor `passed`.
-  Process(std::vector<std::string> command, const Environment& added, int passed) {
+  /// The child gets this process's environment with `added` over it, those of `descriptors` that
+  /// are still open on the same files, and the descriptor `passed`.
+  Process(const Program& program, std::vector<std::string> command, Environment added,
+          const Descriptors& descriptors, int passed) {
+    if (program.search_path) added.try_emplace("PATH", *program.search_path);
     std::vector<std::string> variables = merged(added);
     const std::vector<char*> arguments = pointers(command);
     const std::vector<char*> environment = pointers(variables);
-    std::array<int, 2> ends{};
-    if (::pipe2(ends.data(), O_CLOEXEC) != 0) fail_system(errno, {"cannot start ", command[0]});
-    const File watched(ends[0]);
-    lifeline_ = File(ends[1]);
+    const File watched = lifeline_.take_reading_end();
 
-    const SignalsBlocked blocked;
+    const auto blocked = SignalMask::blocking_all();
     volatile int error = 0;
-    pid_ = start(arguments.data(), environment.data(), passed, ends[0], error);
+    pid_ = start({&program, arguments.data(), environment.data(), &descriptors, passed,
+                  watched.descriptor(), ::getpid(), &error});
     if (pid_ < 0) fail_system(errno, {"cannot start ", command[0]});
     if (error != 0) {
       ::waitpid(pid_, nullptr, 0);
-      if (error == EACCES && is_missing_from_path(command[0])) error = ENOENT;
-      fail(error == ENOENT ? Errc::not_found : Errc::invalid_argument,
-           {"cannot start \"", command[0], "\": ", std::generic_category().message(error),
-            ". Check WorkerOptions::command, the working directory and PATH."});
+      if (error == EMFILE) fail_system(error, {"cannot start ", command[0]});
+      fail_to_start(command[0], error);
     }
-    exited_ = File(static_cast<int>(::syscall(SYS_pidfd_open, pid_, 0)));
+    constexpr long pidfd_open = 434;  // Headers before Linux 5.3 have no name for it.
+    const File opened(static_cast<int>(::syscall(pidfd_open, pid_, 0)));
+    exited_ = File(::fcntl(opened.descriptor(), F_DUPFD_CLOEXEC, STDERR_FILENO + 1));
   }
 
   [[nodiscard]] pid_t pid() const noexcept { return pid_; }
@@ -81,28 +106,30 @@ class Process {
     ::kill(pid_, SIGKILL);
   }
 
-  /// Never waits.
+  /// Never waits. It kills the rest of the group while the number is still the child's, since the
+  /// first process of a PID namespace is deaf to the lifeline.
   [[nodiscard]] std::optional<Exit> reap() const noexcept {
-    int status = 0;
-    const pid_t reaped = ::waitpid(pid_, &status, WNOHANG);
-    if (reaped == 0) return std::nullopt;
-    if (reaped < 0) return Exit{};
-    return WIFEXITED(status) ? Exit{WEXITSTATUS(status), {}} : Exit{{}, WTERMSIG(status)};
+    siginfo_t info{};
+    if (::waitid(P_PID, static_cast<id_t>(pid_), &info, WEXITED | WNOHANG | WNOWAIT) != 0) {
+      return Exit{};
+    }
+    if (info.si_pid == 0) return std::nullopt;
+    ::kill(-pid_, SIGKILL);
+    ::waitpid(pid_, nullptr, WNOHANG);
+    return info.si_code == CLD_EXITED ? Exit{info.si_status, {}} : Exit{{}, info.si_status};
   }
 
  private:
-  /// `execvpe` reports a missing program as forbidden if any folder of PATH is.
-  static bool is_missing_from_path(const std::string& program) {
-    const char* path = std::getenv("PATH");  // NOLINT(concurrency-mt-unsafe)
-    if (path == nullptr || program.find('/') != std::string::npos) return false;
-    for (std::string_view rest = path;; rest.remove_prefix(rest.find(':') + 1)) {
-      const std::string_view folder = rest.substr(0, rest.find(':'));
-      if (::access(join({folder.empty() ? "." : folder, "/", program}).c_str(), F_OK) == 0) {
-        return false;
-      }
-      if (folder.size() == rest.size()) return true;
-    }
-  }
+  struct Orders {
+    const Program* program;
+    char* const* arguments;
+    char* const* environment;
+    const Descriptors* descriptors;
+    int passed;
+    int watched;
+    pid_t parent;
+    volatile int* error;
+  };
 
   static std::vector<std::string> merged(const Environment& added) {
     std::vector<std::string> variables;
@@ -124,26 +151,33 @@ class Process {
 
   /// With `vfork`, since `fork` would copy a large host's page tables and `posix_spawn` cannot ask
   /// for a signal at the parent's death.
-  [[gnu::noinline]] static pid_t start(char* const* arguments, char* const* environment, int passed,
-                                       int watched, volatile int& error) noexcept {
-    const pid_t parent = ::getpid();
-    const pid_t pid = ::vfork();                                                   // NOLINT
-    if (pid == 0) become(arguments, environment, passed, watched, parent, error);  // NOLINT
+  [[gnu::noinline]] static pid_t start(const Orders& orders) noexcept {
+    const pid_t pid = ::vfork();   // NOLINT
+    if (pid == 0) become(orders);  // NOLINT
     return pid;
   }
 
-  [[noreturn, gnu::noinline]] static void become(char* const* arguments, char* const* environment,
-                                                 int passed, int watched, pid_t parent,
-                                                 volatile int& error) noexcept {
+  [[noreturn, gnu::noinline]] static void become(const Orders& orders) noexcept {
     ::setsid();
     ::prctl(PR_SET_PDEATHSIG, SIGKILL);
-    if (::getppid() != parent) ::_exit(127);
-    // When the pipe's other end closes, the kernel sends this signal to the group.
-    ::fcntl(watched, F_SETOWN, -::getpid());
-    ::fcntl(watched, F_SETSIG, SIGKILL);
-    ::fcntl(watched, F_SETFL, O_ASYNC);
-    ::fcntl(watched, F_SETFD, 0);
-    ::fcntl(passed, F_SETFD, 0);
+    if (::getppid() != orders.parent) ::_exit(127);
+    const File& folder = orders.program->folder;
+    if ((!folder || ::fchdir(folder.descriptor()) == 0 || ::access(".", X_OK) != 0) &&
+        orders.descriptors->withhold_others()) {
+      // When the pipe's other end closes, the kernel sends this signal to the group.
+      ::fcntl(orders.watched, F_SETOWN, -::getpid());
+      ::fcntl(orders.watched, F_SETSIG, SIGKILL);
+      ::fcntl(orders.watched, F_SETFL, O_ASYNC);
+      ::fcntl(orders.watched, F_SETFD, 0);
+      ::fcntl(orders.passed, F_SETFD, 0);
+      reset_signals();
+      ::execvpe(orders.program->file.c_str(), orders.arguments, orders.environment);
+    }
+    *orders.error = errno;
+    ::_exit(127);
+  }
+
+  static void reset_signals() noexcept {
     for (int signal = 1; signal < NSIG; ++signal) {
       struct sigaction action {};
       if (::sigaction(signal, nullptr, &action) != 0) continue;
@@ -154,13 +188,10 @@ class Process {
     sigset_t none;
     ::sigemptyset(&none);
     ::pthread_sigmask(SIG_SETMASK, &none, nullptr);
-    ::execvpe(arguments[0], arguments, environment);
-    error = errno;
-    ::_exit(127);
   }
 
   pid_t pid_ = -1;
-  File lifeline_;
+  Lifeline lifeline_;
   File exited_;
 };
 

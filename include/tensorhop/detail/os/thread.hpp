@@ -3,6 +3,7 @@
 #include <pthread.h>
 
 #include <csignal>
+#include <tensorhop/detail/os/file.hpp>
 #include <thread>
 #include <utility>
 
@@ -45,7 +46,7 @@ class SignalMask {
 
 /// Runs `body(stop_token)` on a new thread of the library's.
 template <class Body>
-[[nodiscard]] std::jthread start_thread(Body body) {
+[[nodiscard]] std::jthread start_thread(Body body) try {
   const auto blocked = SignalMask::blocking_all();
   const sigset_t* inherited = SignalMask::of_program();
   return std::jthread([mask = inherited != nullptr ? *inherited : blocked.before(),
@@ -53,6 +54,8 @@ template <class Body>
     SignalMask::of_program() = &mask;
     body(stop);
   });
+} catch (const std::system_error& error) {
+  fail_system(error.code().value(), {"cannot start a thread"});
 }
 
 }  // namespace tensorhop::detail

@@ -179,7 +179,12 @@ class Attachment : public SharedPool {
 
   /// This process's seat, if it is a worker of this pool.
   [[nodiscard]] Seat* seat() const noexcept {
-    return seat_number == 0 ? nullptr : &header().seats[seat_number - 1];
+    return seat_number == 0 ? nullptr : &region.seat(seat_number - 1);
+  }
+
+  /// Whether this is the worker itself, which is restarted, and not a process that it started.
+  [[nodiscard]] bool owns_seat() const noexcept {
+    return seat_number != 0 && seat()->process.load() == process;
   }
 
   void mark_ready() const noexcept {
@@ -189,6 +194,7 @@ class Attachment : public SharedPool {
 
   Birthplace birthplace;
   std::uint32_t seat_number = 0;  // 1 + its index
+  std::uint64_t process = 0;      // from `process_number`, if it has a seat
   LocalReferences local_references{leases};
   BlockCache block_cache{*this};
 

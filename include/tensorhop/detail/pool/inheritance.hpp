@@ -1,11 +1,23 @@
 #pragma once
 
 #include <cinttypes>
+#include <csignal>
 #include <cstdlib>
 #include <optional>
-#include <tensorhop/detail/basics/fail.hpp>
+#include <tensorhop/detail/os/machine.hpp>
 
 namespace tensorhop::detail {
+
+/// Names a process of this PID namespace, in a word that processes of any other can compare.
+inline std::uint64_t process_number(pid_t pid) {
+  return std::uint64_t{own_namespace("pid")} << 32 | static_cast<std::uint32_t>(pid);
+}
+
+/// In doubt it says no.
+inline bool process_is_gone(std::uint64_t number) {
+  const auto pid = static_cast<pid_t>(number % (1U << 31));
+  return pid != 0 && ::kill(pid, 0) != 0 && errno == ESRCH && number == process_number(pid);
+}
 
 /// What `Workers` tells a worker, through its environment.
 struct Inheritance {
@@ -14,12 +26,15 @@ struct Inheritance {
   int descriptor = -1;
   std::uint64_t pool = 0;
   std::uint32_t seat = 0;
+  std::uint64_t life = 0;  // its number
+  std::uint64_t host = 0;  // from `process_number`
   std::size_t index = 0;
   std::size_t count = 0;
   std::string name;
 
   [[nodiscard]] std::string text() const {
-    return join({descriptor, ":", pool, ":", seat, ":", index, ":", count, ":", name});
+    return join({descriptor, ":", pool, ":", seat, ":", life, ":", host, ":", index, ":", count,
+                 ":", name});
   }
 
   static std::optional<Inheritance> find() {
@@ -28,8 +43,9 @@ struct Inheritance {
     int name_at = 0;
     if (text == nullptr) return std::nullopt;
     // NOLINTNEXTLINE(cert-err34-c): the host wrote these numbers
-    std::sscanf(text, "%d:%" SCNu64 ":%" SCNu32 ":%zu:%zu:%n", &found.descriptor, &found.pool,
-                &found.seat, &found.index, &found.count, &name_at);
+    std::sscanf(text, "%d:%" SCNu64 ":%" SCNu32 ":%" SCNu64 ":%" SCNu64 ":%zu:%zu:%n",
+                &found.descriptor, &found.pool, &found.seat, &found.life, &found.host, &found.index,
+                &found.count, &name_at);
     if (name_at == 0 || found.seat >= max_seats) return std::nullopt;
     found.name = text + name_at;
     return found;

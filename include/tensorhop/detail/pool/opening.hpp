@@ -2,7 +2,7 @@
 
 #include <cstdlib>
 #include <tensorhop/detail/pool/attachment.hpp>
-#include <tensorhop/detail/pool/inheritance.hpp>
+#include <tensorhop/detail/pool/own_seat.hpp>
 #include <tensorhop/pool_options.hpp>
 
 /// Creating pools and attaching to them.
@@ -95,7 +95,7 @@ inline AttachmentRef build_pool(File file, const std::string& name, const PoolOp
   file.set_mode(options.mode);
   file.resize(Layout(identity.capacity).size);
   AttachmentRef pool(new Attachment(std::move(file), identity, name));
-  pool->region.commit_table(0, pool->region.layout().records);
+  pool->region.commit_table(0, pool->region.layout().seats);
   write_shared(&pool->header().identity, &identity, sizeof identity);
   pool->leases.reserve_records();
   for (const Arena arena : {Arena::payload, Arena::system}) {
@@ -126,7 +126,7 @@ inline AttachmentRef attach(File file, const Identity& identity, const std::stri
     return AttachmentRef();
   }
   if (const auto worker = Inheritance::find(); worker && worker->pool == identity.id) {
-    pool->seat_number = worker->seat + 1;
+    take_seat(*pool, *worker);
   }
   return pool;
 }

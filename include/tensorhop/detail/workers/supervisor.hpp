@@ -1,87 +1,83 @@
 #pragma once
 
 #include <atomic>
-#include <memory>
 #include <mutex>
-#include <tensorhop/detail/workers/worker.hpp>
-#include <thread>
+#include <tensorhop/detail/workers/group.hpp>
 
 namespace tensorhop::detail {
 
 /// Runs a group of workers from a thread of its own. The kernel ties a child to the thread that
 /// started it, so that thread must last as long as the workers.
+///
+/// Other threads only read the group, or queue a change and wait for it. The mutex is never held
+/// while a user's callback runs.
 class Supervisor {
  public:
-  Supervisor(AttachmentRef pool, WorkerOptions options)
-      : pool_(std::move(pool)), options_(std::move(options)) {
-    if (options_.command.empty() || options_.count == 0) {
-      fail(Errc::invalid_argument,
-           {"Workers needs a WorkerOptions::command, and a count of at least 1."});
-    }
-    for (std::size_t index = 0; index < options_.count; ++index) {
-      workers_.push_back(std::make_unique<Worker>(*pool_, options_, index,
-                                                  index == 0 ? nullptr : workers_[0].get()));
-    }
-    const SignalsBlocked blocked;  // the program's handlers stay on its own threads
-    thread_ = std::thread([this] { run(); });
-  }
+  explicit Supervisor(AttachmentRef pool)
+      : pool_(std::move(pool)), thread_(start_thread([this](const std::stop_token&) { run(); })) {}
 
   Supervisor(const Supervisor&) = delete;
   Supervisor& operator=(const Supervisor&) = delete;
-  ~Supervisor() {
-    request_stop();
-    thread_.join();
-  }
+  ~Supervisor() { request_stop(); }
 
   [[nodiscard]] Attachment& pool() const noexcept { return *pool_; }
 
-  void wait_until_ready() {
-    const Wait wait(options_.start_timeout, options_.cancel_start);
-    Deadline deadline(wait);
-    std::size_t late = 0;
-    const auto all_ready = [&] {
-      late = workers_.size();
-      for (std::size_t index = workers_.size(); index-- > 0;) {
-        if (workers_[index]->has_been_ready()) continue;
-        if (workers_[index]->failure()) std::rethrow_exception(workers_[index]->failure());
-        late = index;
-      }
-      return late == workers_.size();
-    };
-    if (wait_until(deadline, all_ready)) return;
-    if (deadline.stopped())
-      fail(Errc::cancelled, {"starting ", options_.command[0], " was cancelled."});
-    fail(Errc::timeout,
-         {"worker ", late, " (", options_.command[0], ") was not ready after ",
-          options_.start_timeout, ". Raise WorkerOptions::start_timeout, or have it ",
-          "call this_worker::ready()."});
+  /// Also for the first start.
+  void replace(WorkerOptions options) {
+    const auto version = std::make_shared<const Version>(*pool_, std::move(options));
+    carry_out({version, version->options.count, version->options.cancel_start});
+  }
+
+  void resize(std::size_t count, const std::stop_token& cancel) {
+    carry_out({nullptr, count, cancel});
   }
 
   [[nodiscard]] std::vector<WorkerStatus> status() const {
     const std::lock_guard lock(mutex_);
     std::vector<WorkerStatus> all;
-    all.reserve(workers_.size());
-    for (const auto& worker : workers_) all.push_back(worker->status());
+    all.reserve(group_.present().size());
+    for (const auto& worker : group_.present()) all.push_back(worker->status());
     return all;
   }
 
   bool wait(Deadline& deadline) {
-    if (!wait_until(deadline, [this] { return finished_; })) return false;
-    for (const auto& worker : workers_) {
-      if (worker->failure()) std::rethrow_exception(worker->failure());
-    }
-    if (callback_error_) std::rethrow_exception(callback_error_);
+    std::exception_ptr error;
+    const auto finished = [&] {
+      if (!has_finished()) return false;
+      for (const auto& worker : group_.present()) error = error ? error : worker->failure();
+      error = error ? error : callback_error_;
+      return true;
+    };
+    if (!wait_until(deadline, finished)) return false;
+    if (error) std::rethrow_exception(error);
     return true;
+  }
+
+  void request_stop() noexcept {
+    stopping_ = true;
+    doorbell_.ring();
   }
 
   void stop() {
     request_stop();
-    if (supervising_ == std::this_thread::get_id()) return;  // from `on_exit`
+    if (is_own_thread()) return;
     Deadline never = Deadline::never();
-    wait_until(never, [this] { return finished_; });
+    wait_until(never, [this] { return has_finished(); });
   }
 
  private:
+  struct Ending {
+    std::shared_ptr<Worker> worker;
+    WorkerStatus status;
+  };
+
+  [[nodiscard]] bool is_own_thread() const noexcept {
+    return supervising_ == std::this_thread::get_id();
+  }
+  [[nodiscard]] bool has_finished() const noexcept {
+    return group_.has_finished() && endings_.empty();
+  }
+
   template <class Condition>
   bool wait_until(Deadline& deadline, Condition condition) {
     return sleep_until(pool_->header().seats_changed, deadline, [&](nanoseconds) {
@@ -90,83 +86,140 @@ class Supervisor {
     });
   }
 
-  void request_stop() noexcept {
-    stopping_ = true;
+  void carry_out(Change wanted) {
+    const bool from_callback = is_own_thread();
+    if (from_callback && asking_for_environment_) {
+      fail(Errc::invalid_argument, {"WorkerOptions::environment cannot resize or replace the ",
+                                    "workers that it is starting. Do that from another thread."});
+    }
+    const auto change = std::make_shared<Change>(std::move(wanted));
+    {
+      const std::lock_guard lock(mutex_);
+      if (stopping_) fail(Errc::closed, {"these workers have been stopped. Make a new Workers."});
+      group_.request(change);
+    }
     doorbell_.ring();
+    if (from_callback) {
+      for (step(false); change->phase != Change::done; step(false)) sleep();
+    } else {
+      Deadline never = Deadline::never();
+      wait_until(never, [&] {
+        // A worker that is ready wakes this thread, but not the one that waits for exits.
+        if (group_.newcomers_are_ready()) doorbell_.ring();
+        return change->phase == Change::done;
+      });
+    }
+    if (change->error) std::rethrow_exception(change->error);
   }
 
-  /// Only this thread changes the workers, so it reads them without the mutex.
   void run() {
     supervising_ = std::this_thread::get_id();
-    for (;;) {
-      std::vector<int> exits;
-      nanoseconds pause = tick;
-      for (std::size_t index = 0; index < workers_.size(); ++index) {
-        Worker& worker = *workers_[index];
-        tend(index, worker);
-        if (!worker.finished()) exits.push_back(worker.exit_descriptor());
-        pause = std::min(pause, worker.time_to_start(now()).value_or(tick));
+    for (;; sleep()) {
+      const bool stopping = stopping_;
+      step(true);
+      const std::lock_guard lock(mutex_);
+      if (stopping && has_finished()) return;
+    }
+  }
+
+  /// One `on_exit` does not run inside another, so a change that it asks for goes `reporting` none.
+  void step(bool reporting) {
+    update([this] {
+      const std::size_t before = endings_.size();
+      for (const auto& worker : group_.everyone()) {
+        if (worker->tend(now())) endings_.push_back({worker, worker->status()});
       }
-      if (exits.empty()) break;
-      kill_the_stuck();
-      doorbell_.sleep(exits, pause);
+      return endings_.size() != before;
+    });
+    while (reporting && !endings_.empty()) report(endings_.front());
+    Group::WorkerList workers;
+    update([&] {
+      const bool stopping = stopping_;
+      if (stopping) group_.stop(now());
+      const bool done = group_.advance(now());
+      workers = group_.everyone();
+      return done || stopping;
+    });
+    for (const auto& worker : workers) {
+      if (!stopping_ && worker->time_to_start(now()) == over) start(worker);
     }
-    change([this] { finished_ = true; });
   }
 
-  void tend(std::size_t index, Worker& worker) {
-    bool exited = false;
+  void sleep() const {
+    std::vector<int> exits;
+    nanoseconds pause = tick;
     {
       const std::lock_guard lock(mutex_);
-      exited = worker.tend(now());
-      if (stopping_) worker.stop(now());
+      if (group_.is_idle()) pause = std::chrono::hours(1);
+      for (const auto& worker : group_.everyone()) {
+        if (!worker->finished()) exits.push_back(worker->exit_descriptor());
+        pause = std::min(pause, worker->time_to_start(now()).value_or(pause));
+      }
     }
-    if (exited) {
-      pool_->header().seats_changed.notify_all();
-      report_exit(index, worker);
-    }
-    if (stopping_ || worker.time_to_start(now()) != over) return;
+    doorbell_.sleep(exits, pause);
+  }
+
+  /// The process starts under the mutex, so that `status` has its pid before it can do anything.
+  void start(const std::shared_ptr<Worker>& worker) {
     try {
-      const nanoseconds time = now();
-      Process process = worker.spawn();
-      change([&] { worker.started(std::move(process), time); });
-    } catch (...) {
-      change([&] { worker.failed(std::current_exception()); });
-    }
-  }
-
-  void kill_the_stuck() {
-    const std::lock_guard lock(mutex_);
-    for (const auto& worker : workers_) worker->kill_if_stuck(now());
-  }
-
-  void report_exit(std::size_t index, const Worker& worker) noexcept {
-    try {
-      if (options_.on_exit) options_.on_exit(index, worker.status());
-    } catch (...) {
-      if (!callback_error_) callback_error_ = std::current_exception();
-    }
-  }
-
-  template <class Change>
-  void change(Change change) {
-    {
+      Environment environment;
+      if (const auto& ask = worker->options().environment) {
+        const auto unblocked = SignalMask::for_callbacks();
+        asking_for_environment_ = true;
+        const ScopeExit asked([this] { asking_for_environment_ = false; });
+        environment = ask(worker->index());
+      }
       const std::lock_guard lock(mutex_);
-      change();
+      if (!group_.has_started()) descriptors_ = Descriptors::inheritable();
+      worker->start(std::move(environment), group_.count_for(worker), descriptors_);
+    } catch (...) {
+      update([&] {
+        worker->failed(std::current_exception());
+        return true;
+      });
+      doorbell_.ring();
     }
-    pool_->header().seats_changed.notify_all();
+  }
+
+  void report(const Ending& ending) {
+    std::exception_ptr error;
+    try {
+      const auto unblocked = SignalMask::for_callbacks();
+      if (const auto& tell = ending.worker->options().on_exit) {
+        tell(ending.worker->index(), ending.status);
+      }
+    } catch (...) {
+      error = std::current_exception();
+    }
+    const std::shared_ptr<Worker> last = ending.worker;  // Its callbacks go outside the mutex.
+    update([&] {
+      if (!callback_error_) callback_error_ = error;
+      endings_.pop_front();
+      return true;
+    });
+  }
+
+  /// `action` returns whether any thread that waits should look again.
+  template <class Action>
+  void update(Action action) {
+    std::unique_lock lock(mutex_);
+    const Group::WorkerList kept = group_.everyone();  // Their callbacks go outside the mutex.
+    const bool changed = action();
+    lock.unlock();
+    if (changed) pool_->header().seats_changed.notify_all();
   }
 
   AttachmentRef pool_;
-  WorkerOptions options_;
   Doorbell doorbell_;
   mutable std::mutex mutex_;
-  std::vector<std::unique_ptr<Worker>> workers_;
-  std::exception_ptr callback_error_;  // read only once `finished_`
-  bool finished_ = false;
+  Group group_{*pool_};
+  Descriptors descriptors_;     // as they were for the last of the first workers
+  std::deque<Ending> endings_;  // that `on_exit` has yet to hear of
+  std::exception_ptr callback_error_;
+  bool asking_for_environment_ = false;
   std::atomic<bool> stopping_{false};
   std::atomic<std::thread::id> supervising_;
-  std::thread thread_;
+  std::jthread thread_;
 };
 
 }  // namespace tensorhop::detail

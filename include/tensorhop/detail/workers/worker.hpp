@@ -1,6 +1,8 @@
 #pragma once
 
+#include <deque>
 #include <exception>
+#include <memory>
 #include <tensorhop/detail/os/process.hpp>
 #include <tensorhop/detail/pool/opening.hpp>
 #include <tensorhop/detail/workers/seats.hpp>
@@ -8,22 +10,42 @@
 
 namespace tensorhop::detail {
 
+/// One version of a group's workers: what the constructor or a `replace` was given.
+struct Version {
+  Version(const Attachment& pool, WorkerOptions given)
+      : options(validated(std::move(given))),
+        program(options.command[0]),
+        group(SeatClaim::draw_number(pool)) {}
+
+  WorkerOptions options;
+  Program program;
+  std::uint64_t group;
+
+ private:
+  static WorkerOptions validated(WorkerOptions options) {
+    if (!options.command.empty() && options.count != 0) return options;
+    fail(Errc::invalid_argument,
+         {"Workers needs a WorkerOptions::command, and a count of at least 1."});
+  }
+};
+
 /// One worker through all its restarts. Its supervisor does the locking.
 class Worker {
  public:
-  Worker(const Attachment& pool, const WorkerOptions& options, std::size_t index,
-         const Worker* first)
+  Worker(const Attachment& pool, std::shared_ptr<const Version> version, std::size_t index)
       : pool_(&pool),
-        options_(&options),
+        version_(std::move(version)),
         index_(index),
-        claim_(pool, first != nullptr ? &first->claim_ : nullptr) {
+        claim_(pool, version_->group, index) {
     announce();
   }
 
+  [[nodiscard]] const WorkerOptions& options() const noexcept { return version_->options; }
+  [[nodiscard]] std::size_t index() const noexcept { return index_; }
+  [[nodiscard]] const SeatClaim& claim() const noexcept { return claim_; }
   [[nodiscard]] bool finished() const noexcept { return finished_; }
   [[nodiscard]] bool has_been_ready() const noexcept {
-    // A quick worker is ready before its pid is known, and `status` must have that by then.
-    return was_ready_ || (status_.pid != 0 && claim_.seat().ready.load() != 0);
+    return was_ready_ || claim_.seat().ready.load() != 0;
   }
   /// Why it ended for good, unless that was success or a stop.
   [[nodiscard]] const std::exception_ptr& failure() const noexcept { return failure_; }
@@ -43,30 +65,36 @@ class Worker {
     return std::max(start_at_ - time, over);
   }
 
-  [[nodiscard]] Process spawn() const {
-    Environment environment = options_->environment ? options_->environment(index_) : Environment();
+  /// A restart gets the `descriptors` of the first start.
+  void start(Environment environment, std::size_t count, const Descriptors& descriptors) {
     const Region& region = pool_->region;
     const int descriptor = region.file().descriptor();
-    environment[Inheritance::variable] =
-        Inheritance{descriptor, region.identity().id, claim_.index(),
-                    index_,     options_->count,      region.name()}
-            .text();
-    return {options_->command, environment, descriptor};
-  }
-
-  void started(Process process, nanoseconds time) {
-    if (status_.pid != 0) ++status_.restarts;
-    status_.pid = process.pid();
-    process_ = std::move(process);
-    start_at_ = time;
+    environment[Inheritance::variable] = Inheritance{descriptor,
+                                                     region.identity().id,
+                                                     claim_.index(),
+                                                     claim_.life(),
+                                                     process_number(::getpid()),
+                                                     index_,
+                                                     count,
+                                                     region.name()}
+                                             .text();
+    if (!descriptors_) descriptors_ = descriptors;
+    claim_.clear();
+    drops_seen_ = claim_.seat().drops.load();
+    drops_.clear();
     killed_for_.clear();
+    owner_seen_at_ = start_at_ = now();
+    process_.emplace(version_->program, options().command, std::move(environment), *descriptors_,
+                     descriptor);
+    if (status_.pid != 0) claim_.seat().restarts.store(++status_.restarts);
+    status_.pid = process_->pid();
   }
 
   /// Restarts it if it may; else it is finished, with this failure.
   void failed(std::exception_ptr why) {
-    if (!was_ready_ || run_ >= options_->max_restarts) {
+    if (!was_ready_ || run_ >= options().max_restarts) {
       failure_ = std::move(why);
-      return finish();
+      return finish(Seat::evicted);
     }
     constexpr nanoseconds first_pause = std::chrono::milliseconds(10);
     constexpr nanoseconds longest_pause = std::chrono::seconds(5);
@@ -90,47 +118,88 @@ class Worker {
       return true;
     }
 
-    if (stopped_at_ && time - *stopped_at_ >= options_->stop_timeout) {
-      process_->kill();
+    const nanoseconds busy_since(seat.busy_since.load());
+    if (patient_ && (busy_since != over || seat.has_calls.load() != 0)) stopped_at_ = time;
+    if (busy_since >= start_at_ && time - busy_since >= options().call_timeout) {
+      kill_for({", having been stuck on one call for ", options().call_timeout});
+    } else if (stopped_at_) {
+      if (time - *stopped_at_ >= options().stop_timeout) process_->kill();
     } else if (was_ready_ && seat.ready.load() == 0 &&
-               time - start_at_ >= options_->start_timeout) {
-      kill_for({", not being ready after ", options_->start_timeout});
+               time - start_at_ >= options().start_timeout) {
+      kill_for({", not being ready after ", options().start_timeout});
+    } else if (options().max_restarts != 0) {
+      watch_drops(time);
+      watch_behind_wrapper(time);
     }
     return false;
   }
 
-  /// Kills it if it has spent `call_timeout` on one call. An earlier life's time does not count.
-  void kill_if_stuck(nanoseconds time) {
-    const nanoseconds since(claim_.seat().busy_since.load());
-    if (!process_ || since < start_at_ || time - since < options_->call_timeout) return;
-    kill_for({", having been stuck on one call for ", options_->call_timeout});
+  /// Ends it along with its whole group.
+  void stop(nanoseconds time) {
+    patient_ = false;
+    if (stopped_at_ || finished_) return;
+    claim_.vacate(Seat::stopped);
+    ask_to_stop(time);
   }
 
-  void stop(nanoseconds time) {
-    if (stopped_at_) return;
-    stopped_at_ = time;
-    if (!process_) return finish();
-    claim_.vacate();
-    // Read before as well: one that sees `stopping` may leave `serve` ahead of the second look.
-    const bool was_serving = claim_.seat().serving.load() != 0;
-    claim_.seat().stopping.exchange(1);
-    if (!was_serving && claim_.seat().serving.load() == 0) process_->terminate();
+  /// Ends it while its group goes on. Its `stop_timeout` starts only once it has no call left.
+  void retire(nanoseconds time, std::uint64_t heir) {
+    claim_.name_heir(heir);
+    claim_.vacate(Seat::retired);
+    if (stopped_at_ || finished_) return;
+    patient_ = true;
+    ask_to_stop(time);
   }
 
  private:
+  struct Drops {
+    nanoseconds seen_at;
+    std::uint32_t count;
+  };
+
   void announce() const noexcept {
-    claim_.begin_life((run_ < options_->max_restarts ? Seat::insured : 0) |
-                      (options_->max_restarts != 0 ? Seat::renewable : 0));
+    claim_.begin_life((run_ < options().max_restarts ? Seat::insured : 0) |
+                      (options().max_restarts != 0 ? Seat::renewable : 0));
   }
 
-  void finish() noexcept {
+  void finish(std::uint64_t flags) noexcept {
     finished_ = true;
-    claim_.vacate();
+    claim_.vacate(flags);
+  }
+
+  void ask_to_stop(nanoseconds time) {
+    stopped_at_ = time;
+    if (!process_) return finish(Seat::evicted);
+    if (!claim_.ask_to_stop()) process_->terminate();
   }
 
   void kill_for(Pieces reason) {
     killed_for_ = join(reason);
     process_->kill();
+  }
+
+  /// An exception destroys a worker's endpoints some time before the worker ends, so its peers wait
+  /// for the restart. If it is still alive `stop_timeout` later, none is coming.
+  void watch_drops(nanoseconds time) {
+    const nanoseconds limit = options().stop_timeout;
+    const std::uint32_t count = claim_.seat().drops.load();
+    if (count != drops_seen_ && (drops_.empty() || time - drops_.back().seen_at >= limit / 32)) {
+      drops_.push_back({time, count});
+      drops_seen_ = count;
+    }
+    for (; !drops_.empty() && time - drops_.front().seen_at >= limit; drops_.pop_front()) {
+      claim_.outlive(drops_.front().count);
+    }
+  }
+
+  /// The same holds for a wrapper whose program has died.
+  void watch_behind_wrapper(nanoseconds time) {
+    const std::uint64_t owner = claim_.seat().process.load();
+    if (static_cast<pid_t>(owner) == process_->pid() || !process_is_gone(owner)) {
+      owner_seen_at_ = time;
+    } else if (time - owner_seen_at_ >= options().stop_timeout) {
+      claim_.disown(owner);
+    }
   }
 
   void ended(const Exit& exit) {
@@ -139,31 +208,37 @@ class Worker {
     status_.signal = exit.signal;
     status_.ready = exit.code == 0;
     was_ready_ = has_been_ready() || status_.ready;
-    if (status_.ready || stopped_at_) return finish();
+    if (stopped_at_) return finish(Seat::evicted);
+    if (status_.ready) return finish(0);
     const std::string how = exit.code ? join({"exited with status ", *exit.code})
                             : exit.signal
                                 ? join({"was killed by signal ", *exit.signal, killed_for_})
                                 : "was reaped elsewhere (is SIGCHLD ignored?)";
     failed(std::make_exception_ptr(Error(
         Errc::peer_lost,
-        join({"worker ", index_, " (", options_->command[0], ", pid ", status_.pid, ") ", how,
+        join({"worker ", index_, " (", options().command[0], ", pid ", status_.pid, ") ", how,
               was_ready_ ? join({" after ", status_.restarts, " restarts. See its output, or ",
                                  "raise WorkerOptions::max_restarts."})
                          : " before it was ready. See its output."}))));
   }
 
   const Attachment* pool_;
-  const WorkerOptions* options_;
+  std::shared_ptr<const Version> version_;
   std::size_t index_;
   SeatClaim claim_;
+  std::optional<Descriptors> descriptors_;
   std::optional<Process> process_;
   WorkerStatus status_;
   std::size_t run_ = 0;      // restarts in a row
   nanoseconds start_at_{0};  // past, or to come
   std::optional<nanoseconds> stopped_at_;
+  std::deque<Drops> drops_;  // those that it has not yet outlived
+  std::uint32_t drops_seen_ = 0;
+  nanoseconds owner_seen_at_{0};
   std::string killed_for_;
   std::exception_ptr failure_;
   bool was_ready_ = false;  // in an earlier life
+  bool patient_ = false;
   bool finished_ = false;
 };
 

@@ -1,0 +1,113 @@
+#pragma once
+
+#include <csignal>
+#include <stop_token>
+#include <tensorhop/detail/os/thread.hpp>
+#include <tensorhop/detail/pool/attachment.hpp>
+#include <tensorhop/detail/pool/inheritance.hpp>
+
+/// A worker's side of its seat.
+namespace tensorhop::detail {
+
+/// A thread that watches this process's seat, for as long as the process lives. It maps the pool's
+/// seats by itself, and is no participant.
+///
+/// It turns the host's request into a stop token. And it ends a worker that has lost its host
+/// behind a wrapper, where the kernel's signals may not reach: in a session of its own, say, or as
+/// the first process of a PID namespace.
+class SeatWatch {
+ public:
+  /// This process's, if it has one.
+  static SeatWatch* find() noexcept {
+    SeatWatch* watch = current().load();
+    return watch != nullptr && !watch->birthplace_.inherited() ? watch : nullptr;
+  }
+
+  /// Only the first call in a process starts one.
+  static SeatWatch& start(const Attachment& pool, const Inheritance& worker, bool guards) {
+    const std::lock_guard one_at_a_time(ForkGuard::instance());
+    if (SeatWatch* watch = find()) return *watch;
+    std::unique_ptr<SeatWatch> watch(new SeatWatch(pool, worker, guards));
+    start_thread([self = watch.get()](const std::stop_token&) { self->run(); }).detach();
+    current() = watch.get();
+    return *watch.release();
+  }
+
+  /// From now on the host leaves it to this process to stop.
+  [[nodiscard]] std::stop_token token() noexcept {
+    if (!heeded_.exchange(true) && is_own_life()) seat().serving.fetch_add(1);
+    return stop_.get_token();
+  }
+
+ private:
+  SeatWatch(const Attachment& pool, const Inheritance& worker, bool guards)
+      : file_(pool.region.file().reopen()),
+        tables_(file_, pool.region.layout().labels),
+        seat_(reinterpret_cast<Seat*>(tables_.data() + pool.region.layout().seats) + worker.seat),
+        life_(worker.life),
+        host_(seat().host.load()),
+        guards_(guards) {}
+
+  static std::atomic<SeatWatch*>& current() noexcept {
+    static constinit std::atomic<SeatWatch*> watch{nullptr};
+    return watch;
+  }
+
+  [[nodiscard]] Seat& seat() const noexcept { return *seat_; }
+
+  [[nodiscard]] bool is_own_life() const noexcept {
+    return seat().life.load() >> Seat::flag_bits == life_;
+  }
+
+  [[nodiscard]] bool is_abandoned() const noexcept {
+    return !is_own_life() || (seat().life.load() & Seat::evicted) != 0 || host_ == 0 ||
+           !file_.is_locked(host_ / max_participants, 1);
+  }
+
+  void run() {
+    constexpr nanoseconds pause = 5 * tick;
+    const auto look = [&](nanoseconds) {
+      const bool abandoned = is_abandoned();
+      if (abandoned && guards_) ::_exit(128 + SIGKILL);
+      if (!abandoned && seat().stopping.load() == 0) return pause;
+      const auto unblocked = SignalMask::for_callbacks();
+      stop_.request_stop();
+      return guards_ ? pause : over;
+    };
+    Deadline never = Deadline::never();
+    sleep_until(seat().asked, never, look, [&](nanoseconds) { return pause; });
+  }
+
+  Birthplace birthplace_;
+  File file_;
+  Mapping tables_;
+  Seat* seat_;
+  std::uint64_t life_;
+  ParticipantId host_;
+  bool guards_;
+  std::atomic<bool> heeded_{false};
+  std::stop_source stop_;
+};
+
+/// Every process that inherits a worker's environment may say that the worker is ready, and sees a
+/// request to stop. But the seat belongs to one of them: the host's child, or behind a wrapper the
+/// first to attach, for as long as that one lives.
+inline void take_seat(Attachment& pool, const Inheritance& worker) {
+  Seat& seat = pool.region.seat(worker.seat);
+  if (seat.life.load() >> Seat::flag_bits != worker.life) return;
+  pool.seat_number = worker.seat + 1;
+  pool.process = process_number(::getpid());
+  const std::uint64_t owner = seat.process.load();
+  if (process_number(::getppid()) == worker.host) {
+    if (owner == pool.process) return;
+    seat.process.store(pool.process);
+    if (owner == 0) return;
+    seat.owned_from.raise_to(pool.participants.self());
+    pool.participants.note_change();
+    return;
+  }
+  if (owner == 0 || process_is_gone(owner)) seat.process.replace(owner, pool.process);
+  if (pool.owns_seat()) SeatWatch::start(pool, worker, true);
+}
+
+}  // namespace tensorhop::detail
