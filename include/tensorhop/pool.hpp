@@ -6,6 +6,7 @@
 #include <string_view>
 #include <tensorhop/buffer.hpp>
 #include <tensorhop/detail/pool/allocation.hpp>
+#include <tensorhop/detail/pool/labels.hpp>
 #include <tensorhop/detail/pool/opening.hpp>
 #include <tensorhop/error.hpp>
 #include <tensorhop/pool_options.hpp>
@@ -56,6 +57,14 @@ class Pool {
 
   /// What `open` takes. An unnamed pool's is good while this attachment lives.
   [[nodiscard]] std::string address() const { return detail::address_of(inside_.checked().region); }
+
+  /// Names this attachment in `tensorhop show`, where a pid may say little. It takes up to 255
+  /// bytes, and an empty label removes it.
+  void set_label(std::string_view label) const {
+    const detail::Attachment& pool = inside_.checked();
+    const detail::ParticipantId self = pool.participants.self();
+    detail::write_label(pool.region, detail::slot_of(self), self, label);
+  }
 
   /// Uninitialised bytes. Waits `allocate_timeout` for room, then throws `out_of_memory`.
   [[nodiscard]] Buffer allocate(std::size_t bytes) const {

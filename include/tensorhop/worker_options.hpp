@@ -37,8 +37,10 @@ struct WorkerOptions {
   std::function<std::map<std::string, std::string>(std::size_t index)> environment{};
   /// Runs after each exit, on the supervising thread. `wait()` rethrows what it throws.
   std::function<void(std::size_t index, const WorkerStatus&)> on_exit{};
-  /// Makes the constructor stop the workers and throw `cancelled`.
+  /// Makes the constructor or `replace` stop the new workers and throw `cancelled`.
   std::stop_token cancel_start{};
+  /// What `tensorhop show` calls these workers, in up to 255 bytes. By default, the program's name.
+  std::string label{};
 };
 
 }  // namespace tensorhop

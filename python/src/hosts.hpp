@@ -1,5 +1,6 @@
 #pragma once
 
+#include <condition_variable>
 #include <thread>
 
 #include "tensors.hpp"
@@ -16,12 +17,35 @@ inline std::string from_bytes(nb::handle object) {
   return {bytes.c_str(), bytes.size()};
 }
 
+/// What the constructor of `Workers`, or a `replace`, was given.
+struct WorkersVersion {
+  /// Both callbacks run on the supervising thread, and must not raise. `environment(index)` returns
+  /// a dict of bytes, or the text of an error. `kept` lasts while a worker of this version may
+  /// start.
+  struct Objects {
+    nb::object environment, on_exit, kept;
+  };
+
+  WorkersVersion(const nb::list& command, std::size_t count, std::size_t max_restarts,
+                 Timeout start_timeout, Timeout stop_timeout, Timeout call_timeout,
+                 nb::handle label, nb::object environment, nb::object on_exit, nb::object kept)
+      : options{.count = count,
+                .max_restarts = max_restarts,
+                .start_timeout = duration_of(start_timeout),
+                .stop_timeout = duration_of(stop_timeout),
+                .call_timeout = duration_of(call_timeout),
+                .label = from_str(label)},
+        objects{std::move(environment), std::move(on_exit), std::move(kept)} {
+    for (const nb::handle word : command) options.command.push_back(from_bytes(word));
+  }
+
+  WorkerOptions options;
+  Objects objects;
+};
+
 class WorkersHandle {
  public:
-  /// Both run on the supervising thread, and must not raise. `environment(index)` returns a dict of
-  /// bytes, or the text of an error.
-  WorkersHandle(nb::object environment, nb::object on_exit) noexcept
-      : environment_(std::move(environment)), on_exit_(std::move(on_exit)) {}
+  WorkersHandle() = default;
   WorkersHandle(const WorkersHandle&) = delete;
   WorkersHandle& operator=(const WorkersHandle&) = delete;
 
@@ -31,30 +55,28 @@ class WorkersHandle {
       return;
     }
     // A thread cannot join itself. The callbacks are leaked, since it is still running them.
-    environment_.release();
-    on_exit_.release();
+    static_cast<void>(new auto(std::move(versions_)));
     std::thread([workers = std::move(workers_)] {}).detach();
   }
 
-  void start(PoolHandle& handle, const nb::list& command, std::size_t count,
-             std::size_t max_restarts, Timeout start_timeout, Timeout stop_timeout,
-             Timeout call_timeout) {
-    WorkerOptions options{.count = count,
-                          .max_restarts = max_restarts,
-                          .start_timeout = duration_of(start_timeout),
-                          .stop_timeout = duration_of(stop_timeout),
-                          .call_timeout = duration_of(call_timeout),
-                          .cancel_start = cancel_.get_token()};
-    for (const nb::handle word : command) options.command.push_back(from_bytes(word));
-    if (!environment_.is_none()) {
-      options.environment = std::bind_front(ask_environment, nb::handle(environment_));
-    }
-    if (!on_exit_.is_none()) options.on_exit = std::bind_front(report_exit, nb::handle(on_exit_));
+  void start(PoolHandle& handle, WorkersVersion& version, const std::stop_source& cancel) {
+    WorkerOptions options = adopt(version, cancel);
     workers_ = unlocked(
         [&, pool = handle.get()] { return std::make_unique<Workers>(pool, std::move(options)); });
   }
 
-  void cancel_start() { cancel_.request_stop(); }
+  void replace(WorkersVersion& version, const std::stop_source& cancel) {
+    Workers& workers = started();
+    const detail::ScopeExit tidy([this] { drop_unused(); });
+    unlocked([&, options = adopt(version, cancel)] { workers.replace(options); });
+  }
+
+  void resize(std::size_t count, const std::stop_source& cancel) {
+    Workers& workers = started();
+    unlocked([&] { workers.resize(count, cancel.get_token()); });
+  }
+
+  void request_stop() { started().request_stop(); }
 
   /// Empty unless `start` has succeeded: a traceback or a debugger may print it before then.
   [[nodiscard]] nb::list status() const {
@@ -65,9 +87,9 @@ class WorkersHandle {
   }
 
   [[nodiscard]] bool wait(Timeout timeout) const {
-    if (!workers_) fail(Errc::closed, {"these workers have not started. Make a new Workers."});
+    Workers& workers = started();
     Deadline deadline(duration_of(timeout));
-    return wait_for(deadline, [this](const Wait& wait) { return workers_->try_wait(wait); });
+    return wait_for(deadline, [&](const Wait& wait) { return workers.try_wait(wait); });
   }
 
   /// Then drops the callbacks. The collector cannot see them, so they would keep their module, and
@@ -76,12 +98,44 @@ class WorkersHandle {
     if (!workers_) return;
     unlocked([this] { workers_->stop(); });
     if (in_callback) return;
-    environment_.reset();
-    on_exit_.reset();
+    for (const Shared& version : std::vector(versions_)) {
+      const WorkersVersion::Objects dropped = std::exchange(*version, {});
+    }
   }
 
  private:
+  using Shared = std::shared_ptr<WorkersVersion::Objects>;
+
   static inline thread_local bool in_callback = false;
+
+  [[nodiscard]] Workers& started() const {
+    if (!workers_) fail(Errc::closed, {"these workers have not started. Make a new Workers."});
+    return *workers_;
+  }
+
+  /// The options share the version's objects with this handle, which lets go last, under the GIL.
+  WorkerOptions adopt(WorkersVersion& version, const std::stop_source& cancel) {
+    const auto objects = std::make_shared<WorkersVersion::Objects>(std::move(version.objects));
+    versions_.push_back(objects);
+    WorkerOptions options = version.options;
+    options.cancel_start = cancel.get_token();
+    if (!objects->environment.is_none()) {
+      options.environment = std::bind_front(ask_environment, nb::handle(objects->environment));
+    }
+    options.on_exit = [objects, wanted = !objects->on_exit.is_none()](std::size_t index,
+                                                                      const WorkerStatus& status) {
+      if (wanted) report_exit(objects->on_exit, index, status);
+    };
+    return options;
+  }
+
+  /// Dropping an object may run Python, so the list is whole again before that.
+  void drop_unused() {
+    const auto unused =
+        std::ranges::partition(versions_, [](const Shared& each) { return each.use_count() > 1; });
+    const std::vector<Shared> dropped(unused.begin(), unused.end());
+    versions_.erase(unused.begin(), unused.end());
+  }
 
   template <class Work>
   static void with_gil(Work work) {
@@ -107,11 +161,20 @@ class WorkersHandle {
     with_gil([&] { call(callback, nb::int_(index), to_tuple(status)); });
   }
 
-  nb::object environment_;
-  nb::object on_exit_;
-  std::stop_source cancel_;
+  std::vector<Shared> versions_;
   std::unique_ptr<Workers> workers_;
 };
+
+inline bool wait_for_stop(const std::stop_token& token, Timeout timeout) {
+  std::mutex mutex;
+  std::condition_variable_any stopped;
+  Deadline deadline(duration_of(timeout));
+  return wait_for(deadline, [&](const Wait& wait) {
+    std::unique_lock lock(mutex);
+    return stopped.wait_for(lock, token, Deadline(wait).timeout(),
+                            [&] { return token.stop_requested(); });
+  });
+}
 
 class BatcherHandle {
  public:
@@ -168,15 +231,30 @@ class BatcherHandle {
 };
 
 inline void bind_hosts(nb::module_& module) {
+  nb::class_<std::stop_source>(module, "StopSource")
+      .def(nb::init<>())
+      .def("request_stop", [](std::stop_source& self) { self.request_stop(); });
+  nb::class_<std::stop_token>(module, "StopToken")
+      .def("stop_requested", [](const std::stop_token& self) { return self.stop_requested(); })
+      .def("wait", wait_for_stop, "timeout"_a = nb::none());
+  nb::class_<WorkersVersion>(module, "WorkersVersion")
+      .def(nb::init<const nb::list&, std::size_t, std::size_t, Timeout, Timeout, Timeout,
+                    nb::handle, nb::object, nb::object, nb::object>(),
+           "command"_a, "count"_a, "max_restarts"_a, "start_timeout"_a.none(),
+           "stop_timeout"_a.none(), "call_timeout"_a.none(), "label"_a, "environment"_a.none(),
+           "on_exit"_a.none(), "kept"_a.none());
   nb::class_<WorkersHandle>(module, "Workers")
-      .def(nb::init<nb::object, nb::object>(), "environment"_a.none(), "on_exit"_a.none())
+      .def(nb::init<>())
       .def("start", &WorkersHandle::start)
-      .def("cancel_start", &WorkersHandle::cancel_start)
+      .def("replace", &WorkersHandle::replace)
+      .def("resize", &WorkersHandle::resize)
+      .def("request_stop", &WorkersHandle::request_stop)
       .def("status", &WorkersHandle::status)
       .def("wait", &WorkersHandle::wait)
       .def("stop", &WorkersHandle::stop);
   module.def("worker_index", this_worker::index);
   module.def("worker_count", this_worker::count);
+  module.def("worker_stop_token", [] { return unlocked(this_worker::stop_token); });
   module.def("worker_ready", [] { unlocked(this_worker::ready); });
 
   nb::class_<BatcherHandle>(module, "Batcher")

@@ -85,6 +85,10 @@ inline void bind_pool(nb::module_& module) {
       .def_prop_ro("closed", &PoolHandle::closed)
       .def("close", &PoolHandle::close)
       .def(
+          "set_label",
+          [](PoolHandle& self, nb::handle label) { self.get().set_label(from_str(label)); },
+          "label"_a)
+      .def(
           "empty",
           [](PoolHandle& self, nb::handle shape, nb::handle dtype, std::size_t alignment) {
             return to_numpy(nb::cast(make_tensor(self, "", dtype, shape, alignment)));

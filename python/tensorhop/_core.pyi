@@ -23,6 +23,9 @@ class Pool:
     def tensor(self, array: object, name: str = "") -> Tensor:
         """A view of an array that lies in the pool, and a copy of any other."""
 
+    def set_label(self, label: str) -> None:
+        """Names this attachment in `tensorhop show`, where a pid may say little."""
+
     def trim(self) -> int:
         """Gives free pages back to the system, and returns their bytes."""
 
@@ -281,24 +284,34 @@ class Mailbox:
     def taken_by(self, seat: int, /) -> int: ...
     def tidy(self) -> None: ...
 
-class Workers:
+class StopSource:
+    def request_stop(self) -> None: ...
+
+class StopToken:
+    def stop_requested(self) -> bool: ...
+    def wait(self, timeout: float | None = None) -> bool:
+        """Waits until a stop is requested, and returns False if the time runs out."""
+
+class WorkersVersion:
     def __init__(
         self,
-        environment: Callable[[int], dict[bytes, bytes] | str] | None,
-        on_exit: Callable[[int, tuple[Any, ...]], None] | None,
-    ) -> None: ...
-    def start(
-        self,
-        pool: Pool,
         command: list[bytes],
         count: int,
         max_restarts: int,
         start_timeout: float | None,
         stop_timeout: float | None,
         call_timeout: float | None,
-        /,
+        label: str,
+        environment: Callable[[int], dict[bytes, bytes] | str] | None,
+        on_exit: Callable[[int, tuple[Any, ...]], None] | None,
+        kept: object,
     ) -> None: ...
-    def cancel_start(self) -> None: ...
+
+class Workers:
+    def start(self, pool: Pool, version: WorkersVersion, cancel: StopSource, /) -> None: ...
+    def replace(self, version: WorkersVersion, cancel: StopSource, /) -> None: ...
+    def resize(self, count: int, cancel: StopSource, /) -> None: ...
+    def request_stop(self) -> None: ...
     def status(self) -> list[tuple[int, bool, int, int | None, int | None]]: ...
     def wait(self, timeout: float | None, /) -> bool: ...
     def stop(self) -> None: ...
@@ -306,6 +319,7 @@ class Workers:
 def worker_index() -> int: ...
 def worker_count() -> int: ...
 def worker_ready() -> None: ...
+def worker_stop_token() -> StopToken: ...
 
 class Batcher:
     def __init__(

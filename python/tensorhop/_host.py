@@ -49,6 +49,11 @@ def _interruptibly(work: Callable[[], None], cancel: Callable[[], None] | None =
         raise errors.pop()
 
 
+def _change(work: Callable[[_core.StopSource], None]) -> None:
+    cancel = _core.StopSource()
+    _interruptibly(lambda: work(cancel), cancel.request_stop)
+
+
 def _stop_with(owner: object, native: _core.Workers | _core.Batcher) -> None:
     """Stops it when its owner is dropped, and at exit while its threads can still call Python."""
 
@@ -103,6 +108,13 @@ def _exit_callback(
     return report
 
 
+_Command = Sequence[str | os.PathLike[str]] | Callable[[Pool], object]
+
+
+class _Owner:
+    """A function stays published for as long as this lasts."""
+
+
 class Workers:
     """Processes that run `command` and share the pool. They never outlive this process.
 
@@ -116,7 +128,7 @@ class Workers:
     def __init__(
         self,
         pool: Pool,
-        command: Sequence[str | os.PathLike[str]] | Callable[[Pool], object],
+        command: _Command,
         *,
         count: int = 1,
         max_restarts: int = 0,
@@ -125,26 +137,82 @@ class Workers:
         call_timeout: float | None = 600.0,
         environment: _Variables | Callable[[int], _Variables] | None = None,
         on_exit: Callable[[int, WorkerStatus], object] | None = None,
+        label: str = "",
     ) -> None:
+        self._pool = Pool(pool)
+        self._callback_errors: list[BaseException] = []
+        self._native = native = _core.Workers()
+        timeouts = (start_timeout, stop_timeout, call_timeout)
+        self._command, version = self._version(
+            command, count, max_restarts, timeouts, environment, on_exit, label
+        )
+        _stop_with(self, native)
+        _change(lambda cancel: native.start(pool, version, cancel))
+
+    def _version(
+        self,
+        command: _Command,
+        count: int,
+        max_restarts: int,
+        timeouts: tuple[float | None, float | None, float | None],
+        environment: _Variables | Callable[[int], _Variables] | None,
+        on_exit: Callable[[int, WorkerStatus], object] | None,
+        label: str,
+    ) -> tuple[list[str], _core.WorkersVersion]:
+        check_counts(count=count, max_restarts=max_restarts)
+        owner = _Owner()
         if callable(command):
-            command = command_for(pool, command, self)
+            label = label or getattr(getattr(command, "func", command), "__name__", "")
+            command = command_for(self._pool, command, owner)
         if isinstance(command, str | os.PathLike):
             raise InvalidArgumentError(
                 f"the command is {command!r}. Give a list: the program, then each argument."
             )
-        check_counts(count=count, max_restarts=max_restarts)
         words = [os.fsencode(word) for word in command]
-        self._command = [os.fsdecode(word) for word in words]
-        self._callback_errors: list[BaseException] = []
-        self._native = native = _core.Workers(
+        return [os.fsdecode(word) for word in words], _core.WorkersVersion(
+            words,
+            count,
+            max_restarts,
+            *timeouts,
+            label,
             None if environment is None else _environment_callback(environment),
             None if on_exit is None else _exit_callback(on_exit, self._callback_errors),
+            owner,
         )
+
+    def replace(
+        self,
+        command: _Command,
+        *,
+        count: int = 1,
+        max_restarts: int = 0,
+        start_timeout: float | None = 600.0,
+        stop_timeout: float | None = 5.0,
+        call_timeout: float | None = 600.0,
+        environment: _Variables | Callable[[int], _Variables] | None = None,
+        on_exit: Callable[[int, WorkerStatus], object] | None = None,
+        label: str = "",
+    ) -> None:
+        """Starts new workers, and retires the old ones once all the new are ready.
+
+        The arguments and their defaults are the constructor's: nothing is kept from the old
+        workers, not even `count`. In all else it is like resize().
+        """
         timeouts = (start_timeout, stop_timeout, call_timeout)
-        _stop_with(self, native)
-        _interruptibly(
-            lambda: native.start(pool, words, count, max_restarts, *timeouts), native.cancel_start
+        words, version = self._version(
+            command, count, max_restarts, timeouts, environment, on_exit, label
         )
+        _change(lambda cancel: self._native.replace(version, cancel))
+        self._command = words
+
+    def resize(self, count: int) -> None:
+        """Starts or retires workers until there are `count`, and drops no call.
+
+        A worker that retires finishes its calls first. With none left, calls wait for the next
+        change. If a new one does not start, nothing changes, and it raises as the constructor does.
+        """
+        check_counts(count=count)
+        _change(lambda cancel: self._native.resize(count, cancel))
 
     def status(self) -> list[WorkerStatus]:
         """One for each worker, by index."""
@@ -163,6 +231,10 @@ class Workers:
     def stop(self) -> None:
         """Lets a serving worker finish its call, and sends the others SIGTERM; later, SIGKILL."""
         _interruptibly(self._native.stop)
+
+    def request_stop(self) -> None:
+        """Begins the same, and does not wait."""
+        self._native.request_stop()
 
     def __enter__(self) -> Self:
         return self

@@ -1,8 +1,9 @@
 """For a process that Workers started. Elsewhere these raise NotFoundError."""
 
 from . import _core
+from ._core import StopToken
 
-__all__ = ["count", "index", "ready"]
+__all__ = ["StopToken", "count", "index", "ready", "stop_token"]
 
 
 def index() -> int:
@@ -16,3 +17,11 @@ def count() -> int:
 def ready() -> None:
     """Tells the host that this worker has started, as its first use of an endpoint does."""
     _core.worker_ready()
+
+
+def stop_token() -> StopToken:
+    """Stops when the host asks this worker to.
+
+    A worker that has taken it gets no SIGTERM, and has `stop_timeout` to end by itself.
+    """
+    return _core.worker_stop_token()

@@ -41,30 +41,30 @@ constexpr Figure figures[] = {
     SIZE(Identity, 40), AT(Identity, magic, 0), AT(Identity, version, 8), AT(Identity, named, 12),
     AT(Identity, id, 16), AT(Identity, capacity, 24), AT(Identity, allocate_timeout, 32),
 
-    SIZE(Header, 257536), AT(Header, identity, 0), AT(Header, room, 448),
+    SIZE(Header, 261632), AT(Header, identity, 0), AT(Header, room, 448),
     AT(Header, joins, 256),
     AT(Header, slots_used, 264), AT(Header, call_slabs, 268), AT(Header, seats_changed, 272),
     AT(Header, sweep_wanted, 288), AT(Header, lock, 320),
     AT(Header, records, 344), AT(Header, records_committed, 360), AT(Header, remembered, 364),
     AT(Header, further_count, 368), AT(Header, further_committed, 372),
-    AT(Header, further_live, 376), AT(Header, further_unused, 380), AT(Header, touched_units, 384),
-    AT(Header, anchor_serial, 392), AT(Header, arenas, 66048), AT(Header, participants, 130560),
-    FIGURE(small.seats, 524288), FIGURE(small.labels, 655360), AT(Header, anchors, 151040), AT(Header, devices, 239680),
+    AT(Header, further_live, 392), AT(Header, further_added, 380), AT(Header, touched_units, 400),
+    AT(Header, anchor_serial, 408), AT(Header, arenas, 66048), AT(Header, participants, 130560),
+    FIGURE(small.seats, 524288), FIGURE(small.labels, 655360), AT(Header, anchors, 155136), AT(Header, devices, 243776),
 
-    AT(Header, lookout, 64), AT(Header, deaths_swept, 336), AT(Header, ready_set_holders, 241152),
+    AT(Header, lookout, 64), AT(Header, deaths_swept, 336), AT(Header, ready_set_holders, 245248),
 
     SIZE(Lookout, 192), AT(Lookout, deaths, 0), AT(Lookout, changes, 8), AT(Lookout, next_probe, 16),
     AT(Lookout, sleeps, 64), SIZE(SharedLock, 16), AT(SharedLock, heir, 8),
 
     SIZE(ReadySet, 17024), AT(ReadySet, words, 64), SIZE(Signal<1>, 32), AT(Signal<1>, counts, 16),
-    AT(Signal<1>, watches, 24), FIGURE(small.ready_sets, 69599232),
+    AT(Signal<1>, watches, 24), FIGURE(small.ready_sets, 69664768),
 
     SIZE(RoomState, 65600), AT(RoomState, used, 4), AT(RoomState, tickets, 8), AT(RoomState, first, 16),
     AT(RoomState, waiters, 64), SIZE(RoomWaiter, 64), AT(RoomWaiter, ticket, 8), AT(RoomWaiter, units, 16),
     AT(RoomWaiter, seen, 24), AT(RoomWaiter, hold_until, 32), AT(RoomWaiter, arena, 40),
     AT(RoomWaiter, called, 44), AT(RoomWaiter, event, 48),
 
-    SIZE(ParticipantSlot, 40), AT(ParticipantSlot, word, 0), AT(ParticipantSlot, pid, 8),
+    SIZE(ParticipantSlot, 48), AT(ParticipantSlot, word, 0), AT(ParticipantSlot, pid, 8),
     AT(ParticipantSlot, pins, 12), AT(ParticipantSlot, trims, 14),
     AT(ParticipantSlot, pid_namespace, 16), AT(ParticipantSlot, time_namespace, 20),
     AT(ParticipantSlot, started, 24), AT(ParticipantSlot, described, 32),
@@ -87,7 +87,7 @@ constexpr Figure figures[] = {
     AT(Record, keeper, 60), AT(Record, arena, 62),
 
     SIZE(FurtherLease, 16), AT(FurtherLease, owner, 0), AT(FurtherLease, block, 8),
-    AT(FurtherLease, next_unused, 12),
+    AT(FurtherLease, next_added, 12),
 
     SIZE(RingState, 25600), AT(RingState, name, 0), AT(RingState, send_lock, 256),
     AT(RingState, tail, 272), AT(RingState, head_seen, 280), AT(RingState, receive_lock, 384),
@@ -129,14 +129,14 @@ constexpr Figure figures[] = {
     AT(CallSlab, records, 128), SIZE(StreamState, 128), SIZE(StreamItem, 256),
 
     FIGURE(small.granule, 65536), FIGURE(small.record_limit, 528384),
-    FIGURE(small.further_hints, 325184), FIGURE(small.granule_bits, 467072),
-    FIGURE(small.records, 1048576), FIGURE(small.further, 51773440),
+    FIGURE(small.further_hints, 329280), FIGURE(small.granule_bits, 471168),
+    FIGURE(small.records, 1114112), FIGURE(small.further, 51838976),
     FIGURE(small.system_arena, 104857600), FIGURE(small.payload_arena, 373293056),
     FIGURE(small.size, 374341632),
 
     FIGURE(largest.granule, 2097152), FIGURE(largest.record_limit, 2621440),
-    FIGURE(largest.further_hints, 590464), FIGURE(largest.granule_bits, 732352),
-    FIGURE(largest.records, 1376256), FIGURE(largest.further, 253034496),
+    FIGURE(largest.further_hints, 594560), FIGURE(largest.granule_bits, 736448),
+    FIGURE(largest.records, 1441792), FIGURE(largest.further, 253100032),
     FIGURE(largest.system_arena, 306184192), FIGURE(largest.payload_arena, 574619648),
     FIGURE(largest.size, 1100086247424),
 };

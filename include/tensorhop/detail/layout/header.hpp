@@ -83,7 +83,7 @@ struct Layout {
         granule_bits(further_hints + 8 * DirtySet::words_for(further_table_size)),
         seats(round_up(granule_bits + (system_arena_bytes + capacity) / granule / 8 + 16, page)),
         labels(seats + max_seats * sizeof(Seat)),
-        records(labels + (max_participants + max_seats) * sizeof(SharedText)),
+        records(round_up(labels + (max_participants + max_seats) * sizeof(Label), page)),
         side(records + round_up(record_limit * sizeof(Record), page)),
         further(side + round_up(record_limit * sizeof(SideLeases), page)),
         ready_sets(further + further_table_size * sizeof(FurtherLease)),

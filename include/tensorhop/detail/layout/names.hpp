@@ -68,6 +68,13 @@ class SharedText {
 };
 static_assert(sizeof(SharedText) == 256);
 
+/// What a participant or a group of workers calls itself, for the command alone.
+struct Label {
+  Shared<std::uint64_t> whose;  // the participant's id or the seat's `born`; 0 while it is written
+  SharedText text;
+};
+static_assert(sizeof(Label) == 264);
+
 /// The message type of a channel, publication or service.
 struct Signature {
   SharedText text;

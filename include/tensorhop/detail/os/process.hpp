@@ -100,11 +100,8 @@ class Process {
   [[nodiscard]] int exit_descriptor() const noexcept { return exited_.descriptor(); }
 
   /// Only until `reap` has returned a result.
-  void terminate() const noexcept { ::kill(-pid_, SIGTERM); }
-  void kill() const noexcept {
-    ::kill(-pid_, SIGKILL);
-    ::kill(pid_, SIGKILL);
-  }
+  void terminate() const noexcept { signal_group(SIGTERM); }
+  void kill() const noexcept { signal_group(SIGKILL); }
 
   /// Never waits. It kills the rest of the group while the number is still the child's, since the
   /// first process of a PID namespace is deaf to the lifeline.
@@ -114,7 +111,7 @@ class Process {
       return Exit{};
     }
     if (info.si_pid == 0) return std::nullopt;
-    ::kill(-pid_, SIGKILL);
+    signal_group(SIGKILL);
     ::waitpid(pid_, nullptr, WNOHANG);
     return info.si_code == CLD_EXITED ? Exit{info.si_status, {}} : Exit{{}, info.si_status};
   }
@@ -130,6 +127,16 @@ class Process {
     pid_t parent;
     volatile int* error;
   };
+
+  /// A session's leader cannot leave its group. The number is ours only until the child is reaped,
+  /// which another part of the program may have done. No child is process 1, whose "group" is all.
+  void signal_group(int signal) const noexcept {
+    siginfo_t info{};
+    if (pid_ > 1 &&
+        ::waitid(P_PID, static_cast<id_t>(pid_), &info, WEXITED | WNOHANG | WNOWAIT) == 0) {
+      ::kill(-pid_, signal);
+    }
+  }
 
   static std::vector<std::string> merged(const Environment& added) {
     std::vector<std::string> variables;

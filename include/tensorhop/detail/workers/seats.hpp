@@ -1,6 +1,6 @@
 #pragma once
 
-#include <tensorhop/detail/pool/attachment.hpp>
+#include <tensorhop/detail/pool/labels.hpp>
 
 namespace tensorhop::detail {
 
@@ -43,6 +43,10 @@ class SeatClaim {
   [[nodiscard]] Seat& seat() const noexcept { return pool_->region.seat(index_); }
   [[nodiscard]] std::uint64_t life() const noexcept {
     return seat().life.load() >> Seat::flag_bits;
+  }
+
+  void set_label(std::string_view text) const {
+    write_label(pool_->region, max_participants + index_, seat().born.load(), text);
   }
 
   /// Announces the next worker. `flags` are `Seat::insured` and `Seat::renewable`.

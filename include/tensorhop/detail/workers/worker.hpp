@@ -23,9 +23,15 @@ struct Version {
 
  private:
   static WorkerOptions validated(WorkerOptions options) {
-    if (!options.command.empty() && options.count != 0) return options;
-    fail(Errc::invalid_argument,
-         {"Workers needs a WorkerOptions::command, and a count of at least 1."});
+    if (options.command.empty() || options.count == 0) {
+      fail(Errc::invalid_argument,
+           {"Workers needs a WorkerOptions::command, and a count of at least 1."});
+    }
+    const std::string& program = options.command[0];
+    if (options.label.empty())
+      options.label = program.substr(program.rfind('/') + 1, max_name_bytes);
+    check_label(options.label);
+    return options;
   }
 };
 
@@ -37,6 +43,7 @@ class Worker {
         version_(std::move(version)),
         index_(index),
         claim_(pool, version_->group, index) {
+    claim_.set_label(options().label);
     announce();
   }
 
