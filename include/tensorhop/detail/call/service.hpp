@@ -32,8 +32,7 @@ inline void remove_service(const Attachment& pool, std::string_view name) {
 
 /// Whether a service's block has any lease but its name's. It needs the pool lock.
 inline bool is_open_anywhere(const Attachment& pool, const Entry& entry) {
-  const Record& record = pool.leases.records()[entry.block];
-  return record.owner.load() != owner::released || record.further.load() != 1;
+  return LeaseTable::lease_count(pool.leases.records()[entry.block]) != 1;
 }
 
 /// At the limit of services, ends the oldest one that nobody has open, if there is one.
