@@ -18,6 +18,17 @@ Case call(const Settings& settings) {
           {{"at most 2x a channel's round trip", Kind::cost_at_most, 2, {"channel"}}}};
 }
 
+Case stream_item(const Settings& settings) {
+  const Traffic traffic{Pattern::stream, 64, settings.round_seconds};
+  return {"stream_item",
+          size_name(traffic.bytes),
+          Unit::seconds,
+          0,
+          {{"tensorhop", [=] { return start_tensorhop_items(traffic); }, settings.rounds},
+           {"channel", [=] { return start_tensorhop(traffic); }, settings.rounds}},
+          {{"at most 2x a channel's message", Kind::cost_at_most, 2, {"channel"}}}};
+}
+
 Case map(const Settings& settings) {
   const Traffic traffic{Pattern::stream, 48 * kib, settings.round_seconds};
   return {"map",
@@ -53,6 +64,7 @@ Case in_flight(const Settings& settings) {
 
 void add_call_cases(std::vector<Case>& cases, const Settings& settings) {
   cases.push_back(call(settings));
+  cases.push_back(stream_item(settings));
   cases.push_back(map(settings));
   cases.push_back(in_flight(settings));
 }

@@ -3,6 +3,7 @@
 
 #include <filesystem>
 #include <fstream>
+#include <ranges>
 #include <tensorhop/channel.hpp>
 #include <tensorhop/client.hpp>
 #include <tensorhop/server.hpp>
@@ -146,6 +147,42 @@ Case idle_crowd(const std::string& variant, Waiters kind, const Settings& settin
           {{"together under 10% of a core", Target::Kind::worst_at_most, 0.1}}};
 }
 
+constexpr auto nap = 50ms;
+
+/// The time for each item of a map over servers that nap, from its start to its end.
+double time_an_item(int servers, int items) {
+  const auto pool = hop::Pool::create({.capacity = mib});
+  const std::string address = pool.address();
+  std::deque<Process> processes;
+  for (int i = 0; i < servers; ++i) {
+    processes.emplace_back(Cores::both, [&] {
+      hop::Server<int, int> server(hop::Pool::open(address), "nap");
+      answer({});
+      server.serve([](int number) { return std::this_thread::sleep_for(nap), number; });
+    });
+    processes.back().hear();
+  }
+  const double start = now();
+  int next = 0;
+  for (const int reply : hop::Client<int, int>(pool, "nap").map(std::views::iota(0, items))) {
+    require(reply == next++, "a reply is out of order");
+  }
+  return (now() - start) / next;
+}
+
+Case map_crowd(const Settings& settings) {
+  const int servers = settings.smoke ? 4 : 200;
+  const int items = servers * (settings.smoke ? 1 : 30);
+  const double ideal = std::chrono::duration<double>(nap).count() / servers;
+  return {"map",
+          "200_servers",
+          Unit::seconds,
+          0,
+          {alone("tensorhop", settings, [=] { return time_an_item(servers, items); }),
+           alone("ideal", settings, [=] { return ideal; })},
+          {{"at least 90% of the ideal rate", Target::Kind::speed_at_least, 0.9, {"ideal"}}}};
+}
+
 /// The time for each frame of a source, a worker that takes 2 ms and a sink. The pool holds 42.
 double time_a_frame(std::size_t depth, int frames) {
   const auto pool = hop::Pool::create({.capacity = 256 * mib});
@@ -197,6 +234,7 @@ void add_crowd_cases(std::vector<Case>& cases, const Settings& settings) {
     if (kind != Waiters::allocations) cases.push_back(wakes(variant, kind, settings));
     cases.push_back(idle_crowd(variant, kind, settings));
   }
+  cases.push_back(map_crowd(settings));
   cases.push_back(full_pool(settings));
 }
 

@@ -27,6 +27,8 @@ std::unique_ptr<Session> start_iceoryx2(const Traffic& traffic);
 std::unique_ptr<Session> start_tensorhop_calls(const Traffic& traffic);
 /// A stream of replies, to requests that the consumer makes ahead.
 std::unique_ptr<Session> start_tensorhop_jobs(const Traffic& traffic);
+/// The same messages as the items of one streamed call.
+std::unique_ptr<Session> start_tensorhop_items(const Traffic& traffic);
 std::unique_ptr<Session> start_pipe_jobs(const Traffic& traffic);
 
 /// Why each cannot run here, or empty if it can.

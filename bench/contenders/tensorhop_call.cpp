@@ -91,7 +91,41 @@ struct Jobs : Shared {
   };
 };
 
+// Side 1 makes one streamed call, whose window is as deep as a channel would be.
+struct Items : Shared {
+  explicit Items(const Traffic& traffic) : Shared(traffic), window(traffic.depth()) {}
+
+  struct End {
+    End(const Items& shared, std::size_t side) : pool(hop::Pool::open(shared.address)) {
+      if (side == 0) server.emplace(pool, "items");
+      if (side == 1) {
+        stream = hop::Client<int, hop::Tensor>(pool, "items").stream(0, {.window = shared.window});
+      }
+    }
+
+    void send(const Payload& payload, std::uint64_t stamp) {
+      if (!call) call = server->accept();
+      call->write(make_tensor(pool, payload, stamp));
+    }
+
+    std::uint64_t receive(const Payload& payload) {
+      return read_tensor(stream.receive().value(), payload);
+    }
+
+    hop::Pool pool;
+    std::optional<hop::Server<int, hop::Tensor>> server;
+    std::optional<hop::Call<int, hop::Tensor>> call;
+    hop::Stream<hop::Tensor> stream;
+  };
+
+  std::size_t window;
+};
+
 }  // namespace
+
+std::unique_ptr<Session> start_tensorhop_items(const Traffic& traffic) {
+  return start_contender<Items>(traffic);
+}
 
 std::unique_ptr<Session> start_tensorhop_calls(const Traffic& traffic) {
   return start_contender<Calls>(traffic);
