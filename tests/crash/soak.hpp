@@ -48,7 +48,8 @@ struct Books {
   std::array<char, 128> address;
   std::atomic<bool> created;
   std::atomic<std::uint64_t> tickets;
-  std::atomic<std::uint64_t> replies, calls_lost;
+  std::atomic<std::uint64_t> replies, calls_lost, streams;
+  std::array<std::atomic<std::uint64_t>, 8> keys;  // the last server of each affinity key
   std::array<Desk, cast.size()> desks;
   std::array<Hop, most_tickets> hops;
 };

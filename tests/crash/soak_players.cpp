@@ -69,7 +69,13 @@ class Player {
   void call() {
     const hop::Client<Note, Note> client(pool_, "echo");
     for (;;) {
-      const hop::CallOptions options{.retries = below(2)};
+      hop::CallOptions options{.retries = below(2), .window = 1 + below(3)};
+      if (below(2) == 0) options.priority = static_cast<hop::Priority>(below(3));
+      if (below(2) == 0) options.affinity = below(books_.keys.size());
+      if (below(4) == 0) {
+        below(8) == 0 ? call_all(client) : stream(client, options);
+        continue;
+      }
       std::vector<Note> notes(1 + below(3));
       for (Note& note : notes) (note = any_note()).ticket = ticket(calls, 1 + options.retries);
       if (notes.size() == 3) {
@@ -93,6 +99,11 @@ class Player {
     for (;; ++desk_.progress) {
       hop::Call<Note, Note> call = server.accept().value();
       book_arrival(books_, call.request(), calls);
+      check_routing(call);
+      if (call.streaming()) {
+        throws(hop::Errc::cancelled, [&] { write_items(call); });
+        continue;
+      }
       call.reply(below(2) == 0 ? std::move(call.request()) : Note::make(pool_, call.request().id));
     }
   }
@@ -171,24 +182,97 @@ class Player {
     }
   }
 
+  /// Returns false if the call has lost its server.
   template <class Get>
-  void expect_reply(std::uint64_t id, Get get) {
+  bool expect_reply(std::uint64_t id, Get get) {
     try {
       if (get().check() != id) throw Violation("violated: a reply is its own call's");
       ++books_.replies;
       ++desk_.progress;
+      return true;
     } catch (const hop::Error& error) {
       if (error.code() != hop::Errc::peer_lost) throw;
       const bool taken = std::string_view(error.what()).find("died during") != std::string::npos;
       if (taken) ++books_.calls_lost;
+      return false;
     }
   }
+
+  /// A stream's items have the ids that follow its request's.
+  static std::uint64_t items_for(std::uint64_t id) { return 1 + id % 6; }
+
+  void write_items(hop::Call<Note, Note>& call) {
+    const std::uint64_t id = call.request().id;
+    for (std::uint64_t item = 1; item <= items_for(id); ++item) {
+      Note note = Note::make(pool_, id + item, below(8) == 0 ? Note::spills : 0);
+      if (item == items_for(id) && below(2) == 0) return call.reply(std::move(note));
+      call.write(std::move(note));
+    }
+    call.finish();
+  }
+
+  /// It drops some streams half-way.
+  void stream(const hop::Client<Note, Note>& client, const hop::CallOptions& options) {
+    Note request = any_note();
+    request.ticket = ticket(calls, 1 + options.retries);
+    const std::uint64_t id = request.id;
+    hop::Stream<Note> items = client.stream(std::move(request), options);
+    const auto next = [&] {
+      if (auto item = items.receive()) return *std::move(item);
+      throw Violation("violated: a stream that is cut short ends with an error");
+    };
+    for (std::uint64_t item = 1; item <= items_for(id); ++item) {
+      if (below(16) == 0) return;
+      if (!expect_reply(id + item, next)) break;
+    }
+    // Its server may die between the last item and the end.
+    if (!items.done() && throws(hop::Errc::peer_lost, [&] { expect_end(items); })) {
+      ++books_.calls_lost;
+    }
+    expect_end(items);
+    ++books_.streams;
+  }
+
+  static void expect_end(hop::Stream<Note>& items) {
+    if (items.receive()) throw Violation("violated: nothing follows a stream's end or error");
+  }
+
+  void call_all(const hop::Client<Note, Note>& client) {
+    Note request = any_note();
+    request.ticket = ticket(calls, to_all);
+    for (auto& future : client.submit_to_all(request)) {
+      expect_reply(request.id, [&] { return future.get(); });
+    }
+  }
+
+  void check_routing(const hop::Call<Note, Note>& call) {
+    const std::uint64_t ticket = call.request().ticket;
+    const Hop& hop = books_.hops[ticket];
+    const std::optional<std::uint64_t> key = call.affinity();
+    if (key) {
+      const hop::detail::ParticipantId last = books_.keys.at(*key).exchange(watch.self);
+      if (last != 0 && last != watch.self &&
+          !hop::detail::attachment_of(pool_).participants.is_gone(last)) {
+        throw Violation("violated: a key stays with its server while that lives");
+      }
+    }
+    if (hop.allowed != (key ? 1 : to_all)) return;  // A retry goes to the back.
+    if (std::exchange(started_[{hop.sender, key, call.priority()}], ticket + 1) > ticket) {
+      throw Violation("violated: a server starts the calls that are for it once, and in order");
+    }
+  }
+
+  /// The arrivals that a call to all is allowed, and that tell it from others.
+  static constexpr std::uint8_t to_all = 255;
 
   Books& books_;
   Desk& desk_;
   std::uint32_t life_;
   std::mt19937_64 random_;
   hop::Pool pool_;
+  /// For a client, a key and a priority: 1 + the ticket of the last call that was started here.
+  std::map<std::tuple<std::uint32_t, std::optional<std::uint64_t>, hop::Priority>, std::uint64_t>
+      started_;
 };
 
 }  // namespace
