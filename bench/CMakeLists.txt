@@ -7,7 +7,9 @@ add_executable(tensorhop_bench
   cases/crowds.cpp
   cases/scale.cpp
   cases/memory.cpp
+  cases/interpreter.cpp
   cases/python.cpp
+  cases/stand_ins.cpp
   cases/startup.cpp
   cases/transport.cpp
   cases/waiting.cpp
@@ -87,11 +89,11 @@ endif()
 
 set(TENSORHOP_BENCH_PYTHON ${PROJECT_SOURCE_DIR}/build/python/bench CACHE PATH
   "The folder that bench/python/prepare writes")
-set_property(SOURCE cases/python.cpp PROPERTY COMPILE_DEFINITIONS
+set_property(SOURCE cases/interpreter.cpp PROPERTY COMPILE_DEFINITIONS
   BENCH_PYTHON_PREPARED="${TENSORHOP_BENCH_PYTHON}"
-  BENCH_PYTHON_PROGRAM="${CMAKE_CURRENT_SOURCE_DIR}/python/round_trip.py")
+  BENCH_PYTHON_PROGRAMS="${CMAKE_CURRENT_SOURCE_DIR}/python")
 if(EXISTS ${TENSORHOP_BENCH_PYTHON}/versions)
-  file(STRINGS ${TENSORHOP_BENCH_PYTHON}/versions versions REGEX "^(Python|numpy|torch) ")
+  file(STRINGS ${TENSORHOP_BENCH_PYTHON}/versions versions REGEX "^(Python|numpy|torch|joblib) ")
   list(JOIN versions ", " versions)
   string(APPEND software ", ${versions}")
 endif()

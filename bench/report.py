@@ -28,7 +28,8 @@ TRANSPORTS = {
     "fresh": ("a fresh segment each time", "#8c564b"),
 }
 PYTHON_PEERS = ("iceoryx2_py", "torch_mp", "mp_queue")
-PEERS = {*TRANSPORTS, *PYTHON_PEERS} - {"tensorhop", "floor"}
+STAND_INS = ("pool_map", "mp_queue", "loader")
+PEERS = {*TRANSPORTS, *PYTHON_PEERS, "mp", "torch", "joblib"} - {"tensorhop", "floor"}
 
 
 class Entry(TypedDict):
@@ -254,8 +255,11 @@ def markdown(run: Run) -> str:
         title: layout([case for case in cases if case["measure"] == measure])
         for measure, (title, layout) in layouts.items()
     }
+    sections["Python: the stand-ins"] = general_table(
+        [case for case in cases if case["measure"] in STAND_INS]
+    )
     sections["Waiting, calling, batching, allocating and compiling"] = general_table(
-        [case for case in cases if case["measure"] not in layouts]
+        [case for case in cases if case["measure"] not in {*layouts, *STAND_INS}]
     )
     sections["Targets"] = target_table(cases)
     wins = table(

@@ -1,22 +1,18 @@
 // Round trips of NumPy arrays between Python processes. bench/python has the programs.
 #include <algorithm>
 #include <array>
-#include <cstdlib>
-#include <fstream>
 #include <optional>
 #include <stdexcept>
 #include <utility>
 
 #include "cases/cases.hpp"
-#include "frame/process.hpp"
+#include "cases/interpreter.hpp"
 #include "frame/scratch.hpp"
 
 namespace bench {
 namespace {
 
 using Kind = Target::Kind;
-
-constexpr const char* interpreter_path = BENCH_PYTHON_PREPARED "/python";
 
 enum class Source { shared, ordinary };
 
@@ -36,22 +32,20 @@ constexpr std::array<Contender, 4> contenders{{
 
 constexpr std::array<std::size_t, 6> sizes{64, 4 * kib, 48 * kib, image_bytes, 6 * mib, 64 * mib};
 
-std::string lacks_package(const std::string& package) {
-  std::ifstream versions(BENCH_PYTHON_PREPARED "/versions");
-  for (std::string line; std::getline(versions, line);) {
-    if (line.starts_with(package + " ")) return {};
-  }
-  return "the Python package " + package + " is missing; bench/python/prepare installs it";
-}
-
-// Importing PyTorch takes longer than a case does. So each contender has one interpreter for the
-// whole run, which forks a new pair of processes for each case and sleeps while they play.
-class Interpreter {
+// Each contender has one interpreter for the whole run, which forks a new pair of processes for
+// each case and sleeps while they play.
+class Pairs {
  public:
-  explicit Interpreter(std::string contender) : contender_(std::move(contender)) {}
+  explicit Pairs(std::string contender) : contender_(std::move(contender)) {}
 
   void start_pair(std::size_t bytes, Source source) {
-    if (!process_) launch();
+    if (!interpreter_) {
+      prefix_ = unique_name();
+      interpreter_.emplace(
+          "round_trip.py",
+          std::vector{contender_, scratch_folder() + "/" + prefix_,
+                      std::to_string(chosen_cpus()[0]), std::to_string(chosen_cpus()[1])});
+    }
     ask({start, static_cast<double>(bytes), source == Source::ordinary ? 1.0 : 0.0});
   }
 
@@ -61,11 +55,7 @@ class Interpreter {
   }
 
   void stop_pair() noexcept {
-    try {
-      if (process_) ask({stop});
-    } catch (const std::exception&) {
-      process_.reset();
-    }
+    if (interpreter_) interpreter_->ask_if_running({stop});
     if (!prefix_.empty()) remove_shm(prefix_);
   }
 
@@ -74,38 +64,25 @@ class Interpreter {
   static constexpr double play = 1;
   static constexpr double stop = 2;
 
-  void launch() {
-    prefix_ = unique_name();
-    process_.emplace(Cores::both, [this] {
-      setenv("OMP_NUM_THREADS", "1", 1);
-      setenv("OPENBLAS_NUM_THREADS", "1", 1);
-      setenv("KMP_INIT_AT_FORK", "FALSE", 1);  // or OpenMP leaves a file in /dev/shm for each fork
-      setenv("PYTHONPYCACHEPREFIX", BENCH_PYTHON_PREPARED "/../pycache", 1);
-      exec({interpreter_path, BENCH_PYTHON_PROGRAM, contender_, scratch_folder() + "/" + prefix_,
-            std::to_string(chosen_cpus()[0]), std::to_string(chosen_cpus()[1])});
-    });
-  }
-
-  // After a failure, the next case starts a new interpreter.
+  // After a failure, the next case starts with new names.
   Numbers ask(const Numbers& command) {
-    if (!process_) throw std::logic_error("the interpreter is not running");
+    if (!interpreter_) throw std::logic_error("the interpreter is not running");
     try {
-      process_->tell(command);
-      return process_->hear();
+      return interpreter_->ask(command);
     } catch (const std::exception&) {
-      process_.reset();
+      interpreter_.reset();
       throw;
     }
   }
 
   std::string contender_;
   std::string prefix_;
-  std::optional<Process> process_;
+  std::optional<Interpreter> interpreter_;
 };
 
 class PythonSession : public Session {
  public:
-  PythonSession(std::shared_ptr<Interpreter> interpreter, std::size_t bytes, Source source,
+  PythonSession(std::shared_ptr<Pairs> interpreter, std::size_t bytes, Source source,
                 double seconds)
       : interpreter_(std::move(interpreter)), seconds_(seconds) {
     interpreter_->start_pair(bytes, source);
@@ -127,12 +104,12 @@ class PythonSession : public Session {
  private:
   static constexpr std::size_t least_count = 2;
 
-  std::shared_ptr<Interpreter> interpreter_;
+  std::shared_ptr<Pairs> interpreter_;
   double seconds_;
   double latest_ = 0;
 };
 
-using Interpreters = std::map<std::string, std::shared_ptr<Interpreter>>;
+using Interpreters = std::map<std::string, std::shared_ptr<Pairs>>;
 
 int rounds_for(std::size_t bytes, bool copies, const Settings& settings) {
   if (!copies || bytes <= mib) return settings.rounds;
@@ -158,10 +135,12 @@ Case round_trip(std::size_t bytes, Source source, const Interpreters& interprete
 }
 
 std::vector<Target> targets(std::size_t bytes) {
-  std::vector<Target> all{{"faster than every Python peer",
-                           Kind::speed_at_least,
-                           1,
-                           {"iceoryx2_py", "torch_mp", "mp_queue"}}};
+  std::vector<Target> all{
+      {"faster than every Python peer",
+       Kind::speed_at_least,
+       1,
+       {"iceoryx2_py", "torch_mp", "mp_queue"}},
+      {"at least 2.5x as fast as iceoryx2's package", Kind::speed_at_least, 2.5, {"iceoryx2_py"}}};
   if (bytes == 4 * kib) {
     all.push_back(
         {"at least 10x as fast as multiprocessing.Queue", Kind::speed_at_least, 10, {"mp_queue"}});
@@ -181,7 +160,7 @@ void add_python_cases(std::vector<Case>& cases, const Settings& settings) {
   if (settings.smoke) return;
   Interpreters interpreters;
   for (const Contender& contender : contenders) {
-    interpreters[contender.name] = std::make_shared<Interpreter>(contender.name);
+    interpreters[contender.name] = std::make_shared<Pairs>(contender.name);
   }
   for (const Source source : {Source::shared, Source::ordinary}) {
     for (const std::size_t bytes : sizes) {
