@@ -19,6 +19,9 @@ struct ChannelOptions {
   std::optional<std::size_t> producers{};
   /// How long this endpoint spins before it sleeps. Unset, it adapts.
   std::optional<std::chrono::nanoseconds> spin{};
+  /// Makes the channel go, with its messages, when its last endpoint has left or died. Its ends
+  /// then wait for no worker's restart. One endpoint that asks for this is enough.
+  bool temporary = false;
 };
 
 namespace detail {
@@ -28,7 +31,7 @@ std::unique_ptr<Endpoint> open_endpoint(const Pool& pool, std::string_view name,
                                         const ChannelOptions& options) {
   return std::make_unique<Endpoint>(
       attachment_of(pool), name, role, signature_of<T>(),
-      Endpoint::Wishes{options.depth, options.producers, options.spin});
+      Endpoint::Wishes{options.depth, options.producers, options.spin, options.temporary});
 }
 
 }  // namespace detail
@@ -59,6 +62,9 @@ class Producer {
   [[nodiscard]] bool try_send(const T& message, const Wait& wait = {}) {
     return detail::send(detail::checked(endpoint_), message, detail::Transfer::share, &wait);
   }
+
+  /// After `peer_lost`: sends wait for another consumer, and do not throw until that is lost too.
+  void expect_replacement() { detail::checked(endpoint_).expect_replacement(); }
 
   /// Says that this producer has finished. It never waits, and a second call does nothing.
   void close() { detail::checked(endpoint_).close(); }
@@ -91,6 +97,10 @@ class Consumer {
   [[nodiscard]] std::optional<T> try_receive(const Wait& wait = {}) {
     return detail::receive<T>(detail::checked(endpoint_), &wait);
   }
+
+  /// After `peer_lost`: receiving waits for another producer, and does not throw until that is lost
+  /// too.
+  void expect_replacement() { detail::checked(endpoint_).expect_replacement(); }
 
   /// Whether the stream has ended cleanly, and is drained.
   [[nodiscard]] bool done() const { return detail::checked(endpoint_).done(); }

@@ -3,6 +3,7 @@
 // The whole library.
 
 #include <tensorhop/batcher.hpp>
+#include <tensorhop/broadcast.hpp>
 #include <tensorhop/buffer.hpp>
 #include <tensorhop/bundle.hpp>
 #include <tensorhop/channel.hpp>

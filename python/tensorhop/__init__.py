@@ -1,6 +1,7 @@
 """Zero-copy, crash-safe tensor transport between the processes of one machine."""
 
 from . import this_worker
+from ._broadcast import Broadcaster, Subscriber
 from ._channel import Consumer, Producer, lookup, publish
 from ._client import Client
 from ._core import Tensor, __version__, remove_channel, remove_service, unpublish
@@ -39,6 +40,7 @@ __all__ = [
     "AlreadyExistsError",
     "BatchStats",
     "Batcher",
+    "Broadcaster",
     "Bundle",
     "Call",
     "CancelledError",
@@ -69,6 +71,7 @@ __all__ = [
     "ServiceStats",
     "StaleHandleError",
     "Stream",
+    "Subscriber",
     "Tensor",
     "TimeoutError",
     "TypeMismatchError",

@@ -1,5 +1,5 @@
 from collections.abc import Callable, Sequence
-from typing import Any, SupportsIndex, TypeAlias
+from typing import Any, SupportsIndex, TypeAlias, overload
 
 from numpy.typing import NDArray
 
@@ -136,35 +136,68 @@ class WaitSet:
 def allocate_timeout(pool: Pool, /) -> float: ...
 
 class _End:
+    @property
+    def closed(self) -> bool: ...
+    @property
+    def _label(self) -> str: ...
+    def _detach(self) -> None: ...
+    def _source(self) -> Source: ...
+    def _state(self) -> str: ...
+
+class Sender(_End):
+    @overload
     def __init__(
         self,
         pool: Pool,
-        name: str,
+        channel: str,
         is_dict: bool,
         depth: int | None,
         producers: int | None,
         spin: float | None,
+        temporary: bool,
         /,
     ) -> None: ...
-    @property
-    def closed(self) -> bool: ...
+    @overload
+    def __init__(
+        self, pool: Pool, topic: str, is_dict: bool, history: int, broadcasters: int | None, /
+    ) -> None: ...
+    def _send(self, message: object, timeout: float | None) -> None: ...
+    def _no_room(self) -> str: ...
+    def _close(self) -> None: ...
+    def _size(self) -> int: ...
+    def _expect_replacement(self) -> None: ...
+    def _subscribers(self) -> int: ...
+    def _wait_for_subscribers(self, count: int, timeout: float | None, /) -> bool: ...
+    def _audience(self, count: int, /) -> Source: ...
+
+class Receiver(_End):
+    @overload
+    def __init__(
+        self,
+        pool: Pool,
+        channel: str,
+        is_dict: bool,
+        depth: int | None,
+        producers: int | None,
+        spin: float | None,
+        temporary: bool,
+        /,
+    ) -> None: ...
+    @overload
+    def __init__(
+        self, pool: Pool, topic: str, is_dict: bool, depth: int, drops: bool, /
+    ) -> None: ...
     def size(self) -> int:
         """How many messages are queued."""
 
-    def _detach(self) -> None: ...
-    def _source(self) -> Source: ...
-
-class Producer(_End):
-    def send(self, message: object, timeout: float | None = None) -> None:
-        """Waits for room. An array in the pool is shared, not copied: write before you send."""
-
-    def _close(self) -> None: ...
-
-class Consumer(_End):
     def done(self) -> bool:
         """Whether the stream has ended cleanly, and is drained."""
 
+    def expect_replacement(self) -> None:
+        """After PeerLostError: receiving waits for another sender, and does not raise again."""
+
     def _receive(self, timeout: float | None, /) -> Any: ...
+    def _missed(self) -> int: ...
 
 def remove_channel(pool: Pool, name: str) -> None:
     """Frees the name and its queued messages. Its endpoints raise ClosedError."""

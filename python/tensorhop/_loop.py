@@ -65,10 +65,10 @@ class _Bridge:
         if self is None:
             self = cls(loop, inside)
             _bridges[self.name] = self
-        key = inside.key
+        key, owner = inside.key, getattr(source, "closed_with", source)
         if key not in self.sources:
             self.sources._add(inside, key)
-        self.lines.setdefault(key, collections.OrderedDict())[waiter] = id(source)
+        self.lines.setdefault(key, collections.OrderedDict())[waiter] = id(owner)
         self.used = True
         return self, key
 

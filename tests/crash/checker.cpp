@@ -7,6 +7,7 @@
 #include <tensorhop/detail/call/service.hpp>
 
 #include "crash/service_checker.hpp"
+#include "crash/topic_checker.hpp"
 
 namespace crash {
 namespace {
@@ -192,6 +193,13 @@ class Inspection {
       const std::uint32_t id = named_block(index);
       require(is_block(id) && !is_free(id), "a name keeps its block", index);
       if (index < inner::max_names) ring(named<inner::RingState>(index), index);
+      const bool is_topic = inner::is_anchor_of(inner::NameKind::topic, index);
+      if (is_topic) topic(index).run([this](std::uint64_t who) { return is_alive(who); });
+      if (is_topic ||
+          (index < inner::max_names && named<inner::RingState>(index).temporary.load() != 0)) {
+        require(records_[id].owner.load() >> 62 != 0 || blocks_[id].side + blocks_[id].further > 1,
+                "a temporary name has an endpoint", index);
+      }
     }
   }
 
@@ -247,6 +255,10 @@ class Inspection {
   template <class State>
   [[nodiscard]] const State& named(std::uint32_t anchor) const {
     return *region_.at<State>(start_of(named_block(anchor)));
+  }
+
+  [[nodiscard]] TopicInspection topic(std::uint32_t anchor) const {
+    return {region_, named<inner::TopicState>(anchor)};
   }
 
   [[nodiscard]] bool kernel_knows(std::uint64_t id) const {
@@ -346,6 +358,10 @@ class Inspection {
       return false;
     }
     if (part == 0) return true;
+    if (inner::is_anchor_of(inner::NameKind::topic, anchor)) {
+      return part < queued ? topic(anchor).has_shelf(part)
+                           : topic(anchor).has_message_in(part - queued);
+    }
     const auto& ring = named<inner::RingState>(anchor);
     if (part < queued) return ring.geometry.load() % (std::uint64_t{1} << 32) > 64;
     return (part - ring.head.load()) % queued < ring.tail.load() - ring.head.load();

@@ -38,10 +38,15 @@ constexpr Figure figures[] = {
     FIGURE(CallState(16).to(CallState::replied, 7).word(), 1811), FIGURE(first_slab_anchor, 3456),
     FIGURE(anchor_count, 4480),
 
+    SIZE(TopicState, 108416), SIZE(Cell, 256), SIZE(Subscription, 16), SIZE(Cursor, 64),
+    AT(TopicState, send_lock, 256), AT(TopicState, history, 384), AT(TopicState, subscriptions, 672),
+    AT(TopicState, cursors, 13312), AT(TopicState, order, 29696), AT(TopicState, own_cells, 62592),
+    AT(TopicState, members, 95624), AT(RingState, temporary, 656), AT(NameIndex, left, 16944),
+
     SIZE(Identity, 40), AT(Identity, magic, 0), AT(Identity, version, 8), AT(Identity, named, 12),
     AT(Identity, id, 16), AT(Identity, capacity, 24), AT(Identity, allocate_timeout, 32),
 
-    SIZE(Header, 261632), AT(Header, identity, 0), AT(Header, room, 448),
+    SIZE(Header, 262208), AT(Header, identity, 0), AT(Header, room, 448),
     AT(Header, joins, 256),
     AT(Header, slots_used, 264), AT(Header, call_slabs, 268), AT(Header, seats_changed, 272),
     AT(Header, sweep_wanted, 288), AT(Header, lock, 320),
@@ -49,9 +54,9 @@ constexpr Figure figures[] = {
     AT(Header, further_count, 368), AT(Header, further_committed, 372),
     AT(Header, further_live, 392), AT(Header, further_added, 380), AT(Header, touched_units, 400),
     AT(Header, anchor_serial, 408), AT(Header, arenas, 66048), AT(Header, participants, 130560),
-    FIGURE(small.seats, 524288), FIGURE(small.labels, 655360), AT(Header, anchors, 155136), AT(Header, devices, 243776),
+    FIGURE(small.seats, 524288), FIGURE(small.labels, 655360), AT(Header, anchors, 155136), AT(Header, devices, 244352),
 
-    AT(Header, lookout, 64), AT(Header, deaths_swept, 336), AT(Header, ready_set_holders, 245248),
+    AT(Header, lookout, 64), AT(Header, deaths_swept, 336), AT(Header, ready_set_holders, 245824),
 
     SIZE(Lookout, 192), AT(Lookout, deaths, 0), AT(Lookout, changes, 8), AT(Lookout, next_probe, 16),
     AT(Lookout, sleeps, 64), SIZE(SharedLock, 16), AT(SharedLock, heir, 8),
@@ -129,13 +134,13 @@ constexpr Figure figures[] = {
     AT(CallSlab, records, 128), SIZE(StreamState, 128), SIZE(StreamItem, 256),
 
     FIGURE(small.granule, 65536), FIGURE(small.record_limit, 528384),
-    FIGURE(small.further_hints, 329280), FIGURE(small.granule_bits, 471168),
+    FIGURE(small.further_hints, 329856), FIGURE(small.granule_bits, 471744),
     FIGURE(small.records, 1114112), FIGURE(small.further, 51838976),
     FIGURE(small.system_arena, 104857600), FIGURE(small.payload_arena, 373293056),
     FIGURE(small.size, 374341632),
 
     FIGURE(largest.granule, 2097152), FIGURE(largest.record_limit, 2621440),
-    FIGURE(largest.further_hints, 594560), FIGURE(largest.granule_bits, 736448),
+    FIGURE(largest.further_hints, 595136), FIGURE(largest.granule_bits, 737024),
     FIGURE(largest.records, 1441792), FIGURE(largest.further, 253100032),
     FIGURE(largest.system_arena, 306184192), FIGURE(largest.payload_arena, 574619648),
     FIGURE(largest.size, 1100086247424),

@@ -1,8 +1,8 @@
 #pragma once
 
 #include <atomic>
-#include <tensorhop/detail/naming/members.hpp>
-#include <tensorhop/detail/naming/named_block.hpp>
+#include <tensorhop/detail/channel/peers.hpp>
+#include <tensorhop/detail/naming/temporary.hpp>
 #include <tensorhop/detail/notify/selector.hpp>
 #include <tensorhop/detail/wire/incoming.hpp>
 #include <tensorhop/detail/wire/outgoing.hpp>
@@ -30,6 +30,7 @@ class Endpoint final : public Source {
     std::optional<std::size_t> depth;
     std::optional<std::size_t> producers;
     std::optional<nanoseconds> spin;
+    bool temporary = false;
   };
 
   Endpoint(Attachment& pool, std::string_view name, Role role, std::string_view signature,
@@ -39,10 +40,12 @@ class Endpoint final : public Source {
         block_(open(name, signature, wishes)),
         ring_(pool.ring(block_.as<ChannelState>().ring, block_.owner)),
         members_(block_.as<ChannelState>().members, pool),
+        peers_(members_, role == Role::producer ? Role::consumer : Role::producer),
         waiter_(pool.participants, wishes.spin),
         role_(role) {
     check_signature(block_.as<ChannelState>().signature, signature, label_);
     grant(wishes);
+    if (wishes.temporary) make_temporary(block_.as<ChannelState>());
     const PoolLock lock(pool);
     index_ = members_.join(role, label_);
     closed_ = index_ == Members::after_the_end;
@@ -114,6 +117,8 @@ class Endpoint final : public Source {
     pool_->ready_sets.notify_all(signal());  // Other threads may be sending.
   }
 
+  void expect_replacement() noexcept { peers_.expect_replacement(); }
+
   [[nodiscard]] bool done() const {
     return !ring_.removed() && members_.judge(Role::producer).kind == Members::Verdict::ended &&
            drained();
@@ -122,10 +127,10 @@ class Endpoint final : public Source {
   [[nodiscard]] bool is_ready() override {
     if (role_ == Role::producer) {
       return closed_ || ring_.removed() || ring_.has_room() ||
-             members_.judge(Role::consumer).kind == Members::Verdict::lost;
+             peers_.judge().kind == Members::Verdict::lost;
     }
     return ring_.removed() || ring_.has_message() ||
-           members_.judge(Role::producer).kind == Members::Verdict::lost || done();
+           peers_.judge().kind == Members::Verdict::lost || done();
   }
 
   /// No signal says when a closed producer lets go of the lock, which `drained` waits for.
@@ -140,17 +145,24 @@ class Endpoint final : public Source {
   static constexpr std::uint32_t long_run = 3;
   static constexpr nanoseconds head_start{1500};
 
-  [[nodiscard]] NamedBlock open(std::string_view name, std::string_view signature,
-                                const Wishes& wishes) const {
+  [[nodiscard]] OpenBlock open(std::string_view name, std::string_view signature,
+                               const Wishes& wishes) const {
     check_range("depth", wishes.depth, max_depth);
     check_range("producers", wishes.producers, max_producers);
     for (;;) {
-      NamedBlock block = open_named<ChannelState>(
-          *pool_, NameKind::channel, name,
-          [&](ChannelState& state) { write_signature(state.signature, signature); });
+      OpenBlock block =
+          OpenBlock::open<ChannelState, NameKind::channel>(*pool_, name, [&](ChannelState& state) {
+            write_signature(state.signature, signature);
+            if (wishes.temporary) make_temporary(state);
+          });
       if (block.as<ChannelState>().ring.removed.load() == 0) return block;
       unbind_channel(*pool_, block);  // Its remover has not got this far, and may never.
     }
+  }
+
+  void make_temporary(ChannelState& state) const noexcept {
+    state.ring.temporary.exchange(1);
+    Members(state.members, *pool_).ignore_restarts();
   }
 
   void check_range(const char* option, std::optional<std::size_t> value, std::size_t limit) const {
@@ -238,10 +250,10 @@ class Endpoint final : public Source {
         signal().sleepers, deadline, [this] { return ring_.has_room(); },
         [this] {
           if (closed_ || ring_.removed()) fail_closed();
-          const Members::Verdict consumers = members_.judge(Role::consumer);
+          const Peers::Verdict consumers = peers_.judge();
           if (consumers.kind == Members::Verdict::lost && !ring_.has_room()) {
-            fail(Errc::peer_lost, {label_, " is full, and all its consumers have gone. Start ",
-                                   "another; the queued messages are kept for it."});
+            peers_.report(consumers, {label_, " is full, and all its consumers have gone. Start ",
+                                      "another; the queued messages are kept for it."});
           }
           return false;
         });
@@ -254,11 +266,12 @@ class Endpoint final : public Source {
     bool ended = false;
     const auto settled = [&] {
       if (ring_.removed()) fail_closed();
-      const Members::Verdict producers = members_.judge(Role::producer);
+      const Peers::Verdict producers = peers_.judge();
       if (producers.kind == Members::Verdict::lost && !ring_.has_message()) {
-        fail(Errc::peer_lost, {label_, ": a producer", pool_->participants.describe(producers.who),
-                               " died or left without close(), and none remains. Start another, ",
-                               "or call close() to end the stream."});
+        peers_.report(producers,
+                      {label_, ": a producer", pool_->participants.describe(producers.who),
+                       " died or left without close(), and none remains. Start another, ",
+                       "or call close() to end the stream."});
       }
       return ended = producers.kind == Members::Verdict::ended && drained();
     };
@@ -283,9 +296,10 @@ class Endpoint final : public Source {
 
   AttachmentRef pool_;
   std::string label_;
-  NamedBlock block_;
+  OpenBlock block_;
   Ring ring_;
   Members members_;
+  Peers peers_;
   Waiter waiter_;
   Role role_;
   std::uint32_t index_ = 0;

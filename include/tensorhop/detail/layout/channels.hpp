@@ -36,6 +36,7 @@ struct RingState {
                                                            // chosen depth; else zeros
   Shared<BlockId> slots_block;                             // if they are not its own
   Shared<std::uint32_t> removed;                           // set under both locks
+  Shared<std::uint32_t> temporary;
 
   alignas(2 * cache_line) Signal<max_watches> filled;
   alignas(2 * cache_line) Signal<max_watches> emptied;

@@ -47,6 +47,9 @@ struct NameIndex {
 
   Shared<std::uint16_t> chains[chain_count];              // 1 + the first anchor with each hash
   Shared<std::uint64_t> bound[(anchor_count + 63) / 64];  // An anchor whose bit is set is in use.
+  Shared<std::uint64_t>
+      left[(anchor_count + 63) / 64];  // An endpoint has left since the last look.
+  Shared<std::uint64_t> any_left;      // It is set after a bit of `left`.
 };
 static_assert(anchor_count < 1U << 16);
 

@@ -14,6 +14,8 @@ class LockGuard {
  public:
   /// Takes the lock only if its holder is known to be dead.
   struct FromTheDead {};
+  /// Takes the lock only if nobody holds it, so it neither waits nor needs repair.
+  struct IfFree {};
 
   LockGuard(SharedLock& lock, const Participants& participants, Deadline& deadline) noexcept
       : lock_(&lock) {
@@ -31,6 +33,10 @@ class LockGuard {
       lock_ = nullptr;
     }
   }
+
+  LockGuard(SharedLock& lock, const Participants& participants, IfFree) noexcept
+      : lock_(lock.heir.load() == 0 && lock.holder.replace(0, participants.self()) ? &lock
+                                                                                   : nullptr) {}
 
   LockGuard(const LockGuard&) = delete;
   LockGuard& operator=(const LockGuard&) = delete;

@@ -14,6 +14,9 @@ class PoolLock {
       repair(pool);
   }
 
+  PoolLock(const SharedPool& pool, LockGuard::IfFree tag) noexcept
+      : guard_(pool.header().lock, pool.participants, tag) {}
+
   /// Throws `timeout` after the pool's `allocate_timeout`.
   explicit PoolLock(const SharedPool& pool) : PoolLock(pool, Deadline(pool.allocate_timeout())) {}
 

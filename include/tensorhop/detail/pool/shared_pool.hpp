@@ -1,7 +1,7 @@
 #pragma once
 
 #include <tensorhop/detail/queue/call_record.hpp>
-#include <tensorhop/detail/queue/ring.hpp>
+#include <tensorhop/detail/queue/topic.hpp>
 
 namespace tensorhop::detail {
 
@@ -24,6 +24,10 @@ struct SharedPool {
     return {state, owner, region, participants, leases, ready_sets};
   }
 
+  [[nodiscard]] Topic topic(TopicState& state, Owner owner) const noexcept {
+    return {state, owner, region, participants, leases, ready_sets};
+  }
+
   [[nodiscard]] bool has_ended(Owner owner) const {
     switch (owner::kind_of(owner)) {
       case owner::Kind::anchored:
@@ -43,12 +47,48 @@ struct SharedPool {
                id, LeaseTable::arena_of(leases.records()[leases.block_of(lease)]));
   }
 
+  /// Whether the name goes with its last endpoint.
+  [[nodiscard]] bool is_temporary(const Entry& entry) const {
+    const std::uint32_t anchor = owner::anchor_of(entry.owner);
+    return is_anchor_of(NameKind::topic, anchor) ||
+           (is_anchor_of(NameKind::channel, anchor) &&
+            directory.content<RingState>(entry).temporary.load() != 0);
+  }
+
+  /// Frees a temporary name and its messages, if no endpoint has a lease on its block. It needs the
+  /// pool lock. After a death half-way, the repair of that lock starts again.
+  [[gnu::noinline]] void remove_if_abandoned(const Entry& entry) const {
+    if (!is_temporary(entry)) return;
+    leases.collect();
+    if (LeaseTable::lease_count(leases.records()[entry.block]) != 1) return;
+    if (is_anchor_of(NameKind::topic, owner::anchor_of(entry.owner))) {
+      const Topic abandoned = topic(directory.content<TopicState>(entry), entry.owner);
+      abandoned.recover();
+      abandoned.discard_all();
+    } else {
+      const Ring abandoned = ring(directory.content<RingState>(entry), entry.owner);
+      abandoned.recover();
+      abandoned.state().removed.store(1);
+      abandoned.discard_all();
+    }
+    directory.unbind(entry.owner);
+    parcels.release(entry.lease, entry.owner);
+  }
+
+  /// The same for each name that an endpoint has left since the last time.
+  void remove_abandoned_names() const {
+    directory.drain_left([this](const Entry& entry) { remove_if_abandoned(entry); });
+  }
+
   /// Frees the leases of every owner that is known to have ended. It needs the pool lock.
   void sweep() const {
     directory.for_each(NameKind::channel, [this](const Entry& entry) {
       const Ring channel = ring(directory.content<RingState>(entry), entry.owner);
       channel.recover();
       if (channel.removed()) directory.unbind(entry.owner);  // its remover may have died
+    });
+    directory.for_each(NameKind::topic, [this](const Entry& entry) {
+      topic(directory.content<TopicState>(entry), entry.owner).recover();
     });
     leases.for_each_lease([this](LeaseId lease, Owner owner) {
       // The swap fails if the owner passed the lease on before it ended. It leaves the lease with
@@ -59,6 +99,10 @@ struct SharedPool {
       }
     });
     leases.collect_all();
+    for (const NameKind kind : {NameKind::channel, NameKind::topic}) {
+      directory.for_each(kind, [this](const Entry& entry) { remove_if_abandoned(entry); });
+    }
+    leases.collect();
   }
 
   /// For an owner that has ended without a death. It takes no lock.
@@ -75,6 +119,7 @@ struct SharedPool {
       header().deaths_swept.store(deaths);
     }
     if (header().sweep_wanted.load() != 0 && header().sweep_wanted.exchange(0) != 0) sweep();
+    remove_abandoned_names();
     leases.collect();
   }
 

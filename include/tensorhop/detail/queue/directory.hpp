@@ -114,6 +114,26 @@ class Directory {
     anchor(index).word.store(0);
   }
 
+  /// Notes that an endpoint has let go of the anchor's block. It needs no lock.
+  void mark_left(std::uint32_t index) const noexcept {
+    names().left[index / 64].fetch_or(std::uint64_t{1} << index % 64);
+    names().any_left.exchange(1);
+  }
+
+  /// Clears each such note, and calls `visit(entry)` if the anchor is in use.
+  template <class Visit>
+  void drain_left(Visit visit) const {
+    if (names().any_left.load() == 0 || names().any_left.exchange(0) == 0) return;
+    for (std::uint32_t first = 0; first < anchor_count; first += 64) {
+      Shared<std::uint64_t>& word = names().left[first / 64];
+      for (std::uint64_t bits = word.load() != 0 ? word.exchange(0) : 0; bits != 0;
+           bits &= bits - 1) {
+        if (const Entry entry = at(first + static_cast<std::uint32_t>(std::countr_zero(bits))))
+          visit(entry);
+      }
+    }
+  }
+
  private:
   [[nodiscard]] Anchor& anchor(std::uint32_t index) const noexcept {
     return region_->header().anchors[index];

@@ -1,0 +1,225 @@
+#pragma once
+
+#include "messages.hpp"
+#include "waiting.hpp"
+
+/// The ends of channels and topics. Python has one class for those that send, and one for those
+/// that receive.
+namespace tensorhop::python {
+
+template <template <class> class OfChannel, template <class> class OfTopic>
+struct OpenEnd {
+  Pool pool;
+  std::variant<OfChannel<Tensor>, OfChannel<Bundle>, OfTopic<Tensor>, OfTopic<Bundle>> end;
+};
+using SenderHandle = Closable<OpenEnd<Producer, Broadcaster>>;
+using ReceiverHandle = Closable<OpenEnd<Consumer, Subscriber>>;
+
+/// `kind` is "channel" or "topic".
+template <template <class> class End, class Open>
+void open_end(Closable<Open>* self, PoolHandle& handle, const char* kind, std::string_view name,
+              bool is_dict, const auto& options) {
+  const Pool pool = handle.get();
+  auto opened = with_kind(is_dict, [&]<class T>(std::type_identity<T>) {
+    const Unlocked scope;
+    return std::make_shared<Open>(Open{pool, End<T>(pool, name, options)});
+  });
+  new (self) Closable<Open>(detail::label_for(kind, name), std::move(opened));
+}
+
+template <template <class> class End, class Handle>
+void open_channel(Handle* self, PoolHandle& pool, std::string_view name, bool is_dict,
+                  std::optional<std::size_t> depth, std::optional<std::size_t> producers,
+                  Timeout spin, bool temporary) {
+  ChannelOptions options{.depth = depth, .producers = producers, .temporary = temporary};
+  if (spin) options.spin = duration_of(spin);
+  open_end<End>(self, pool, "channel", name, is_dict, options);
+}
+
+/// Calls `work(end)`, which only some kinds of end suit.
+template <class Result, class Work>
+Result with_end(const auto& self, Work work) {
+  const auto opened = self.get();
+  const auto visit = [&](auto& end) -> Result {
+    if constexpr (std::invocable<Work, decltype(end)>) {
+      return work(end);
+    } else {
+      fail(Errc::invalid_argument, {self.label(), ": this kind of end cannot do that."});
+    }
+  };
+  return std::visit(visit, opened->end);
+}
+
+/// `try_send` would wait for ever for the block that a long message spills into. This gives up as
+/// C++'s `send` does, after `allocate_timeout`.
+template <class T>
+void wait_for_room_to_spill(const Pool& pool, const T& message, std::string_view label,
+                            Deadline& deadline) {
+  detail::Attachment& attachment = detail::attachment_of(pool);
+  const detail::Outgoing out(attachment, label, message);
+  if (out.size() > detail::Slot::room) allocate(attachment, out.size(), deadline);
+}
+
+/// Why a send has run out of time, or would.
+inline std::string no_room(const SenderHandle& self) {
+  const auto culprit = [](const auto& end) -> std::string {
+    if constexpr (requires { end.held_up_by(); }) return end.held_up_by();
+    return {};
+  };
+  const std::string name = std::visit(culprit, self.get()->end);
+  return name.empty() ? "Receive faster, or raise the depth or the timeout."
+                      : "Its " + name + ": speed that one up, or let it drop its oldest.";
+}
+
+inline void send(const SenderHandle& self, nb::handle object, Timeout timeout) {
+  const auto opened = self.get();
+  Deadline deadline(duration_of(timeout));
+  const auto send = [&]<template <class> class End, class T>(End<T>& sender) {
+    T message = from_python<T>(opened->pool, object, self.label(), deadline);
+    const auto attempt = [&](const Wait& wait) {
+      self.check();
+      return sender.try_send(std::move(message), wait);
+    };
+    if (attempt(Wait())) return true;
+    wait_for_room_to_spill(opened->pool, message, self.label(), deadline);
+    return wait_for(deadline, attempt);
+  };
+  if (std::visit(send, opened->end)) return;
+  fail(Errc::timeout, {self.label(), ": no room for the message within ", deadline.timeout(), ". ",
+                       no_room(self)});
+}
+
+inline nb::object receive(const ReceiverHandle& self, Timeout timeout) {
+  const auto opened = self.get();
+  Deadline deadline(duration_of(timeout));
+  const auto receive = [&]<template <class> class End, class T>(End<T>& receiver) -> nb::object {
+    std::optional<T> message;
+    const bool settled = wait_for(deadline, [&](const Wait& wait) {
+      self.check();
+      message = receiver.try_receive(wait);
+      return message || receiver.done();
+    });
+    if (settled) return message ? to_python(*std::move(message)) : nb::none();
+    fail(Errc::timeout, {self.label(), ": no message within ", deadline.timeout(),
+                         ". Check that its ", opened->end.index() < 2 ? "producer" : "broadcaster",
+                         " is running, or raise the timeout."});
+  };
+  return std::visit(receive, opened->end);
+}
+
+inline bool wait_for_subscribers(const SenderHandle& self, std::size_t count, Timeout timeout) {
+  Deadline deadline(duration_of(timeout));
+  return with_end<bool>(self, [&]<class T>(Broadcaster<T>& end) {
+    return wait_for(deadline, [&](const Wait& wait) {
+      self.check();
+      return end.try_wait_for_subscribers(count, wait);
+    });
+  });
+}
+
+/// Is ready once a broadcaster has a number of subscribers.
+class Audience final : public detail::Source {
+ public:
+  Audience(std::shared_ptr<detail::BroadcastingEnd> end, std::size_t count) noexcept
+      : end_(std::move(end)), count_(count) {}
+  ~Audience() { leave_selectors(); }
+
+  [[nodiscard]] detail::Attachment& pool() const noexcept override { return end_->pool(); }
+  [[nodiscard]] bool is_ready() override { return end_->has_subscribers(count_); }
+  void watch(detail::Watch watch) override { end_->watch(watch); }
+  void unwatch(detail::Watch watch) noexcept override { end_->unwatch(watch); }
+
+ private:
+  std::shared_ptr<detail::BroadcastingEnd> end_;
+  std::size_t count_;
+};
+
+inline SourceRef audience(const SenderHandle& self, std::size_t count) {
+  return with_end<SourceRef>(self, [&]<class T>(Broadcaster<T>& end) {
+    const auto made = std::make_shared<Audience>(
+        std::shared_ptr<detail::BroadcastingEnd>(self.get(), &detail::Access::source(end)), count);
+    return SourceRef{made.get(), made};
+  });
+}
+
+template <class Handle>
+nb::class_<Handle> bind_end(nb::module_& module, const char* name) {
+  return nb::class_<Handle>(module, name)
+      .def("_detach", &Handle::close)
+      .def_prop_ro("closed", &Handle::closed)
+      .def_prop_ro("_label", [](const Handle& self) { return to_str(self.label()); })
+      .def("_source",
+           [](const Handle& self) {
+             return with_end<SourceRef>(self, [&](auto& end) {
+               return SourceRef{&detail::Access::source(end), self.get()};
+             });
+           })
+      .def("_state", [](const Handle& self) {
+        return with_end<std::string>(self, [](auto& end) {
+          if constexpr (requires { end.size(); }) {
+            return detail::join({end.size(), " queued"});
+          } else {
+            return detail::join({end.subscribers(), " subscribed"});
+          }
+        });
+      });
+}
+
+inline void bind_senders(nb::module_& module) {
+  using Self = const SenderHandle&;
+  bind_end<SenderHandle>(module, "Sender")
+      .def("__init__", open_channel<Producer, SenderHandle>)
+      .def("__init__",
+           [](SenderHandle* self, PoolHandle& pool, std::string_view name, bool is_dict,
+              std::size_t history, std::optional<std::size_t> broadcasters) {
+             open_end<Broadcaster>(self, pool, "topic", name, is_dict,
+                                   BroadcastOptions{history, broadcasters});
+           })
+      .def("_send", send, "message"_a.none(), "timeout"_a.none())
+      .def("_no_room", no_room)
+      .def("_close", [](Self self) { with_end<void>(self, [](auto& end) { end.close(); }); })
+      .def("_size",
+           [](Self self) {
+             return with_end<std::size_t>(self,
+                                          []<class T>(Producer<T>& end) { return end.size(); });
+           })
+      .def("_expect_replacement",
+           [](Self self) {
+             with_end<void>(self, []<class T>(Producer<T>& end) { end.expect_replacement(); });
+           })
+      .def("_subscribers",
+           [](Self self) {
+             return with_end<std::size_t>(
+                 self, []<class T>(Broadcaster<T>& end) { return end.subscribers(); });
+           })
+      .def("_wait_for_subscribers", wait_for_subscribers)
+      .def("_audience", audience);
+}
+
+inline void bind_receivers(nb::module_& module) {
+  using Self = const ReceiverHandle&;
+  bind_end<ReceiverHandle>(module, "Receiver")
+      .def("__init__", open_channel<Consumer, ReceiverHandle>)
+      .def("__init__",
+           [](ReceiverHandle* self, PoolHandle& pool, std::string_view name, bool is_dict,
+              std::size_t depth, bool drops) {
+             open_end<Subscriber>(
+                 self, pool, "topic", name, is_dict,
+                 SubscribeOptions{depth, drops ? WhenFull::drop_oldest : WhenFull::block});
+           })
+      .def("_receive", receive)
+      .def("done",
+           [](Self self) { return with_end<bool>(self, [](auto& end) { return end.done(); }); })
+      .def("size",
+           [](Self self) {
+             return with_end<std::size_t>(self, [](auto& end) { return end.size(); });
+           })
+      .def("expect_replacement",
+           [](Self self) { with_end<void>(self, [](auto& end) { end.expect_replacement(); }); })
+      .def("_missed", [](Self self) {
+        return with_end<std::uint64_t>(self,
+                                       []<class T>(Subscriber<T>& end) { return end.missed(); });
+      });
+}
+
+}  // namespace tensorhop::python
