@@ -10,7 +10,8 @@ add_subdirectory(.. library EXCLUDE_FROM_ALL)
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(nanobind CONFIG REQUIRED)
 
-nanobind_add_module(_core NB_SUPPRESS_WARNINGS NOMINSIZE NB_DOMAIN tensorhop src/module.cpp)
+nanobind_add_module(_core FREE_THREADED NB_SUPPRESS_WARNINGS NOMINSIZE NB_DOMAIN tensorhop
+  src/module.cpp)
 target_link_libraries(_core PRIVATE tensorhop::tensorhop)
 # -O3 takes longer to compile and is no faster.
 target_compile_options(_core PRIVATE $<$<CONFIG:Release>:-O2>)

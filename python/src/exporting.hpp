@@ -68,6 +68,7 @@ inline void fill_buffer(const Tensor& tensor, Py_buffer& view, int flags) {
 }
 
 inline int get_buffer(PyObject* self, Py_buffer* view, int flags) noexcept {
+  const Alone alone;
   view->obj = nullptr;
   try {
     const auto& tensor = nb::cast<const Tensor&>(nb::handle(self));

@@ -83,7 +83,7 @@ class Forks {
 
   /// A fork by a thread without the GIL is a library's, whose child runs no Python.
   void prepare() noexcept {
-    const bool by_python = Py_IsInitialized() != 0 && PyGILState_Check() != 0;
+    const bool by_python = has_python_to_itself();
     if (by_python) std::erase_if(unkept_, is_unused);
     mutex_.lock();
     by_python_ = by_python;

@@ -11,6 +11,8 @@
 #include <memory>
 #include <tensorhop/tensorhop.hpp>
 
+#include "free_threading.hpp"
+
 /// The GIL, signals and errors: how the binding gets on with the interpreter.
 namespace tensorhop::python {
 
@@ -36,6 +38,15 @@ auto or_sleep(Work work) {
   } catch (const abi::__forced_unwind&) {
     for (;;) ::pause();
   }
+}
+
+/// Runs `work`, which calls Python code that may take any time.
+template <class Work>
+auto run_python(Work work) {
+  return or_sleep([&] {
+    const InCompany scope;
+    return work();
+  });
 }
 
 /// Lets other threads run Python. Its scope must touch no Python object.
@@ -67,8 +78,18 @@ inline nb::object owned(PyObject* result) {
 template <class... Objects>
 nb::object call(nb::handle function, const Objects&... arguments) {
   const std::array<PyObject*, sizeof...(Objects)> list{arguments.ptr()...};
-  return owned(or_sleep(
+  return owned(run_python(
       [&] { return PyObject_Vectorcall(function.ptr(), list.data(), list.size(), nullptr); }));
+}
+
+/// Runs the handlers of signals, between the slices of a wait. Without the GIL, an object that
+/// another thread drops is freed by the thread that made it, when that next runs bytecode. The wait
+/// may be for just that memory, so it runs some.
+inline void attend_to_python() {
+  if (run_python(PyErr_CheckSignals) != 0) throw nb::python_error();
+#ifdef Py_GIL_DISABLED
+  call(imports.arrays.attr("do_nothing"));
+#endif
 }
 
 /// Names and strings are any bytes in C++, so those that are not UTF-8 become lone surrogates.
@@ -121,13 +142,13 @@ bool wait_for(Deadline& deadline, Attempt attempt) {
       if (left != detail::over) scope.emplace();
       if (attempt(Wait(std::min(left, slice)))) return true;
     }
-    if (or_sleep(PyErr_CheckSignals) != 0) throw nb::python_error();
+    attend_to_python();
     left = deadline.left(detail::now());
     if (left == detail::over) return false;
   }
 }
 
-/// LocalReferences an object that `close` lets go of. A thread that is using it keeps it until it
+/// Holds an object that `close` lets go of. A thread that is using it keeps it until it
 /// next checks.
 template <class T>
 class Closable {

@@ -113,7 +113,7 @@ class Log {
         });
       });
       if (done) return true;
-      if (or_sleep(PyErr_CheckSignals) != 0) throw nb::python_error();
+      attend_to_python();
       if (deadline.expired()) return false;
     }
   }

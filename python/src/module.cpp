@@ -27,4 +27,5 @@ NB_MODULE(_core, module) {
   bind_servers(module);
   bind_hosts(module);
   bind_mailboxes(module);
+  stand_in_for_gil(module);  // It comes last, since it covers what is there by then.
 }

@@ -28,7 +28,7 @@ class CallHandle {
       detail::fail(Errc::invalid_argument, {label(), ": its handler is a generator, and this ",
                                             "caller takes one reply. Call it with stream()."});
     }
-    while (PyObject* item = or_sleep([&] { return PyIter_Next(result.ptr()); })) {
+    while (PyObject* item = run_python([&] { return PyIter_Next(result.ptr()); })) {
       write(nb::steal(item), std::nullopt);
     }
     if (PyErr_Occurred() != nullptr) throw nb::python_error();
@@ -97,7 +97,7 @@ class CallHandle {
         Deadline until_stopped(wait);
         sleep_until(nothing, until_stopped, [](nanoseconds) { return nanoseconds::max(); });
       });
-      if (or_sleep(PyErr_CheckSignals) != 0) throw nb::python_error();
+      attend_to_python();
     }
     return true;
   }

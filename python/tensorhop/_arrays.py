@@ -178,3 +178,7 @@ def add_methods(tensor_class: type) -> None:
     for name, method in vars(_TensorMethods).items():
         if callable(method):
             setattr(tensor_class, name, method)
+
+
+def do_nothing() -> None:
+    """A wait calls this, so that a free-threaded interpreter frees what other threads dropped."""
