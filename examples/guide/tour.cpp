@@ -1,6 +1,8 @@
 // The code that docs/guide.md quotes, a function for each section. Both ends of every channel are
 // in this one process, to keep it short; they behave the same in two.
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <chrono>
 #include <cstdint>
@@ -104,6 +106,11 @@ void weights(const hop::Pool& pool) {
   std::cout << shared.data<const float>()[0] << '\n';       // data<float>() would throw
 }
 
+void at_a_path(const std::string& path) {
+  auto pool = hop::Pool::open_or_create(path, {.capacity = 256 << 20, .mode = 0660});
+  std::cout << pool.stats().participants << " at the path\n";
+}
+
 }  // namespace
 
 int main() {
@@ -115,4 +122,5 @@ int main() {
   fan_out(pool);
   endings(pool);
   weights(pool);
+  at_a_path("/dev/shm/tour-" + std::to_string(getpid()));
 }

@@ -56,6 +56,10 @@ add_dependencies(tests linking_static linking_shared)
 add_check(Linking.TwoTranslationUnitsAgree COMMAND linking_static)
 add_check(Linking.ASharedLibraryWithHiddenSymbolsAgrees COMMAND linking_shared)
 
+# The script `sandbox` builds this, and runs it under gVisor.
+add_executable(sandboxed EXCLUDE_FROM_ALL sandboxed.cpp)
+tensorhop_use_library(sandboxed)
+
 include(misuse.cmake)
 if(TENSORHOP_BUILD_EXAMPLES)
   include(examples.cmake)
