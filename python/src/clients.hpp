@@ -123,6 +123,39 @@ inline FutureHandle submit(const ClientHandle& self, nb::handle object, Timeout 
   return send_request(self, object, timeout, terms, send);
 }
 
+/// Empty where `submit` would wait for memory.
+inline std::optional<FutureHandle> try_submit(const ClientHandle& self, nb::handle object,
+                                              Timeout timeout, const CallTerms& terms) {
+  const auto client = self.get();
+  CallTerms hurried = terms;
+  hurried.kind.hurried = true;
+  if (timeout) hurried.options.timeout = duration_of(timeout);
+  Deadline at_once(detail::over);
+  try {
+    return with_kind(client->takes_dict, [&]<class T>(std::type_identity<T>) {
+      T request = from_python<T>(client->pool, object, self.label(), at_once);
+      const Unlocked scope;
+      return FutureHandle(detail::make_call(client->caller, request, hurried.options, hurried.kind),
+                          client->gives_dict);
+    });
+  } catch (const detail::NoRoomYet&) {
+    return std::nullopt;
+  } catch (const Error& error) {
+    if (error.code() != Errc::timeout) throw;
+    return std::nullopt;
+  }
+}
+
+/// The request as tensors. Those that do not lie in the client's pool are copied into `spare`.
+inline nb::object set_aside(const ClientHandle& self, nb::handle object, PoolHandle& spare) {
+  const auto client = self.get();
+  const Pool copies = spare.get();
+  Deadline never = Deadline::never();
+  return with_kind(client->takes_dict, [&]<class T>(std::type_identity<T>) {
+    return to_python(from_python<T>(client->pool, object, self.label(), never, &copies));
+  });
+}
+
 inline nb::list submit_to_all(const ClientHandle& self, nb::handle object, Timeout timeout,
                               const CallTerms& terms) {
   const bool gives_dict = self.get()->gives_dict;
@@ -184,11 +217,15 @@ inline void bind_clients(nb::module_& module) {
       .def("_source", &FutureHandle::source);
   nb::class_<ClientHandle>(module, "Client")
       .def("__init__", open_client)
+      .def("__init__", [](ClientHandle* self,
+                          Self other) { new (self) ClientHandle(other.label(), other.get()); })
       .def("close", &ClientHandle::close)
       .def_prop_ro("closed", &ClientHandle::closed)
       .def("inputs", [](Self self) { return declared_by(self, &detail::Declared::inputs); })
       .def("outputs", [](Self self) { return declared_by(self, &detail::Declared::outputs); })
       .def("_submit", submit, "request"_a.none(), "timeout"_a.none(), "terms"_a)
+      .def("_try_submit", try_submit, "request"_a.none(), "timeout"_a.none(), "terms"_a)
+      .def("_set_aside", set_aside, "request"_a.none(), "spare"_a)
       .def("_submit_to_all", submit_to_all, "request"_a.none(), "timeout"_a.none(), "terms"_a)
       .def("_wait_for_room", wait_for_room_in_queue)
       .def("_stats", stats_of)

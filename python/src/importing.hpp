@@ -102,9 +102,9 @@ class Importer {
     return strings(tensor.shape(), [&](std::size_t index) { return tensor.string_at(index); });
   }
 
-  /// `pool` is the one that it was made with.
+  /// A view of what lies in `pool`, and a copy of anything else.
   [[nodiscard]] Tensor from(const Pool& pool, nb::handle object) const {
-    if (nb::isinstance<Tensor>(object)) return from_tensor(nb::cast<const Tensor&>(object));
+    if (nb::isinstance<Tensor>(object)) return from_tensor(pool, nb::cast<const Tensor&>(object));
     if (object.type().is(imports.ndarray)) {
       const auto& array = *reinterpret_cast<const ArrayFields*>(object.ptr());
       if (const auto dtype = numpy_api.plain_dtype(array)) {
@@ -183,11 +183,13 @@ class Importer {
   }
 
   /// An empty name leaves the tensor's own.
-  [[nodiscard]] Tensor from_tensor(const Tensor& tensor) const {
+  [[nodiscard]] Tensor from_tensor(const Pool& pool, const Tensor& tensor) const {
     const std::string_view name = name_.empty() ? tensor.name() : name_;
     const detail::Hold* hold = detail::Access::hold(tensor.buffer());
     if (hold != nullptr) hold->attachment->birthplace.check();
-    if (hold == nullptr || pool_->same_pool(*hold->attachment)) return tensor.renamed(name);
+    if (hold == nullptr || detail::attachment_of(pool).same_pool(*hold->attachment)) {
+      return tensor.renamed(name);
+    }
     if (tensor.device() != Device{}) {
       detail::Access::inside(tensor).refuse(
           Errc::invalid_argument, {"it is on a GPU, and of another pool. Send it in its own."});

@@ -13,10 +13,11 @@ auto with_kind(bool is_dict, Work work) {
   return is_dict ? work(std::type_identity<Bundle>()) : work(std::type_identity<Tensor>());
 }
 
-/// `label` names where it is going.
+/// `label` names where it is going. What does not lie in `pool` is copied there, or into `copies`.
 template <class T>
-T from_python(const Pool& pool, nb::handle message, std::string_view label, Deadline& deadline) {
-  detail::Attachment& attachment = detail::attachment_of(pool);
+T from_python(const Pool& pool, nb::handle message, std::string_view label, Deadline& deadline,
+              const Pool* copies = nullptr) {
+  detail::Attachment& attachment = detail::attachment_of(copies != nullptr ? *copies : pool);
   if constexpr (std::same_as<T, Tensor>) {
     if (nb::isinstance<nb::dict>(message)) {
       fail(Errc::type_mismatch,

@@ -45,6 +45,18 @@ class CallHandle {
     std::visit(reply, call_);
   }
 
+  /// Throws `timeout` where `reply` would wait for memory.
+  void reply_at_once(nb::handle object) {
+    Deadline at_once(detail::over);
+    const auto reply = [&]<class Request, class Reply>(Call<Request, Reply>& /*call*/) {
+      Reply message = from_python<Reply>(pool_, object, label(), at_once);
+      check_idle();
+      return !inside().expects_answer() ||
+             inside().try_reply(message, at_once, detail::OnTimeout::give_up);
+    };
+    if (!std::visit(reply, call_)) detail::fail(Errc::timeout, {label(), ": no room to reply."});
+  }
+
   void write(nb::handle object, Timeout timeout) {
     Deadline deadline(duration_of(timeout));
     const auto write = [&]<class Request, class Reply>(Call<Request, Reply>& /*call*/) {
@@ -154,6 +166,7 @@ inline void bind_server_calls(nb::module_& module) {
       .def("request", &CallHandle::request)
       .def("run", &CallHandle::run)
       .def("reply", &CallHandle::reply, "reply"_a.none())
+      .def("reply_at_once", &CallHandle::reply_at_once, "reply"_a.none())
       .def("write", &CallHandle::write, "item"_a.none(), "timeout"_a.none())
       .def("finish", &CallHandle::finish)
       .def("fail", &CallHandle::fail)

@@ -2,6 +2,7 @@
 
 from . import this_worker
 from ._broadcast import Broadcaster, Subscriber
+from ._call import Call
 from ._channel import Consumer, Producer, lookup, publish
 from ._client import Client
 from ._core import Tensor, __version__, remove_channel, remove_service, unpublish
@@ -31,7 +32,7 @@ from ._map import Replies
 from ._messages import Bundle
 from ._pool import Pool, PoolStats
 from ._process_pool import ProcessPool
-from ._server import Call, Server
+from ._server import Server
 from ._service import Histogram, Priority, ServiceStats
 from ._stream import Stream
 from ._waiting import WaitSet, wait

@@ -19,10 +19,10 @@ if TYPE_CHECKING:
 _Result = TypeVar("_Result")
 
 _LONGEST_TURN = 0.001  # A task that never has to wait lets the others run this often.
-_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.001, 0.008  # The time between two looks for room in a pool.
+SHORTEST_PAUSE, LONGEST_PAUSE = 0.001, 0.008  # The time between two looks for room in a pool.
 
 
-def _end_of(timeout: float | None) -> float:
+def end_of(timeout: float | None) -> float:
     if timeout is not None and math.isnan(timeout):
         raise InvalidArgumentError("a time is NaN. Give it in seconds.")
     return math.inf if timeout is None else time.monotonic() + timeout
@@ -42,11 +42,17 @@ class Awaiter:
         # For the id of each loop: the tasks that have something to give, oldest first.
         self._lines: dict[int, collections.OrderedDict[asyncio.Future[None], None]] = {}
 
+    def another(self) -> Awaiter:
+        """One like it, whose tasks do not wait behind this one's."""
+        other = object.__new__(Awaiter)
+        other.__dict__.update(self.__dict__, _lines={})
+        return other
+
     async def take(
         self, source: Source, attempt: Callable[[], _Result], timeout: float | None, what: str
     ) -> _Result:
         """For a verb that waits for its source alone. `what` names the thing that it waits for."""
-        end = _end_of(timeout)
+        end = end_of(timeout)
         while await self._is_ready_by(source, end):
             try:
                 return attempt()
@@ -61,7 +67,7 @@ class Awaiter:
         """For a verb that may also wait for room in the pool. Tasks go in the order they came."""
         import asyncio
 
-        end, loop = _end_of(timeout), asyncio.get_running_loop()
+        end, loop = end_of(timeout), asyncio.get_running_loop()
         line = self._lines.setdefault(id(loop), collections.OrderedDict())
         turn: asyncio.Future[None] = loop.create_future()
         line[turn] = None
@@ -87,7 +93,7 @@ class Awaiter:
     ) -> _Result:
         import asyncio
 
-        pause, waited_for_memory = _SHORTEST_PAUSE, 0.0
+        pause, waited_for_memory = SHORTEST_PAUSE, 0.0
         while await self._is_ready_by(source, end):
             try:
                 return attempt()
@@ -104,7 +110,7 @@ class Awaiter:
             started = time.monotonic()
             await asyncio.sleep(min(pause, end - started))
             waited_for_memory += time.monotonic() - started
-            pause = min(2 * pause, _LONGEST_PAUSE)
+            pause = min(2 * pause, LONGEST_PAUSE)
         raise self._no_room(timeout)
 
     async def _is_ready_by(self, source: Source | None, end: float) -> bool:

@@ -2,7 +2,9 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
 
-from . import _core
+from . import _core, _loop
+from ._awaiting import Awaiter
+from ._backlog import Backlog, Unsent
 from ._core import Tensor
 from ._errors import TimeoutError, check_counts
 from ._future import Future
@@ -57,6 +59,8 @@ class Client(_core.Client, Generic[_Reply]):
         self._decode: Callable[[Any], _Reply] = replies.decode
         self._service = service
         self._kinds = f"{requests.name} -> {replies.name}"
+        self._awaiter = Awaiter(pool, f'service "{service}"')
+        self._backlog = Backlog(pool, service)
 
     def call(
         self,
@@ -80,8 +84,11 @@ class Client(_core.Client, Generic[_Reply]):
         priority: Priority = "normal",
         affinity: Affinity = None,
     ) -> Future[_Reply]:
-        """Never waits for a server. In a coroutine: `reply = await client.submit(request)`."""
-        call = self._submit(self._encode(request), timeout, terms_of(retries, priority, affinity))
+        """Never waits for a server. In a coroutine: `reply = await client.submit(request)`.
+
+        There it never waits for room either: if the pool is full, it keeps a private copy.
+        """
+        call = self._start(request, timeout, terms_of(retries, priority, affinity))
         return Future(call, self._service, self._decode)
 
     def stream(
@@ -99,8 +106,8 @@ class Client(_core.Client, Generic[_Reply]):
         The handler waits while `window` items are unread. A stream that has begun is not retried.
         """
         terms = terms_of(retries, priority, affinity, window=window)
-        call = self._submit(self._encode(request), timeout, terms)
-        return Stream(call, self._service, self._decode)
+        call = self._start(request, timeout, terms)
+        return Stream(call, self._service, self._decode, self._awaiter)
 
     def submit_to_all(
         self,
@@ -152,6 +159,13 @@ class Client(_core.Client, Generic[_Reply]):
         """The figures of the whole service, whichever processes made and served its calls."""
         *counts, queue_time, run_time = self._stats()
         return ServiceStats._make([*counts, Histogram(*queue_time), Histogram(*run_time)])
+
+    def _start(
+        self, request: object, timeout: float | None, terms: _core.CallTerms
+    ) -> _core.Future | Unsent:
+        if _loop.running() is None:
+            return self._submit(self._encode(request), timeout, terms)
+        return self._backlog.submit(self, self._encode(request), timeout, terms)
 
     def _map(
         self,

@@ -5,8 +5,11 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from . import _loop
+from ._backlog import Unsent
+from ._errors import CancelledError, Error, TimeoutError
 
 if TYPE_CHECKING:
+    import asyncio
     from collections.abc import Callable, Generator
 
     from . import _core
@@ -15,12 +18,18 @@ _Reply = TypeVar("_Reply")
 
 
 class Future(Generic[_Reply]):
-    """The reply to come, which `await` gives too. Dropping it cancels the call."""
+    """The reply to come, which `await` gives too. Dropping it cancels the call.
 
-    __slots__ = ("_call", "_decode", "_service")
+    It has those methods of asyncio's futures that `asyncio.wait` and its callers use.
+    """
 
-    def __init__(self, call: _core.Future, service: str, decode: Callable[[Any], _Reply]) -> None:
+    __slots__ = ("_call", "_decode", "_service", "_watchers")
+
+    def __init__(
+        self, call: _core.Future | Unsent, service: str, decode: Callable[[Any], _Reply]
+    ) -> None:
         self._call = call
+        self._watchers: list[tuple[object, asyncio.Task[None]]] = []
         self._service = service
         self._decode = decode
 
@@ -39,13 +48,55 @@ class Future(Generic[_Reply]):
         """Never waits. An answer that has already come stands."""
         self._call.cancel()
 
+    result = get
+
+    def exception(self, timeout: float | None = None) -> Error | None:
+        """Waits like get(), and returns the call's error if it has one."""
+        if not self.wait(timeout):
+            raise TimeoutError(f'service "{self._service}": no reply within {timeout} s.')
+        try:
+            self._call.get(0.0)
+        except Error as error:
+            return error.with_traceback(None)
+        return None
+
+    def cancelled(self) -> bool:
+        error = self.exception() if self.done() else None
+        return isinstance(error, CancelledError) and not error.is_remote
+
+    def add_done_callback(self, callback: Callable[[Future[_Reply]], object]) -> None:
+        """The running event loop calls it once done(), and keeps the future until then."""
+        import asyncio
+
+        loop = asyncio.get_running_loop()
+
+        async def watch() -> None:
+            await self._until_done()
+            loop.call_soon(callback, self)
+            self._watchers.remove(watcher)
+
+        watcher = (callback, loop.create_task(watch()))
+        self._watchers.append(watcher)
+
+    def remove_done_callback(self, callback: Callable[[Future[_Reply]], object]) -> int:
+        removed = [watcher for watcher in self._watchers if watcher[0] == callback]
+        for watcher in removed:
+            self._watchers.remove(watcher)
+            watcher[1].cancel()
+        return len(removed)
+
+    async def _until_done(self) -> None:
+        if isinstance(self._call, Unsent):
+            await self._call.until_sent(None)
+        while not self.done():
+            await _loop.ready(self)
+
     def _source(self) -> _core.Source:
         return self._call._source()
 
     def __await__(self) -> Generator[Any, None, _Reply]:
         try:
-            while not self.done():
-                yield from _loop.ready(self).__await__()
+            yield from self._until_done().__await__()
         except GeneratorExit:
             raise  # dropping the future does the rest, and is safe in a forked child too
         except BaseException:

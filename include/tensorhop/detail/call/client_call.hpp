@@ -12,7 +12,11 @@ struct CallKind {
   bool stream = false;
   bool patient = false;  // `max_queue` does not refuse it.
   ServerId pinned = 0;   // the one server that may take it
+  bool hurried = false;  // It throws `NoRoomYet` where it would wait for memory.
 };
+
+/// A hurried call was not made. The service's statistics do not count it.
+struct NoRoomYet {};
 
 /// A client's side of one call, from submission until its future or stream is dropped. It is
 /// *settled* once it has its last reply or its error. As a source, it is ready from then on, and
@@ -77,8 +81,8 @@ class ClientCall final : public Source {
   // Sending, in client_call_sending.ipp.
   void set_terms(const CallOptions& options, CallKind kind);
   template <class Request>
-  void submit(Request& request, const CallOptions& options);
-  void send_first(auto& request, const CallOptions& options);
+  void submit(Request& request, const CallOptions& options, bool hurried);
+  void send_first(auto& request, const CallOptions& options, bool hurried);
   void enqueue(Deadline& deadline, OnTimeout on_timeout);
   void retry(CallState state);
 

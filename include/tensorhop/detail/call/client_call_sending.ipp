@@ -14,7 +14,9 @@ ClientCall::ClientCall(std::shared_ptr<Caller> caller, Request& request, const C
   service().check_present();
   set_terms(options, kind);
   try {
-    submit(request, options);
+    submit(request, options, kind.hurried);
+  } catch (const NoRoomYet&) {
+    throw;
   } catch (...) {
     reservation_.withdraw(false);
     count_ending(service(), Ending::refused);
@@ -51,20 +53,20 @@ inline void ClientCall::set_terms(const CallOptions& options, CallKind kind) {
 }
 
 template <class Request>
-void ClientCall::submit(Request& request, const CallOptions& options) {
+void ClientCall::submit(Request& request, const CallOptions& options, bool hurried) {
   caller_->declaration().check_request(request);
   if (retries_ == 0) {
     return with_moved(pool(), service().label(), request,
-                      [&](auto& out) { send_first(out, options); });
+                      [&](auto& out) { send_first(out, options, hurried); });
   }
   const auto kept = std::make_shared<Request>(std::move(request));
   encode_again_ = [this, kept] { return Outgoing(pool(), service().label(), *kept); };
   Outgoing out = encode_again_();
-  send_first(out, options);
+  send_first(out, options, hurried);
 }
 
 /// No other thread has the call yet, so this may wait for memory and locks.
-void ClientCall::send_first(auto& request, const CallOptions& options) {
+void ClientCall::send_first(auto& request, const CallOptions& options, bool hurried) {
   const auto has_settled = [&] {
     if (options.stop.stop_requested()) cancel();
     if (expired()) time_out();
@@ -82,7 +84,13 @@ void ClientCall::send_first(auto& request, const CallOptions& options) {
   try {
     caller_->queue().prepare(terms_.traits, pinned_);
     const Transfer transfer = encode_again_ ? Transfer::share : Transfer::move;
-    if (!request.prepare(transfer, CallRecord::room, deadline, OnTimeout::fail)) return cancel();
+    if (hurried) {
+      Deadline at_once(over);
+      if (!request.prepare(transfer, CallRecord::room, at_once, OnTimeout::give_up))
+        throw NoRoomYet();
+    } else if (!request.prepare(transfer, CallRecord::room, deadline, OnTimeout::fail)) {
+      return cancel();
+    }
     reservation_.reserve();
     reservation_.fill_in(terms_, request);
     request.sent();

@@ -79,6 +79,10 @@ class ServerCall {
   template <class Reply>
   void reply(Reply& reply, const std::stop_token& stop = {});
 
+  /// Returns false, and leaves the call open, if the deadline ends first.
+  template <class Reply>
+  [[nodiscard]] bool try_reply(Reply& reply, Deadline& deadline, OnTimeout on_timeout);
+
   /// Adds an item to a stream. Returns false, and leaves the item as it was, if the deadline ends
   /// first. With `OnTimeout::fail` a wait for memory lasts the pool's `allocate_timeout`.
   template <class Reply>

@@ -77,15 +77,19 @@ bool ServerCall::take(Request& request) {
 
 template <class Reply>
 void ServerCall::reply(Reply& reply, const std::stop_token& stop) {
-  if (drop_if_unwanted()) return;
-  acceptor_->declaration().check_reply(reply);
   const Wait wait(pool().allocate_timeout(), stop);
   Deadline deadline(wait);
-  if (!with_moved(pool(), service().label(), reply, [&](auto& out) {
-        return answer(out, CallState::replied, deadline, OnTimeout::fail);
-      })) {
-    detail::fail(Errc::cancelled, {service().label(), " was stopped while replying."});
-  }
+  if (try_reply(reply, deadline, OnTimeout::fail)) return;
+  detail::fail(Errc::cancelled, {service().label(), " was stopped while replying."});
+}
+
+template <class Reply>
+bool ServerCall::try_reply(Reply& reply, Deadline& deadline, OnTimeout on_timeout) {
+  if (drop_if_unwanted()) return true;
+  acceptor_->declaration().check_reply(reply);
+  return with_moved(pool(), service().label(), reply, [&](auto& out) {
+    return answer(out, CallState::replied, deadline, on_timeout);
+  });
 }
 
 template <class Reply>
