@@ -1,9 +1,10 @@
-# Sourced by python/test, python/check and the benchmarks: makes their virtual environment.
+# Sourced by python/test, python/check, an example and the benchmarks: makes their virtual environment.
 # PYTHON chooses the interpreter, when the environment is first made.
 
 root=$(dirname "$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")")
 build=${TENSORHOP_PYTHON_BUILD:-$root/build/python}
 venv=$build/venv
+torch_python=$venv/bin/python
 export PIP_DISABLE_PIP_VERSION_CHECK=1
 unset PYTHONDONTWRITEBYTECODE # or each process of the tests would compile NumPy again
 export CMAKE_BUILD_PARALLEL_LEVEL=${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}
@@ -56,6 +57,20 @@ install_torch() {
     say "without micromamba, PyTorch comes from PyPI and takes several GB"
     install torch
   fi
+}
+
+install_package() {
+  say "building the package"
+  "$venv/bin/pip" install --quiet --no-build-isolation --no-deps --no-index \
+    --config-settings=build-dir="$build/cmake" \
+    --config-settings=cmake.define.TENSORHOP_PYTHON_DEVELOP=ON "$root" >&2
+}
+
+# become_python ARGS: with the environment's packages, and PyTorch if install_torch has run.
+become_python() {
+  [[ $torch_python == "$venv/bin/python" ]] ||
+    export PYTHONPATH=$("$venv/bin/python" -c 'import sysconfig; print(sysconfig.get_path("platlib"))')
+  exec "$torch_python" "$@"
 }
 
 builders=("nanobind>=3.1,<4" "scikit-build-core>=1.2" numpy)

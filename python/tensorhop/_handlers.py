@@ -12,7 +12,7 @@ from ._call import Condition
 from ._errors import ClosedError, InvalidArgumentError
 
 if TYPE_CHECKING:
-    from collections.abc import AsyncGenerator, Callable, Generator
+    from collections.abc import Callable
 
     from ._call import Call
     from ._server import Server
@@ -81,9 +81,7 @@ async def _answer(call: Call[Any], handler: Handler) -> None:
         watcher.cancel()
 
 
-async def _stream(
-    call: Call[Any], items: AsyncGenerator[object, None] | Generator[object, None, None]
-) -> None:
+async def _stream(call: Call[Any], items: object) -> None:
     if not call.streaming:
         raise InvalidArgumentError(
             "the handler is a generator, and this caller takes one reply. Call it with stream()."
