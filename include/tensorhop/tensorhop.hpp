@@ -6,6 +6,7 @@
 #include <tensorhop/broadcast.hpp>
 #include <tensorhop/buffer.hpp>
 #include <tensorhop/bundle.hpp>
+#include <tensorhop/cache.hpp>
 #include <tensorhop/channel.hpp>
 #include <tensorhop/client.hpp>
 #include <tensorhop/dtype.hpp>

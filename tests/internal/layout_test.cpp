@@ -46,7 +46,7 @@ constexpr Figure figures[] = {
     SIZE(Identity, 40), AT(Identity, magic, 0), AT(Identity, version, 8), AT(Identity, named, 12),
     AT(Identity, id, 16), AT(Identity, capacity, 24), AT(Identity, allocate_timeout, 32),
 
-    SIZE(Header, 262208), AT(Header, identity, 0), AT(Header, room, 448),
+    SIZE(Header, 270400), AT(Header, identity, 0), AT(Header, room, 448),
     AT(Header, joins, 256),
     AT(Header, slots_used, 264), AT(Header, call_slabs, 268), AT(Header, seats_changed, 272),
     AT(Header, sweep_wanted, 288), AT(Header, lock, 320),
@@ -134,13 +134,13 @@ constexpr Figure figures[] = {
     AT(CallSlab, records, 128), SIZE(StreamState, 128), SIZE(StreamItem, 256),
 
     FIGURE(small.granule, 65536), FIGURE(small.record_limit, 528384),
-    FIGURE(small.further_hints, 329856), FIGURE(small.granule_bits, 471744),
+    FIGURE(small.further_hints, 338048), FIGURE(small.granule_bits, 479936),
     FIGURE(small.records, 1114112), FIGURE(small.further, 51838976),
     FIGURE(small.system_arena, 104857600), FIGURE(small.payload_arena, 373293056),
     FIGURE(small.size, 374341632),
 
     FIGURE(largest.granule, 2097152), FIGURE(largest.record_limit, 2621440),
-    FIGURE(largest.further_hints, 595136), FIGURE(largest.granule_bits, 737024),
+    FIGURE(largest.further_hints, 603328), FIGURE(largest.granule_bits, 745216),
     FIGURE(largest.records, 1441792), FIGURE(largest.further, 253100032),
     FIGURE(largest.system_arena, 306184192), FIGURE(largest.payload_arena, 574619648),
     FIGURE(largest.size, 1100086247424),

@@ -4,7 +4,7 @@ cmake_minimum_required(VERSION 3.21)
 
 # Lowest first. A layer is its folder under detail/ and the public headers listed for it.
 set(layers basics os sync layout memory lease queue pool notify tensor wire naming channel call
-  workers batch cache umbrella adapters cuda)
+  workers cache batch umbrella adapters cuda)
 set(public_basics dtype error version wait)
 set(public_pool pool_options pool buffer)
 set(public_notify wait_set)
@@ -13,6 +13,7 @@ set(public_wire message)
 set(public_channel broadcast channel publish)
 set(public_call call_options service_options service_stats stream client server)
 set(public_workers worker_options workers)
+set(public_cache cache_options cache)
 set(public_batch batch_options batcher)
 set(public_umbrella tensorhop)
 set(public_adapters dlpack)

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <tensorhop/detail/layout/blocks.hpp>
+#include <tensorhop/detail/layout/caches.hpp>
 #include <tensorhop/detail/layout/names.hpp>
 #include <tensorhop/detail/layout/notification.hpp>
 #include <tensorhop/detail/layout/participants.hpp>
@@ -38,6 +39,7 @@ struct Header {
   Shared<std::uint32_t> call_slabs;
   Event seats_changed;
   Shared<std::uint32_t> sweep_wanted;
+  Shared<std::uint32_t> caches_used;  // No later gate has ever had a cache.
 
   // The pool lock, and what it guards.
   alignas(cache_line) SharedLock lock;
@@ -62,6 +64,7 @@ struct Header {
   alignas(cache_line) NameIndex names;
   alignas(cache_line) DeviceRegion devices[max_device_regions];
   alignas(cache_line) Shared<std::uint64_t> ready_set_holders[max_selectors];
+  CacheGate cache_gates[max_caches];
 };
 static_assert(sizeof(Header) % cache_line == 0);  // A test pins its size and offsets.
 

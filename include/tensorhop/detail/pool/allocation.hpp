@@ -1,6 +1,7 @@
 #pragma once
 
 #include <tensorhop/buffer.hpp>
+#include <tensorhop/detail/pool/eviction.hpp>
 #include <tensorhop/detail/pool/room_queue.hpp>
 #include <tensorhop/detail/pool/trim.hpp>
 #include <tensorhop/detail/pool/usage.hpp>
@@ -40,13 +41,14 @@ class Allocation {
       if (deadline_->stopped()) return 0;
       // Free pages elsewhere in the pool, and this attempt's own, may be what fills the system.
       trim(*pool_, *deadline_, false);
-      if (trimmed) pool_->region.fail_to_commit(bytes_);
+      if (trimmed && !evict()) pool_->region.fail_to_commit(bytes_);
     }
   }
 
  private:
   enum class Need : std::uint8_t {
     committed,   // It takes only memory that is committed already.
+    or_evict,    // It reclaims from the dead first, and a limit is no error yet.
     any,         // It reclaims from the dead first.
     in_turn,     // And it joins the queue if it gets nothing.
     last_chance  // It would throw next, so it passes older requests.
@@ -80,8 +82,10 @@ class Allocation {
       leases.take_idle();
       if (!choose() && need == Need::committed) return false;
     }
-    if (at_limit()) [[unlikely]]
-      fail_at_limit();
+    if (at_limit()) [[unlikely]] {
+      if (need != Need::or_evict) fail_at_limit();
+      block_ = 0;
+    }
     if (block_ == 0) return false;
     if (place_->is_contested() && need != Need::last_chance && !place_->may_take(block_, lock)) {
       return false;
@@ -130,12 +134,32 @@ class Allocation {
     return pool_->leases.free_lists(arena_).state().used_blocks.load() >= limit;
   }
 
+  [[nodiscard]] bool may_evict() const noexcept {
+    return arena_ != Arena::system && Eviction::is_possible(*pool_);
+  }
+
+  [[gnu::noinline]] bool evict() const {
+    return may_evict() && Eviction(*pool_, arena_).free(units_ * unit);
+  }
+
+  /// Evicts from the caches for as long as no free block fits. Returns whether it got one.
+  bool attempt_with_eviction() {
+    if (!may_evict()) return false;
+    while (!attempt(Need::or_evict)) {
+      // A block that fits and was not taken is an older waiter's.
+      if (locked_out_ || block_ != 0 || deadline_->stopped() || !evict()) return false;
+    }
+    return true;
+  }
+
   bool wait_for_block() {
     if (locked_out_) return false;
     const Participants& participants = pool_->participants;
     const auto ends_wait = [this](Need need) {
       if (on_device(arena_)) check_device_owner(*pool_, arena_, false);
-      return attempt(need) || locked_out_;
+      if (!attempt_with_eviction() && !locked_out_ && !attempt(need)) return locked_out_;
+      if (may_evict()) pool_->header().room.notify();  // The next waiter may evict for itself.
+      return true;
     };
     participants.refresh();
     const bool may_wait = arena_ != Arena::system && !deadline_->expired();

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+#include <tensorhop/detail/queue/cache_index.hpp>
 #include <tensorhop/detail/queue/call_record.hpp>
 #include <tensorhop/detail/queue/topic.hpp>
 
@@ -26,6 +28,20 @@ struct SharedPool {
 
   [[nodiscard]] Topic topic(TopicState& state, Owner owner) const noexcept {
     return {state, owner, region, participants, leases, ready_sets};
+  }
+
+  /// For whoever has just locked a gate: the index of its cache, repaired. Empty if it has none.
+  std::optional<CacheIndex> enter_cache(std::uint32_t gate, const LockGuard& guard) const {
+    Shared<ParticipantId>& stuck = header().cache_gates[gate].stuck;
+    if (stuck.load() != 0) [[unlikely]]
+      stuck.store(0);
+    std::optional<CacheIndex> index;
+    if (const Entry entry = directory.at(first_cache_anchor + gate)) {
+      index.emplace(region, leases, directory.content<CacheState>(entry), entry.owner);
+      if (guard.needs_repair()) [[unlikely]]
+        index->repair();
+    }
+    return index;
   }
 
   [[nodiscard]] bool has_ended(Owner owner) const {
@@ -90,6 +106,11 @@ struct SharedPool {
     directory.for_each(NameKind::topic, [this](const Entry& entry) {
       topic(directory.content<TopicState>(entry), entry.owner).recover();
     });
+    for (std::uint32_t gate = 0; gate < max_caches; ++gate) {
+      const LockGuard guard(header().cache_gates[gate].lock, participants,
+                            LockGuard::FromTheDead{});
+      if (guard) enter_cache(gate, guard);
+    }
     leases.for_each_lease([this](LeaseId lease, Owner owner) {
       // The swap fails if the owner passed the lease on before it ended. It leaves the lease with
       // an owner that has ended and that nobody else takes from, in case this sweep is killed.

@@ -44,10 +44,10 @@ inline std::map<Owner, std::uint64_t> bytes_by_holder(const SharedPool& pool,
     } else if (holder == all_calls) {
       text += " in calls";
     } else if (const Entry entry = pool.directory.at(owner::anchor_of(holder))) {
-      text +=
-          join({is_anchor_of(NameKind::publication, owner::anchor_of(holder)) ? " published as \""
-                                                                              : " queued in \"",
-                pool.directory.content<SharedText>(entry).view(), "\""});
+      const std::uint32_t anchor = owner::anchor_of(holder);
+      const char* how = is_anchor_of(NameKind::cache, anchor) ? " cached in \"" : " queued in \"";
+      if (is_anchor_of(NameKind::publication, anchor)) how = " published as \"";
+      text += join({how, pool.directory.content<SharedText>(entry).view(), "\""});
     }
   }
   return text;
