@@ -5,59 +5,16 @@
 #include <tensorhop/batcher.hpp>
 #include <thread>
 
-#include "support/tensors.hpp"
+#include "support/batching.hpp"
 
 namespace {
-namespace batching {
+namespace batch_contents {
 
 using namespace std::chrono_literals;
 using namespace support;
+using namespace support::batching;
 using hop::Bundle;
 using hop::DType;
-using Futures = std::vector<hop::Future<Bundle>>;
-using Texts = std::vector<std::string>;
-
-struct Desk {
-  explicit Desk(hop::BatchOptions options = {})
-      : batcher(pool, "front", "model", std::move(options)) {}
-
-  [[nodiscard]] hop::Tensor x(const hop::Shape& shape, std::int32_t first = 0) const {
-    return counting(pool, shape, first).renamed("x");
-  }
-
-  hop::Call<Bundle, Bundle> next() { return model.try_accept(patience()).value(); }
-
-  /// Answers the next batch with itself, and returns it.
-  Bundle echo() {
-    auto call = next();
-    call.reply(call.request());
-    return call.request();
-  }
-
-  /// Submits them while the model is busy, so that all are queued before a batch is chosen.
-  Futures queue(const std::vector<Bundle>& requests) {
-    const std::size_t before = batcher.stats().requests;
-    auto first = client.submit({counting(pool, {1})});
-    auto busy = next();
-    Futures futures;
-    for (const Bundle& request : requests) futures.push_back(client.submit(request));
-    EXPECT_TRUE(eventually([&] { return batcher.stats().requests > before + requests.size(); }));
-    busy.reply({});
-    first.wait();
-    return futures;
-  }
-
-  hop::Pool pool = small_pool();
-  hop::Server<Bundle, Bundle> model{pool, "model"};
-  hop::Batcher batcher;
-  hop::Client<Bundle, Bundle> client{pool, "front"};
-};
-
-Texts texts_of(const hop::Tensor& tensor) {
-  Texts texts;
-  for (std::size_t i = 0; i < tensor.size(); ++i) texts.emplace_back(tensor.string_at(i));
-  return texts;
-}
 
 TEST(Batcher, AnswersEachCallerWithAViewOfItsOwnRows) {
   Desk desk;
@@ -354,5 +311,5 @@ TEST(Batcher, TakesTheLargestValuesAsNoLimit) {
   EXPECT_EQ(futures[1].get().at("x").size(), 40U);
 }
 
-}  // namespace batching
+}  // namespace batch_contents
 }  // namespace

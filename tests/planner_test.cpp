@@ -19,6 +19,8 @@ struct Job {
   nanoseconds arrival{0};
   std::size_t id = 0;
   char kind = 'a';
+  tensorhop::Priority priority = tensorhop::Priority::normal;
+  bool patient = false;
 };
 using Planner = tensorhop::detail::Planner<Job>;
 using Batch = Planner::Batch;

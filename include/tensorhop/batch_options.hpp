@@ -15,7 +15,7 @@ struct BatchOptions {
   std::size_t max_elements = 0;
   /// The longest that a request waits for company while a worker is free. The real delay is less.
   std::chrono::nanoseconds max_delay = std::chrono::milliseconds(5);
-  /// Rows that may wait. A request that would pass this gets `overloaded`.
+  /// Rows that may wait. A request that would pass this gets `overloaded`, but a map waits.
   std::size_t max_queue = 32'000;
   /// The inputs that may be padded on axis 1, and with what. Strings are padded with empty ones.
   std::map<std::string, double> pad{};
@@ -25,6 +25,11 @@ struct BatchOptions {
   CallOptions model_call{};
   /// How long `stop()` goes on answering.
   std::chrono::nanoseconds stop_timeout = std::chrono::seconds(5);
+  /// If not 0, it keeps this many bytes of rows and their outputs in the pool, and answers a row
+  /// that it has seen without the model. It forgets them when the model's servers change.
+  std::size_t cache_bytes = 0;
+  /// A string input whose bytes count as a row's length, for a model that tokenises by itself.
+  std::string length_of{};
 };
 
 /// Counts and means run from the batcher's start.

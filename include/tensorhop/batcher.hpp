@@ -3,6 +3,7 @@
 #include <memory>
 #include <string_view>
 #include <tensorhop/batch_options.hpp>
+#include <tensorhop/cache_options.hpp>
 #include <tensorhop/detail/batch/runner.hpp>
 #include <tensorhop/pool.hpp>
 
@@ -20,6 +21,13 @@ class Batcher {
       : runner_(new detail::BatchRunner(pool, service, model_service, std::move(options))) {}
 
   [[nodiscard]] BatchStats stats() const { return detail::checked(runner_).stats(); }
+
+  /// Its entries, hits and misses are rows. All is 0 without `cache_bytes`, and once it has
+  /// stopped.
+  [[nodiscard]] CacheStats cache_stats() const { return detail::checked(runner_).cache().stats(); }
+
+  /// Forgets the cached rows, for when the model's servers stay and their answers change.
+  void clear_cache() { detail::checked(runner_).cache().clear(); }
 
   /// Answers the calls that have been made so far, and after `stop_timeout` fails the rest with
   /// `closed`. Returns when it has left the service. The destructor does the same.

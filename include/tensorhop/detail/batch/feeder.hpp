@@ -1,6 +1,8 @@
 #pragma once
 
+#include <tensorhop/detail/batch/headroom.hpp>
 #include <tensorhop/detail/batch/planner.hpp>
+#include <tensorhop/detail/batch/row_cache.hpp>
 #include <tensorhop/detail/batch/tally.hpp>
 #include <tensorhop/detail/call/client_call.hpp>
 
@@ -14,29 +16,34 @@ class Feeder {
  public:
   using Batch = Planner<Part>::Batch;
 
-  Feeder(Attachment& pool, std::string_view model, const BatchOptions& options, BatchLimits limits)
+  Feeder(Attachment& pool, std::string_view service, std::string_view model,
+         const BatchOptions& options, BatchLimits limits)
       : options_(&options),
+        limits_(limits),
         caller_(open_caller(pool, model, service_signature<Bundle, Bundle>())),
+        cache_(caller_->service(), service, options.cache_bytes),
+        headroom_(pool),
         selector_(pool),
         planner_(limits) {}
 
   [[nodiscard]] const Service& model() const noexcept { return caller_->service(); }
   [[nodiscard]] std::size_t workers() const { return model().server_count(); }
+  [[nodiscard]] const Declaration& declaration() const noexcept { return caller_->declaration(); }
+  [[nodiscard]] RowCache& cache() noexcept { return cache_; }
+  [[nodiscard]] std::stop_token halt_token() const noexcept { return halt_.get_token(); }
 
   /// Whether the queue can take so many rows. Only the thread that calls `add` may rely on it.
   [[nodiscard]] bool has_room(std::size_t rows) {
     const std::lock_guard lock(mutex_);
     const auto fits = [&] {
-      return rows <= options_->max_queue && planner_.queued_rows() <= options_->max_queue - rows;
+      return rows <= options_->max_queue && counted_rows() <= options_->max_queue - rows;
     };
     if (!fits()) sweep(now(), std::chrono::microseconds(1));
     return fits();
   }
 
-  void add(const std::string& kind, Part part) {
-    const std::lock_guard lock(mutex_);
-    if (part.index == 0) tally_.queued();
-    planner_.add(kind, std::move(part));
+  void add(const std::shared_ptr<BatchRequest>& request, Bundle inputs, const Measure& measure) {
+    queue(request, std::move(inputs), measure, true);
   }
 
   /// Sends the batches that are due. Returns how long it may be until the next call.
@@ -98,7 +105,7 @@ class Feeder {
     });
     for (const auto& [id, trip] : trips_) {
       for (const Part& part : trip.parts) part.request->fail(*halted_);
-      planner_.ended();
+      planner_.ended(trip.priority);
     }
     trips_.clear();
   }
@@ -108,6 +115,8 @@ class Feeder {
     const std::lock_guard lock(mutex_);
     BatchStats stats = tally_.stats();
     stats.queued_rows = planner_.queued_rows();
+    stats.queue_fraction =
+        static_cast<double>(counted_rows()) / static_cast<double>(options_->max_queue);
     stats.workers = workers();
     stats.batches_in_flight = planner_.in_flight();
     stats.delay = planner_.delay();
@@ -121,7 +130,37 @@ class Feeder {
     CallPointer call;
     std::optional<nanoseconds> started;  // since when a worker has been free for it
     bool recalled = false;
+    Priority priority = Priority::normal;
+    double input_bytes = 0;
+    std::vector<RowCache::Keys> keys;  // for each part, if there is a cache
   };
+
+  /// The rows that count against `max_queue`. Those of maps wait however many there are, and take
+  /// at most half of it from the other callers.
+  [[nodiscard]] std::size_t counted_rows() const noexcept {
+    const std::size_t patient = planner_.patient_rows();
+    return std::min(planner_.queued_rows() - patient + std::min(patient, options_->max_queue / 2),
+                    options_->max_queue);
+  }
+
+  void queue(const std::shared_ptr<BatchRequest>& request, Bundle inputs, const Measure& measure,
+             bool is_new) {
+    Part whole{measure, request};
+    whole.arrival = now();
+    whole.priority = request->priority();
+    whole.patient = request->patient();
+    whole.retries = options_->model_call.retries;
+    const bool fits = measure.rows <= limits_.rows_at(measure.length);
+    // The parts of a split request are never padded, so that their outputs fit together.
+    const std::string kind = fits ? kind_of(inputs, options_->pad) : kind_of(inputs, {});
+    std::vector<Part> parts = fits ? Batch() : split(inputs, whole, limits_, *options_);
+    request->expect(parts.size());
+    whole.inputs = std::move(inputs);
+    const std::lock_guard lock(mutex_);
+    if (is_new) tally_.queued();
+    if (fits) return planner_.add(kind, std::move(whole));
+    for (Part& part : parts) planner_.add(kind, std::move(part));
+  }
 
   /// Frees what cancelled requests hold. The longer the queue the more rarely it looks, so that
   /// this takes a fixed share of the time.
@@ -132,32 +171,49 @@ class Feeder {
   }
 
   /// Takes back the batches that no worker has begun, if they hold a request that is not wanted.
+  /// It cancels one that is running only when none of its requests is.
   void recall_unwanted() {
     for (auto& [id, trip] : trips_) {
-      if (std::all_of(trip.parts.begin(), trip.parts.end(), is_wanted)) continue;
-      if (trip.call->recall()) trip.recalled = true;
+      const auto wanted = std::count_if(trip.parts.begin(), trip.parts.end(), is_wanted);
+      if (wanted == 0) {
+        trip.call->cancel();
+      } else if (wanted != std::ssize(trip.parts) && trip.call->recall()) {
+        trip.recalled = true;
+      }
     }
   }
 
   void send(Batch parts) {
     Trip trip;
+    trip.priority = Planner<Part>::priority_of(parts);
+    trip.input_bytes = Headroom::input_bytes(parts);
     bool gathered = false;
+    std::optional<Failure> failure;
     try {
-      Bundle request = gather(parts, *options_, {&caller_->pool(), Wait()});
-      gathered = true;
-      if (model().orphaned()) {
-        fail(Errc::peer_lost, {model().label(), " has lost all its servers, and none is due. ",
-                               "Start one, or raise WorkerOptions::max_restarts."});
+      if (parts.size() == 1 || headroom_.allows(trip.input_bytes, bytes_in_flight())) {
+        // The model may write to its request, so the keys are taken first.
+        for (const Part& part : parts) {
+          if (cache_.enabled()) trip.keys.push_back(cache_.keys_of(part.inputs));
+        }
+        Bundle request = gather(parts, *options_, {&caller_->pool(), Wait()});
+        declaration().check_request(request);
+        gathered = true;
+        if (model().orphaned()) {
+          fail(Errc::peer_lost, {model().label(), " has lost all its servers, and none is due. ",
+                                 "Start one, or raise WorkerOptions::max_restarts."});
+        }
+        trip.call = make_call(caller_, request, call_options(parts), {.patient = true});
       }
-      trip.call = make_call(caller_, request, call_options(parts), {.patient = true});
     } catch (const std::exception&) {
-      const std::lock_guard lock(mutex_);
-      planner_.ended();
-      // A full pool makes for smaller batches, down to single parts, which need no memory.
-      if (!gathered && parts.size() > 1) return halve(std::move(parts));
-      return fail_all(parts, Failure::current());
+      failure = Failure::current();
     }
     const std::lock_guard lock(mutex_);
+    if (!trip.call) {
+      planner_.ended(trip.priority);
+      // A full pool makes for smaller batches, down to single parts, which need no memory.
+      if (failure && (gathered || parts.size() == 1)) return fail_all(parts, *failure);
+      return halve(std::move(parts));
+    }
     const nanoseconds time = now();
     tally_.sent(parts, time);
     trip.parts = std::move(parts);
@@ -166,9 +222,18 @@ class Feeder {
     selector_.add(*trips_.emplace(id, std::move(trip)).first->second.call, id);
   }
 
+  [[nodiscard]] double bytes_in_flight() const {
+    const std::lock_guard lock(mutex_);
+    double bytes = 0;
+    for (const auto& [id, trip] : trips_) bytes += trip.input_bytes;
+    return bytes;
+  }
+
   /// The call ends with its last caller's deadline, so the model can tell when to give up.
   [[nodiscard]] CallOptions call_options(const Batch& parts) const {
-    CallOptions call{.timeout = options_->model_call.timeout, .stop = halt_.get_token()};
+    CallOptions call{.timeout = options_->model_call.timeout,
+                     .stop = halt_.get_token(),
+                     .priority = Planner<Part>::priority_of(parts)};
     nanoseconds last{0};
     for (const Part& part : parts) last = std::max(last, part.request->deadline());
     if (last != nanoseconds::max()) {
@@ -177,14 +242,22 @@ class Feeder {
     return call;
   }
 
-  /// Its worker goes on to the oldest batch that was waiting.
+  /// Its worker then takes the oldest waiting batch of the highest priority.
   Trip end_trip(std::size_t id) {
     Trip trip = std::move(trips_.extract(id).mapped());
-    std::size_t free = workers();
-    for (auto next = trips_.begin(); next != trips_.end() && free != 0; ++next, --free) {
-      if (!next->second.started) next->second.started = now();
+    for (const std::size_t count = workers();;) {
+      std::size_t running = 0;
+      Trip* next = nullptr;
+      for (auto& [other_id, other] : trips_) {
+        if (other.started) {
+          ++running;
+        } else if (next == nullptr || other.priority > next->priority) {
+          next = &other;
+        }
+      }
+      if (next == nullptr || running >= count) return trip;
+      next->started = now();
     }
-    return trip;
   }
 
   void settle(Trip& trip) {
@@ -195,7 +268,7 @@ class Feeder {
       check_output(output, measure_batch(trip.parts), *options_, model().label());
     } catch (const Error& error) {
       const std::lock_guard lock(mutex_);
-      planner_.ended();
+      planner_.ended(trip.priority);
       if (trip.recalled) return planner_.repeat(std::move(trip.parts), options_->max_rows);
       return recover(std::move(trip.parts), error);
     }
@@ -203,14 +276,16 @@ class Feeder {
       const std::lock_guard lock(mutex_);
       const nanoseconds model_time = std::max(time - trip.started.value_or(time), over);
       if (trip.started) tally_.timed(model_time);
-      planner_.succeeded(time, trip.parts.size(), model_time);
+      planner_.succeeded(time, trip.parts.size(), model_time, trip.priority);
     }
+    headroom_.learn(trip.input_bytes, output);
     for (Part& part : trip.parts) part.inputs = {};
     feed();  // the worker comes before the callers
-    share_out(trip.parts, std::move(output));
+    share_out(trip, std::move(output));
   }
 
-  void share_out(const Batch& parts, Bundle output) {
+  void share_out(const Trip& trip, Bundle output) {
+    const Batch& parts = trip.parts;
     const Room room{&caller_->pool(), Wait(caller_->pool().allocate_timeout(), halt_.get_token())};
     std::size_t row = 0;
     for (const Part& part : parts) {
@@ -219,7 +294,11 @@ class Feeder {
       try {
         Bundle share = share_of(output, first, part, *options_, room);
         if (&part == &parts.back()) output = {};  // so that the last reply moves the leases
-        part.request->deliver(part.index, std::move(share), room);
+        if (cache_.enabled())
+          cache_.put(trip.keys[static_cast<std::size_t>(&part - parts.data())], share);
+        if (const auto whole = part.request->deliver(part.index, std::move(share), room)) {
+          queue(part.request, *whole, measure_request(*whole, *options_), false);
+        }
       } catch (const std::exception&) {
         const std::lock_guard lock(mutex_);
         part.request->fail(halted_.value_or(Failure::current()));
@@ -260,7 +339,10 @@ class Feeder {
   }
 
   const BatchOptions* options_;
+  BatchLimits limits_;
   std::shared_ptr<Caller> caller_;
+  RowCache cache_;
+  Headroom headroom_;
   std::stop_source halt_;
   Selector selector_;                 // of the trips' calls
   std::vector<std::uint64_t> ended_;  // the ids that it last gave

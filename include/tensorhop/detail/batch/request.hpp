@@ -3,7 +3,8 @@
 #include <atomic>
 #include <memory>
 #include <mutex>
-#include <tensorhop/detail/batch/rows.hpp>
+#include <tensorhop/detail/batch/backlog.hpp>
+#include <tensorhop/detail/batch/selection.hpp>
 #include <tensorhop/server.hpp>
 
 namespace tensorhop::detail {
@@ -17,12 +18,13 @@ struct Outcomes {
 /// A client's call, shared by the parts that it was cut into. Any thread may use it.
 class BatchRequest {
  public:
-  BatchRequest(Call<Bundle, Bundle> call, std::size_t parts, Outcomes& outcomes)
+  BatchRequest(Call<Bundle, Bundle> call, std::optional<Selection> selection, Outcomes& outcomes)
       : call_(std::move(call)),
         deadline_(call_.deadline() ? Access::inside(call_).deadline() : nanoseconds::max()),
+        priority_(call_.priority()),
+        patient_(Access::inside(call_).traits().patient),
         outcomes_(&outcomes),
-        shares_(parts > 1 ? parts : 0),
-        missing_(parts) {}
+        selection_(std::move(selection)) {}
   BatchRequest(const BatchRequest&) = delete;
   BatchRequest& operator=(const BatchRequest&) = delete;
   ~BatchRequest() {
@@ -30,6 +32,15 @@ class BatchRequest {
   }
 
   [[nodiscard]] nanoseconds deadline() const noexcept { return deadline_; }
+  [[nodiscard]] Priority priority() const noexcept { return priority_; }
+  [[nodiscard]] bool patient() const noexcept { return patient_; }
+
+  /// Call it before any of the parts is queued.
+  void expect(std::size_t parts) {
+    const std::lock_guard lock(mutex_);
+    shares_.resize(parts > 1 ? parts : 0);
+    missing_ = parts;
+  }
 
   /// False once it has failed, or its caller has lost interest.
   [[nodiscard]] bool wanted() const {
@@ -43,22 +54,31 @@ class BatchRequest {
     if (!open_ || call_.cancelled()) return;
     open_ = false;
     shares_.clear();
+    selection_.reset();
     ++outcomes_->errors;
     call_.fail(failure.code, failure.text);
   }
 
   /// Takes the output for one part, and replies if that was the last. If it throws, call `fail`.
-  void deliver(std::size_t part, Bundle share, const Room& room) {
+  /// It returns the whole request if its cached rows did not fit the new ones, and it must go
+  /// again.
+  [[nodiscard]] std::optional<Bundle> deliver(std::size_t part, Bundle share, const Room& room) {
     // Others ask `wanted` only for parts that are missing, so the waits below hold up nobody.
     const std::lock_guard lock(mutex_);
-    if (!open_) return;
+    if (!open_) return std::nullopt;
     if (!shares_.empty()) {
       shares_[part] = std::exchange(share, {});
-      if (--missing_ != 0) return;
+      if (--missing_ != 0) return std::nullopt;
       share = put_together(room);
+    }
+    if (std::optional<Selection> selection = std::exchange(selection_, std::nullopt)) {
+      std::optional<Bundle> reply = selection->reply(share, room);
+      if (!reply) return selection->request();
+      share = *std::move(reply);
     }
     Access::inside(call_).reply(share, Deadline(room.wait).token());
     open_ = false;
+    return std::nullopt;
   }
 
  private:
@@ -85,9 +105,12 @@ class BatchRequest {
   mutable std::mutex mutex_;
   Call<Bundle, Bundle> call_;
   nanoseconds deadline_;
+  Priority priority_;
+  bool patient_;  // It belongs to a map, which waits rather than be refused.
   Outcomes* outcomes_;
+  std::optional<Selection> selection_;
   std::vector<Bundle> shares_;  // if it was split
-  std::size_t missing_;
+  std::size_t missing_ = 0;
   bool open_ = true;
 };
 
@@ -97,6 +120,8 @@ struct Part : Measure {
   std::size_t index = 0;
   Bundle inputs{};
   nanoseconds arrival{0};
+  Priority priority = Priority::normal;
+  bool patient = false;
   std::size_t retries = 0;  // after deaths while it is alone
   bool suspect = false;     // it was in a batch whose worker died, and has a retry more for that
   bool sent = false;
@@ -105,12 +130,33 @@ struct Part : Measure {
 inline bool is_wanted(const Part& part) { return part.request->wanted(); }
 
 inline Measure measure_batch(const std::vector<Part>& parts) noexcept {
-  Measure batch{0, 0, parts.front().padded};
+  Measure batch{0, 0, 0, parts.front().padded};
   for (const Part& part : parts) {
     batch.rows += part.rows;
     batch.length = std::max(batch.length, part.length);
+    batch.extent = std::max(batch.extent, part.extent);
   }
   return batch;
+}
+
+/// Cuts the inputs of a request that is too large for one batch. Each part is otherwise as `whole`.
+inline std::vector<Part> split(const Bundle& inputs, const Part& whole, const BatchLimits& limits,
+                               const BatchOptions& options) {
+  const std::vector<std::size_t> lengths = text_lengths(inputs, options);
+  std::vector<Part> parts;
+  for (std::size_t first = 0; first < whole.rows; first += parts.back().rows) {
+    Part& part = parts.emplace_back(whole);
+    part.index = parts.size() - 1;
+    part.length = 0;
+    for (part.rows = 0; first + part.rows < whole.rows; ++part.rows) {
+      const std::size_t length =
+          std::max(part.length, lengths.empty() ? whole.length : lengths[first + part.rows]);
+      if (part.rows != 0 && part.rows >= limits.rows_at(length)) break;
+      part.length = length;
+    }
+    part.inputs = rows_of(inputs, first, part.rows);
+  }
+  return parts;
 }
 
 /// The model's request. A part that is alone goes uncopied if it can, and needs no memory. For

@@ -17,6 +17,22 @@ inline Tensor slice_of(const Tensor& tensor, std::size_t axis, std::size_t first
                       static_cast<std::int64_t>(first + count));
 }
 
+/// Views of the same rows of each tensor.
+inline Bundle rows_of(const Bundle& bundle, std::size_t first, std::size_t count) {
+  Bundle rows;
+  for (const Tensor& tensor : bundle) rows.add(slice_of(tensor, 0, first, count));
+  return rows;
+}
+
+inline std::vector<const Tensor*> by_name(const Bundle& bundle) {
+  std::vector<const Tensor*> sorted;
+  sorted.reserve(bundle.size());
+  for (const Tensor& tensor : bundle) sorted.push_back(&tensor);
+  std::sort(sorted.begin(), sorted.end(),
+            [](const Tensor* a, const Tensor* b) { return a->name() < b->name(); });
+  return sorted;
+}
+
 /// Where a copy gets its memory, and how long it may wait for that.
 struct Room {
   Attachment* pool;
@@ -108,13 +124,8 @@ inline Bundle stack_all(const std::vector<const Bundle*>& bundles,
 /// Equal for bundles that can be stacked: it spells out the names and dtypes, and each extent but
 /// for the rows and what `pad` allows to differ.
 inline std::string kind_of(const Bundle& bundle, const std::map<std::string, double>& pad) {
-  std::vector<const Tensor*> sorted;
-  sorted.reserve(bundle.size());
-  for (const Tensor& tensor : bundle) sorted.push_back(&tensor);
-  std::sort(sorted.begin(), sorted.end(),
-            [](const Tensor* a, const Tensor* b) { return a->name() < b->name(); });
   std::string kind;
-  for (const Tensor* tensor : sorted) {
+  for (const Tensor* tensor : by_name(bundle)) {
     const Shape& shape = tensor->shape();
     const std::size_t fixed = pad.contains(std::string(tensor->name())) ? 2 : 1;
     kind += {static_cast<char>(tensor->name().size()), static_cast<char>(tensor->dtype()),
@@ -129,9 +140,26 @@ inline std::string kind_of(const Bundle& bundle, const std::map<std::string, dou
 /// How much a request or a batch holds.
 struct Measure {
   std::size_t rows = 0;
-  std::size_t length = 1;  // on axis 1 of its longest padded input
+  std::size_t length = 1;  // of its longest row: the bytes of its text, or else `extent`
+  std::size_t extent = 1;  // on axis 1 of its longest padded input
   bool padded = false;     // whether it has such an input
 };
+
+/// The bytes in each row of the input that `length_of` names; none if there is no such input.
+inline std::vector<std::size_t> text_lengths(const Bundle& request, const BatchOptions& options) {
+  if (options.length_of.empty() || !request.contains(options.length_of)) return {};
+  const Tensor& texts = request.at(options.length_of);
+  if (texts.dtype() != DType::string) {
+    Access::inside(texts).refuse(
+        Errc::invalid_argument, {"BatchOptions::length_of names it, but it holds no strings. Send ",
+                                 "text, or name it in BatchOptions::pad instead."});
+  }
+  std::vector<std::size_t> lengths(extent_of(texts, 0));
+  for (std::size_t index = 0; index < texts.size(); ++index) {
+    lengths[index / (texts.size() / lengths.size())] += texts.string_at(index).size();
+  }
+  return lengths;
+}
 
 /// Throws `invalid_argument` for a request that cannot be batched.
 inline Measure measure_request(const Bundle& request, const BatchOptions& options) {
@@ -159,13 +187,15 @@ inline Measure measure_request(const Bundle& request, const BatchOptions& option
               ". Send another dtype, or change BatchOptions::pad."});
     }
     const std::size_t length = extent_of(tensor, 1);
-    if (measure.padded && length != measure.length && !options.trim.empty()) {
-      refuse({"another padded input has length ", measure.length,
+    if (measure.padded && length != measure.extent && !options.trim.empty()) {
+      refuse({"another padded input has length ", measure.extent,
               ", so there is no one length to trim to. Give them the same axis 1."});
     }
-    measure.length = measure.padded ? std::max(measure.length, length) : length;
+    measure.extent = measure.padded ? std::max(measure.extent, length) : length;
     measure.padded = true;
   }
+  const std::vector<std::size_t> lengths = text_lengths(request, options);
+  measure.length = lengths.empty() ? measure.extent : std::ranges::max(lengths);
   return measure;
 }
 
@@ -186,8 +216,8 @@ inline void check_output(const Bundle& output, const Measure& batch, const Batch
     }
     if (tensor.device() != Device{}) refuse({" on a device. Have it return tensors on the CPU."});
     if (is_trimmed(tensor, batch, options) &&
-        (tensor.shape().size() < 2 || extent_of(tensor, 1) < batch.length)) {
-      refuse({" for length ", batch.length, ". Have it keep that length on axis 1, or take it out ",
+        (tensor.shape().size() < 2 || extent_of(tensor, 1) < batch.extent)) {
+      refuse({" for length ", batch.extent, ". Have it keep that length on axis 1, or take it out ",
               "of BatchOptions::trim."});
     }
   }
@@ -199,7 +229,7 @@ inline Bundle share_of(const Bundle& output, std::size_t first_row, const Measur
   Bundle share;
   for (const Tensor& tensor : output) {
     Tensor rows = slice_of(tensor, 0, first_row, own.rows);
-    if (is_trimmed(tensor, own, options)) rows = slice_of(rows, 1, 0, own.length);
+    if (is_trimmed(tensor, own, options)) rows = slice_of(rows, 1, 0, own.extent);
     // Rows that overlap must not reach two callers, each of whom may write to its own.
     const bool apart = tensor.is_contiguous() || own.rows == extent_of(tensor, 0);
     share.add(apart ? packed(rows, room) : stack({&rows}, {}, room));

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <tensorhop/detail/batch/feeder.hpp>
+#include <tensorhop/detail/batch/admission.hpp>
 #include <tensorhop/detail/os/thread.hpp>
 
 namespace tensorhop::detail {
@@ -15,11 +15,13 @@ class BatchRunner {
         options_(validated(std::move(options), service, model)),
         limits_{options_.max_rows, options_.max_elements,
                 std::min<nanoseconds>(options_.max_delay, std::chrono::hours(1))},
-        feeder_(attachment_of(pool), model, options_, limits_),
+        feeder_(attachment_of(pool), service, model, options_, limits_),
         server_(std::in_place, pool, service),
         label_(front().label()),
+        admission_(*Access::inside(*server_), feeder_, options_, limits_, outcomes_),
         on_cancel_(options_.model_call.stop, Cancel{this}) {
-    advertise();
+    admission_.advertise();
+    admission_.pass_signature_on();
     collector_ = start_thread([this](const std::stop_token& stop) { run_collector(stop); });
     intake_ = start_thread([this](const std::stop_token&) { run_intake(); });
   }
@@ -35,15 +37,11 @@ class BatchRunner {
 
   [[nodiscard]] BatchStats stats() const {
     BatchStats stats = feeder_.stats();
-    stats.queue_fraction =
-        static_cast<double>(stats.queued_rows) / static_cast<double>(options_.max_queue);
-    const std::size_t malformed = malformed_;
-    stats.errors = malformed + outcomes_.errors;
-    stats.overloaded = overloaded_;
-    stats.cancelled = outcomes_.cancelled;
-    stats.requests += malformed + stats.overloaded;
+    admission_.count(stats);
     return stats;
   }
+
+  [[nodiscard]] RowCache& cache() noexcept { return feeder_.cache(); }
 
   void stop() {
     stop_.request_stop();
@@ -81,6 +79,8 @@ class BatchRunner {
     require(options.max_delay >= over, "BatchOptions::max_delay is negative. Make it 0 or more.");
     require(options.trim.empty() || !options.pad.empty(),
             "BatchOptions::trim has no length to cut back to. Name an input in BatchOptions::pad.");
+    require(!options.model_call.affinity,
+            "a batch mixes its callers' rows. Leave BatchOptions::model_call.affinity out.");
     return options;
   }
 
@@ -106,10 +106,12 @@ class BatchRunner {
   void run_intake() {
     guard([this] {
       while (!stop_.stop_requested() && !server_->done()) {
-        const Wait wait(feeder_.feed(), stop_.get_token());
-        if (auto call = server_->try_accept(wait)) admit(*std::move(call));
+        // Nothing announces a change of the model's signature, so it looks for that in between.
+        const Wait wait(std::min(feeder_.feed(), 2 * tick), stop_.get_token());
+        if (auto call = server_->try_accept(wait)) admission_.admit(*std::move(call));
         admit_waiting(256);
-        advertise();
+        admission_.advertise();
+        admission_.pass_signature_on();
       }
       Deadline deadline(options_.stop_timeout);
       static_cast<void>(deadline.left(now()));
@@ -124,6 +126,8 @@ class BatchRunner {
     collector_.join();
     feeder_.clear();
     front().state().appetite.store(0);
+    Deadline brief(5 * tick);
+    feeder_.cache().close(front().server_count() <= 1, brief);
     server_.reset();
     finished_ = true;
     finish_.notify_all();
@@ -152,68 +156,8 @@ class BatchRunner {
     for (most = std::min(most, Access::inside(*server_)->queue().size()); most != 0; --most) {
       auto call = server_->try_accept();
       if (!call) return;
-      admit(*std::move(call));
+      admission_.admit(*std::move(call));
     }
-  }
-
-  void admit(Call<Bundle, Bundle> call) {
-    Measure measure;
-    try {
-      measure = measure_request(call.request(), options_);
-      if (limits_.rows_at(measure.length) == 0) {
-        fail(Errc::limit_exceeded,
-             {"the request has length ", measure.length, " and BatchOptions::max_elements is ",
-              options_.max_elements, ". Shorten it, or raise that."});
-      }
-    } catch (const Error& error) {
-      ++malformed_;
-      return call.fail(static_cast<Errc>(error.code().value()), join({label_, ": ", error.what()}));
-    }
-    const std::size_t rows = std::max<std::size_t>(measure.rows, 1);
-    if (!feeder_.has_room(rows)) {
-      ++overloaded_;
-      const char* remedy = rows > options_.max_queue ? "Send fewer at once" : "Try again later";
-      return call.fail(
-          Errc::overloaded,
-          join({label_, " has no room for ", rows, " more in its queue of ", options_.max_queue,
-                " rows. ", remedy, ", add workers, or raise BatchOptions::max_queue."}));
-    }
-    usual_rows_ += (static_cast<double>(rows) - usual_rows_) / (usual_rows_ == 0 ? 1 : 16);
-    enqueue(std::move(call), measure);
-  }
-
-  void enqueue(Call<Bundle, Bundle> call, const Measure& measure) {
-    Bundle inputs = std::exchange(call.request(), {});
-    const std::size_t most = limits_.rows_at(measure.length);
-    const std::size_t count = measure.rows <= most ? 1 : (measure.rows - 1) / most + 1;
-    // The parts of a split request are never padded, so that their outputs fit together.
-    const std::string kind = count == 1 ? kind_of(inputs, options_.pad) : kind_of(inputs, {});
-    Part part{measure, std::make_shared<BatchRequest>(std::move(call), count, outcomes_)};
-    part.arrival = now();
-    part.retries = options_.model_call.retries;
-    if (count == 1) {
-      part.inputs = std::move(inputs);
-      return feeder_.add(kind, std::move(part));
-    }
-    for (; part.index < count; ++part.index) {
-      const std::size_t first = part.index * most;
-      part.rows = std::min(most, measure.rows - first);
-      part.inputs = {};
-      for (const Tensor& input : inputs) part.inputs.add(slice_of(input, 0, first, part.rows));
-      feeder_.add(kind, part);
-    }
-  }
-
-  /// Tells `map` how many calls fill four batches for each worker, within half the queue.
-  void advertise() const {
-    const auto most = static_cast<double>(options_.max_rows);
-    const auto workers = static_cast<double>(std::max<std::size_t>(feeder_.workers(), 1));
-    const double wanted = 4 * workers * most / std::max(usual_rows_, 1.0);
-    const double safe =
-        static_cast<double>(options_.max_queue) / 2 / (usual_rows_ == 0 ? most : usual_rows_);
-    const auto calls =
-        static_cast<std::uint64_t>(std::min({wanted, safe, double{max_service_calls}}));
-    if (auto& appetite = front().state().appetite; appetite.load() != calls) appetite.store(calls);
   }
 
   Pool pool_;
@@ -223,10 +167,8 @@ class BatchRunner {
   Feeder feeder_;
   std::optional<Server<Bundle, Bundle>> server_;  // gone once it has stopped, which clients notice
   std::string label_;
+  Admission admission_;
   std::stop_callback<Cancel> on_cancel_;
-  std::atomic<std::size_t> malformed_{0};
-  std::atomic<std::size_t> overloaded_{0};
-  double usual_rows_ = 0;  // of a request: a moving mean
 
   std::stop_source stop_;
   Event progress_{};
