@@ -3,6 +3,7 @@
 #include <condition_variable>
 #include <thread>
 
+#include "caches.hpp"
 #include "tensors.hpp"
 
 /// `Workers` and `Batcher`. Their threads may wait for Python, so no join holds the GIL.
@@ -181,13 +182,16 @@ class BatcherHandle {
   BatcherHandle(PoolHandle& handle, std::string_view service, std::string_view model_service,
                 std::size_t max_rows, std::size_t max_elements, double max_delay,
                 std::size_t max_queue, const nb::dict& pad, const nb::list& trim,
-                Timeout model_timeout, std::size_t model_retries, Timeout stop_timeout) {
+                Timeout model_timeout, std::size_t model_retries, Timeout stop_timeout,
+                std::size_t cache_bytes, nb::handle length_of) {
     BatchOptions options;
     options.max_rows = max_rows;
     options.max_elements = max_elements;
     options.max_delay = duration_of(max_delay);
     options.max_queue = max_queue;
     options.stop_timeout = duration_of(stop_timeout);
+    options.cache_bytes = cache_bytes;
+    options.length_of = from_str(length_of);
     options.model_call.retries = model_retries;
     if (model_timeout) options.model_call.timeout = duration_of(model_timeout);
     for (const auto [name, value] : pad) options.pad[from_str(name)] = nb::cast<double>(value);
@@ -215,6 +219,14 @@ class BatcherHandle {
                           seconds(stats.longest_wait), seconds(stats.mean_model_time),
                           seconds(stats.delay), stats.errors, stats.overloaded, stats.cancelled,
                           stats.failed_batches);
+  }
+
+  [[nodiscard]] nb::tuple cache_stats() const {
+    return to_tuple(unlocked([this] { return batcher_->cache_stats(); }));
+  }
+
+  void clear_cache() const {
+    unlocked([this] { batcher_->clear_cache(); });
   }
 
   [[nodiscard]] bool wait(Timeout timeout) const {
@@ -260,8 +272,10 @@ inline void bind_hosts(nb::module_& module) {
   nb::class_<BatcherHandle>(module, "Batcher")
       .def(nb::init<PoolHandle&, std::string_view, std::string_view, std::size_t, std::size_t,
                     double, std::size_t, const nb::dict&, const nb::list&, Timeout, std::size_t,
-                    Timeout>())
+                    Timeout, std::size_t, nb::str>())
       .def("stats", &BatcherHandle::stats)
+      .def("cache_stats", &BatcherHandle::cache_stats)
+      .def("clear_cache", &BatcherHandle::clear_cache)
       .def("wait", &BatcherHandle::wait)
       .def("stop", &BatcherHandle::stop);
 }

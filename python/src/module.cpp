@@ -1,4 +1,5 @@
 // tensorhop._core. It is one translation unit, since each would compile the whole library again.
+#include "caches.hpp"
 #include "channels.hpp"
 #include "clients.hpp"
 #include "hosts.hpp"
@@ -25,6 +26,7 @@ NB_MODULE(_core, module) {
   bind_channels(module);
   bind_clients(module);
   bind_servers(module);
+  bind_caches(module);
   bind_hosts(module);
   bind_mailboxes(module);
   stand_in_for_gil(module);  // It comes last, since it covers what is there by then.

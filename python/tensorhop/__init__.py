@@ -2,10 +2,11 @@
 
 from . import this_worker
 from ._broadcast import Broadcaster, Subscriber
+from ._cache import Cache, CacheStats
 from ._call import Call
 from ._channel import Consumer, Producer, lookup, publish
 from ._client import Client
-from ._core import Tensor, __version__, remove_channel, remove_service, unpublish
+from ._core import Tensor, __version__, remove_cache, remove_channel, remove_service, unpublish
 from ._errors import (
     AlreadyExistsError,
     CancelledError,
@@ -43,6 +44,8 @@ __all__ = [
     "Batcher",
     "Broadcaster",
     "Bundle",
+    "Cache",
+    "CacheStats",
     "Call",
     "CancelledError",
     "Client",
@@ -82,6 +85,7 @@ __all__ = [
     "__version__",
     "lookup",
     "publish",
+    "remove_cache",
     "remove_channel",
     "remove_service",
     "this_worker",

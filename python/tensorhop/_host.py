@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from . import _core
+from ._cache import CacheStats
 from ._errors import ForkedError, InvalidArgumentError, TimeoutError, check_counts
 from ._functions import command_for
 from ._pool import Pool
@@ -274,7 +275,9 @@ class Batcher:
     """Serves `service` by grouping its requests, along axis 0, into calls to `model_service`.
 
     Both take and give dicts. `pad` names the inputs that may be padded on axis 1, and with what;
-    `trim` names the outputs to cut back. It runs no Python, so it never waits for the GIL.
+    `trim` names the outputs to cut back. With `cache_bytes` it answers a row that it has seen
+    without the model. `length_of` names a string input whose bytes count as a row's length. It
+    runs no Python, so it never waits for the GIL.
     """
 
     def __init__(
@@ -292,12 +295,15 @@ class Batcher:
         model_timeout: float | None = None,
         model_retries: int = 0,
         stop_timeout: float | None = 5.0,
+        cache_bytes: int = 0,
+        length_of: str | None = None,
     ) -> None:
         check_counts(
             max_rows=max_rows,
             max_elements=max_elements,
             max_queue=max_queue,
             model_retries=model_retries,
+            cache_bytes=cache_bytes,
         )
         self._text = f"{service!r} -> {model_service!r}"
         self._native = _core.Batcher(
@@ -313,11 +319,21 @@ class Batcher:
             model_timeout,
             model_retries,
             stop_timeout,
+            cache_bytes,
+            length_of or "",
         )
         _stop_with(self, self._native)
 
     def stats(self) -> BatchStats:
         return BatchStats(*self._native.stats())
+
+    def cache_stats(self) -> CacheStats:
+        """Its entries, hits and misses are rows. All is 0 without `cache_bytes`."""
+        return CacheStats(*self._native.cache_stats())
+
+    def clear_cache(self) -> None:
+        """Forgets the cached rows, for when the model's servers stay and their answers change."""
+        self._native.clear_cache()
 
     def wait(self, timeout: float | None = None) -> None:
         """Waits until it has stopped: by stop() or, in a worker, because Workers asked."""

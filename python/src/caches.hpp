@@ -1,0 +1,140 @@
+#pragma once
+
+#include "messages.hpp"
+
+/// `Cache`.
+namespace tensorhop::python {
+
+inline nb::tuple to_tuple(const CacheStats& stats) {
+  return nb::make_tuple(stats.entries, stats.bytes, stats.hits, stats.misses, stats.evictions,
+                        stats.capacity);
+}
+
+class CacheHandle {
+ public:
+  CacheHandle(PoolHandle& handle, std::string_view name, bool is_dict, std::size_t capacity,
+              Timeout ttl)
+      : pool_(handle.get()), label_(detail::label_for("cache", name)), is_dict_(is_dict) {
+    CacheOptions options{.capacity = capacity};
+    if (ttl) options.ttl = duration_of(ttl);
+    with_kind(is_dict, [&]<class T>(std::type_identity<T>) {
+      const Unlocked scope;
+      cache_ = std::make_unique<detail::OpenCache>(detail::attachment_of(pool_), name,
+                                                   detail::signature_of<T>(), options);
+    });
+  }
+
+  /// None if there is no such key.
+  [[nodiscard]] nb::object find(const nb::bytes& key, Timeout timeout) {
+    std::optional<detail::Incoming> in;
+    const std::string_view bytes = view_of(key);
+    auto outcome = detail::Found::locked_out;
+    Deadline deadline = bounded(timeout);
+    const bool looked = wait_for(deadline, [&](const Wait& wait) {
+      Deadline slice(wait);
+      outcome = cache().find(bytes, in.emplace(cache().pool()), slice, detail::OnTimeout::give_up);
+      return outcome != detail::Found::locked_out;
+    });
+    if (!looked) fail_late("a lock", deadline);
+    return outcome == detail::Found::hit ? decode(*in) : nb::none();
+  }
+
+  void put(const nb::bytes& key, nb::handle object, Timeout timeout) {
+    const std::string_view bytes = view_of(key);
+    Deadline copying(duration_of(timeout));
+    with_kind(is_dict_, [&]<class T>(std::type_identity<T>) {
+      const T value = from_python<T>(pool_, object, label_, copying);
+      const auto attempt = [&](const Wait& wait, detail::OnTimeout on_timeout) {
+        Deadline slice(wait);
+        return cache().put(bytes, value, slice, on_timeout);
+      };
+      Deadline deadline = timeout ? copying : bounded(timeout);
+      if (wait_for(deadline,
+                   [&](const Wait& wait) { return attempt(wait, detail::OnTimeout::give_up); })) {
+        return;
+      }
+      unlocked([&] { return attempt(Wait(), detail::OnTimeout::fail); });  // It names the cause.
+    });
+  }
+
+  [[nodiscard]] nb::object find_or_compute(const nb::bytes& key, nb::handle compute,
+                                           Timeout timeout) {
+    const std::string_view bytes = view_of(key);
+    Deadline deadline(duration_of(timeout));
+    detail::CacheClaim claim;
+    {
+      std::optional<detail::Incoming> in;
+      const bool settled = wait_for(deadline, [&](const Wait& wait) {
+        Deadline slice(wait);
+        return cache().find_or_claim(bytes, in.emplace(cache().pool()), claim, slice) || claim;
+      });
+      if (!settled) fail_late("the value that another is computing", deadline);
+      if (!claim) return decode(*in);
+    }
+    const nb::object computed = call(compute);
+    return with_kind(is_dict_, [&]<class T>(std::type_identity<T>) {
+      Deadline never = Deadline::never();
+      T value = from_python<T>(pool_, computed, label_, never);
+      return to_python(
+          unlocked([&] { return cache().complete(claim, bytes, std::move(value), deadline); }));
+    });
+  }
+
+  void erase(const nb::bytes& key) {
+    unlocked([this, bytes = view_of(key)] { cache().erase(bytes); });
+  }
+
+  void clear() {
+    unlocked([this] { cache().clear(); });
+  }
+
+  [[nodiscard]] nb::tuple stats() {
+    return to_tuple(unlocked([this] { return cache().stats(); }));
+  }
+
+ private:
+  static std::string_view view_of(const nb::bytes& key) { return {key.c_str(), key.size()}; }
+
+  detail::OpenCache& cache() { return detail::checked(cache_); }
+
+  Deadline bounded(Timeout timeout) {
+    return timeout ? Deadline(duration_of(timeout)) : cache().patience();
+  }
+
+  nb::object decode(detail::Incoming& in) const {
+    return with_kind(is_dict_, [&]<class T>(std::type_identity<T>) {
+      T value;
+      detail::decode(in, value);
+      return to_python(std::move(value));
+    });
+  }
+
+  [[noreturn]] void fail_late(const char* what, const Deadline& deadline) const {
+    fail(Errc::timeout, {label_, ": gave up on ", what, " after ", deadline.timeout(),
+                         ". Check that no process is stopped, or raise the timeout."});
+  }
+
+  Pool pool_;
+  std::string label_;
+  bool is_dict_;
+  std::unique_ptr<detail::OpenCache> cache_;
+};
+
+inline void bind_caches(nb::module_& module) {
+  nb::class_<CacheHandle>(module, "Cache")
+      .def(nb::init<PoolHandle&, std::string_view, bool, std::size_t, Timeout>())
+      .def("find", &CacheHandle::find)
+      .def("put", &CacheHandle::put, "key"_a, "value"_a.none(), "timeout"_a.none())
+      .def("find_or_compute", &CacheHandle::find_or_compute)
+      .def("erase", &CacheHandle::erase)
+      .def("clear", &CacheHandle::clear)
+      .def("stats", &CacheHandle::stats);
+  module.def(
+      "remove_cache",
+      [](PoolHandle& handle, std::string_view name) {
+        unlocked([&, pool = handle.get()] { remove_cache(pool, name); });
+      },
+      "pool"_a, "name"_a);
+}
+
+}  // namespace tensorhop::python
