@@ -46,7 +46,7 @@ class Cancellation final : public Source {
   /// Stops the token on the notifier's thread, since its callbacks are the user's code.
   void fire() {
     if (!driving_.exchange(false)) return;
-    acceptor_->notifier().post([stop = stop_] { stop.request_stop(); });
+    acceptor_->notifier().post([stop = stop_]() mutable { stop.request_stop(); });
   }
 
   [[nodiscard]] Attachment& pool() const noexcept override { return acceptor_->pool(); }

@@ -8,7 +8,7 @@ namespace tensorhop::detail {
 static_assert(sizeof(HistogramState::buckets) == Histogram::size * sizeof(std::uint64_t));
 
 inline void count_time(HistogramState& histogram, nanoseconds time) noexcept {
-  const auto taken = static_cast<std::uint64_t>(std::max(time.count(), std::int64_t{1}));
+  const auto taken = static_cast<std::uint64_t>(std::max<std::int64_t>(time.count(), 1));
   const auto bucket = static_cast<std::size_t>(std::bit_width((taken - 1) / 1000));
   histogram.buckets[std::min(bucket, Histogram::size - 1)].fetch_add(1);
   histogram.sum.fetch_add(taken);

@@ -3,7 +3,7 @@
 // Clang cannot see that `optional->` points into the optional, and so would miss a span that
 // outlives it. This says so, for the releases of libstdc++ that declare the operator this way.
 #if defined(__clang__) && defined(_GLIBCXX_RELEASE) && _GLIBCXX_RELEASE >= 12 && \
-    _GLIBCXX_RELEASE <= 14
+    _GLIBCXX_RELEASE <= 16
 template <>
 constexpr tensorhop::Tensor* std::optional<tensorhop::Tensor>::operator->() noexcept
     [[clang::lifetimebound]] {
