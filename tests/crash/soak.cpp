@@ -21,7 +21,7 @@ constexpr unsigned seconds_to_a_hang = 30;
 
 struct Tally {
   std::uint64_t kills = 0, at_steps = 0, rounds = 0;
-  std::uint64_t sent = 0, lost = 0, replies = 0, calls_lost = 0, streams = 0;
+  std::uint64_t sent = 0, lost = 0, replies = 0, calls_lost = 0, streams = 0, deliveries = 0;
 };
 
 class Round {
@@ -145,6 +145,7 @@ class Round {
       throw Violation("violated: a server's death fails only the call that it had taken");
     }
     tally_.streams += books_->streams;
+    tally_.deliveries += books_->deliveries;
     tally_.replies += books_->replies;
     tally_.calls_lost += books_->calls_lost;
   }
@@ -184,10 +185,11 @@ void soak(std::uint64_t kills, std::uint64_t seed) {
       "  messages  %zu sent, %zu lost with a consumer that had begun to receive them\n"
       "  calls     %zu replies and items, %zu failed with the server that had taken them\n"
       "  streams   %zu read to their end or their one error\n"
+      "  topics    %zu delivered, in one order and with no gap\n"
       "  no hang, no damaged, repeated or reordered message, no leaked byte\n",
       std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count(), tally.rounds,
       tally.kills, tally.at_steps, tally.sent, tally.lost, tally.replies, tally.calls_lost,
-      tally.streams);
+      tally.streams, tally.deliveries);
 }
 
 bool parse(std::string_view text, std::uint64_t& number) {

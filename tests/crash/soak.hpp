@@ -9,10 +9,20 @@
 
 namespace crash {
 
-enum class Part : std::uint8_t { producer, relay, sink, churner, client, server };
+enum class Part : std::uint8_t {
+  producer,
+  relay,
+  sink,
+  churner,
+  client,
+  server,
+  broadcaster,
+  follower,
+  previewer
+};
 
 /// Producers feed `raw`. Relays forward each note to `left`, and fan some out to `right` as well.
-enum Route : std::uint8_t { raw, left, right, calls };
+enum Route : std::uint8_t { raw, left, right, calls, topic };
 inline constexpr std::array channel_names{"raw", "left", "right"};
 
 struct Casting {
@@ -21,15 +31,20 @@ struct Casting {
 };
 
 inline constexpr std::array cast{
-    Casting{Part::producer, raw}, Casting{Part::producer, raw}, Casting{Part::relay, raw},
-    Casting{Part::relay, raw},    Casting{Part::sink, left},    Casting{Part::sink, left},
-    Casting{Part::sink, right},   Casting{Part::churner, raw},  Casting{Part::client, calls},
-    Casting{Part::client, calls}, Casting{Part::server, calls}, Casting{Part::server, calls}};
+    Casting{Part::producer, raw},      Casting{Part::producer, raw},
+    Casting{Part::relay, raw},         Casting{Part::relay, raw},
+    Casting{Part::sink, left},         Casting{Part::sink, left},
+    Casting{Part::sink, right},        Casting{Part::churner, raw},
+    Casting{Part::client, calls},      Casting{Part::client, calls},
+    Casting{Part::server, calls},      Casting{Part::server, calls},
+    Casting{Part::broadcaster, topic}, Casting{Part::broadcaster, topic},
+    Casting{Part::follower, topic},    Casting{Part::previewer, topic}};
 
 /// One message on one hop, or one call. Its index is its ticket.
 struct Hop {
   std::atomic<std::uint32_t> position;  // 1 + its place in the ring, once the send has returned
   std::atomic<std::uint32_t> sender;    // which life of which player
+  std::atomic<std::uint32_t> follows;   // 1 + the ticket of the broadcast before it, once seen
   std::atomic<std::uint8_t> route;
   std::atomic<std::uint8_t> allowed;  // how often it may arrive
   std::atomic<std::uint8_t> arrived;
@@ -48,7 +63,7 @@ struct Books {
   std::array<char, 128> address;
   std::atomic<bool> created;
   std::atomic<std::uint64_t> tickets;
-  std::atomic<std::uint64_t> replies, calls_lost, streams;
+  std::atomic<std::uint64_t> replies, calls_lost, streams, deliveries;
   std::array<std::atomic<std::uint64_t>, 8> keys;  // the last server of each affinity key
   std::array<Desk, cast.size()> desks;
   std::array<Hop, most_tickets> hops;

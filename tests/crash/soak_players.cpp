@@ -1,9 +1,12 @@
 #include <csignal>
+#include <deque>
 #include <map>
 #include <random>
+#include <tensorhop/broadcast.hpp>
 #include <tensorhop/client.hpp>
 #include <tensorhop/publish.hpp>
 #include <tensorhop/server.hpp>
+#include <tensorhop/wait_set.hpp>
 
 #include "crash/soak.hpp"
 
@@ -108,7 +111,65 @@ class Player {
     }
   }
 
+  /// A broadcast's id counts the sends of this life.
+  void broadcast() {
+    hop::Broadcaster<Note> out(pool_, "frames", {.history = below(3)});
+    for (std::uint64_t id = 0;; ++id, ++desk_.progress) {
+      Note note = Note::make(pool_, id, below(8) == 0 ? Note::spills : 0);
+      note.ticket = ticket(topic, 0);
+      out.wait_for_subscribers(1);
+      below(4) == 0 ? out.send(note) : out.send(std::move(note));
+    }
+  }
+
+  /// Three subscribers in one wait set. Each keeps its last note, so that leases run out.
+  void follow(hop::WhenFull when_full) {
+    hop::WaitSet set(pool_);
+    std::deque<Follower> followers;
+    for (std::size_t key = 0; key < 3; ++key) {
+      followers.push_back({{pool_, "frames", {1 + below(4), when_full}}});
+      set.add(followers.back().in, key);
+    }
+    for (;;) {
+      for (const std::uint64_t key : set.wait()) {
+        Follower& follower = followers[key];
+        std::optional<Note> note;
+        if (throws(hop::Errc::peer_lost, [&] { note = follower.in.try_receive(); })) {
+          follower.in.expect_replacement();
+        }
+        if (note) book_delivery(follower, *std::move(note), when_full == hop::WhenFull::block);
+      }
+    }
+  }
+
  private:
+  struct Follower {
+    hop::Subscriber<Note> in;
+    std::optional<Note> last{};
+    std::map<std::uint32_t, std::uint64_t> last_ids{};  // by sender
+  };
+
+  /// A message that reached only some subscribers would give the next one two predecessors.
+  void book_delivery(Follower& follower, Note note, bool lossless) {
+    Hop& hop = books_.hops.at(note.ticket);
+    const auto [known, is_first] = follower.last_ids.try_emplace(hop.sender, note.check());
+    const std::uint64_t before = std::exchange(known->second, note.id);
+    if (hop.route != topic ||
+        (!is_first && (lossless ? note.id != before + 1 : note.id <= before))) {
+      throw Violation("violated: broadcasts arrive once, in order, and with no gap");
+    }
+    if (follower.last) follower.last->check();
+    if (follower.last && lossless) {
+      const auto mine = static_cast<std::uint32_t>(follower.last->ticket + 1);
+      if (const std::uint32_t others = hop.follows.exchange(mine); others != 0 && others != mine) {
+        throw Violation("violated: all subscribers get the same messages in the same order");
+      }
+    }
+    follower.last = std::move(note);
+    ++books_.deliveries;
+    ++desk_.progress;
+  }
+
   struct Outlet {
     Outlet(const hop::Pool& pool, Route to)
         : route(to),
@@ -296,6 +357,9 @@ void play(Books& books, std::size_t player, std::uint32_t life, std::uint64_t se
   if (part == Part::sink) self.sink(cast[player].from);
   if (part == Part::churner) self.churn();
   if (part == Part::client) self.call();
+  if (part == Part::broadcaster) self.broadcast();
+  if (part == Part::follower) self.follow(hop::WhenFull::block);
+  if (part == Part::previewer) self.follow(hop::WhenFull::drop_oldest);
   self.serve();
   std::abort();
 }
