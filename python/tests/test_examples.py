@@ -8,6 +8,7 @@ from support import ROOT, run
 EXAMPLES = ROOT / "examples/python"
 OUTPUTS = {
     "quickstart.py": (ROOT / "python/tests/quickstart.txt").read_text(),
+    "broadcast.py": "[0, 1, 2] [0, 1, 2]\n",
     "channel_host.py": "<tensorhop.Tensor float32[3, 224, 224]> starts with 0.2\n",
     "service_host.py": "[0.0, 4.0, 8.0, 12.0]\n",
 }
@@ -21,6 +22,7 @@ def test_the_example_runs(name: str) -> None:
 def test_the_docs_quote_examples() -> None:
     sources = [path.read_text() for path in EXAMPLES.glob("*.py")]
     pages = (ROOT / "README.md").read_text() + (ROOT / "docs/python.md").read_text()
+    pages += (ROOT / "docs/broadcast.md").read_text()
     blocks = re.findall(r"^```python\n(.*?)^```", pages, re.DOTALL | re.MULTILINE)
     assert blocks
     for block in blocks:

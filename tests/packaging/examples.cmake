@@ -18,6 +18,8 @@ check_example(Example.EnsemblePassesTheHostsTensorOn ensemble
   0 "not copied.*float32.0, 4..*not_found: no picture moon" ./host)
 check_example(Example.DataLoaderTellsTheEndFromATimeoutFromACrash data_loader
   0 "epoch 1: 103 samples, end.*epoch 1: 96 samples, end.*samples, timeout.*samples, crash" ./host)
+check_example(Example.CameraGetsEveryKilledStageBack camera
+  0 "camera was killed, and is back.*preview was killed, and is back.*recorder: [0-9]+ frames, 0 missed" ./host)
 check_example(Example.BatchingServerFailsOnlyTheBadRequests batching_server
   0 "300 embeddings were right.* 903 requests, 3 errors.*Stopped cleanly" ./host 300)
 check_example(Example.BatchingServerStopsOnCtrlC batching_server
