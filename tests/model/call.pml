@@ -1,7 +1,8 @@
-// One call's record (detail/call/, pool/call_record.hpp), with clients and servers dying at any
-// step. The first client calls, retries once if its server dies, and may cancel at any time. It is
-// joined by two servers, or by any two of a server, a sweeper and a second client, which reuses the
-// record if it can. One lease travels as the request, and comes back as the reply.
+// One call's record (detail/call/, queue/call_record.hpp), with clients and servers dying at any
+// step. The first client calls, retries once if its server dies or gives up, and may cancel at any
+// time. It is joined by two servers, or by any two of a server, a sweeper and a second client, which
+// reuses the record if it can.
+// One lease travels as the request, and comes back as the reply.
 
 #define advance_before_claim 1  // mutant: a server moves `head` on before it claims the call
 #define claim_by_store 2        // mutant: a server claims without comparing the state
@@ -11,6 +12,7 @@
 #define judge_without_recheck 6 // mutant: a sweep does not read the state again after a death
 #define caller_before_attempt 7 // mutant: a reused record gets its caller before its attempt
 #define ignore_ticket 8         // mutant: a stale queue entry may claim the record's next call
+#define ignore_abandoned 9      // mutant: a server hands its reply to a caller that has left
 
 #define PROCESSES 6
 #define DEATHS 2
@@ -24,6 +26,7 @@ hidden byte call_run_twice, wrong_answer, lease_freed_in_use, lease_leaked, clai
 #define RUNNING 2
 #define REPLIED 3
 #define DROPPED 5
+#define LOST 6
 #define ABANDONED 8
 #define phase(word) ((word) & 7)
 #define whose(word) ((word) >> 4)
@@ -54,9 +57,15 @@ inline take_parcel() {
   write(check(owner[lease] == owner_for(mine), lease_freed_in_use); owner[lease] = me)
 }
 
+inline discard() {
+  atomic { lease = parcel; check(lease == mine, wrong_answer) }
+  write(check(owner[lease] == owner_for(mine), lease_freed_in_use); owner[lease] = FREE; lease = 0)
+}
+
 inline try_reserve() {
-  ok = !in_service(word) || is(reuse_while_running);
-  when(ok, was = holder; ok = was == 0 || is_gone(was));
+  was = holder;
+  ok = was == 0 || is_gone(was);
+  when(ok, ok = !in_service(word) || is(reuse_while_running));
   when(ok, replace(holder, was, me));
   was = 0;
   do
@@ -93,9 +102,8 @@ inline withdraw() {
   :: seen = word;
     if
     :: phase(seen) == RUNNING -> replace(word, seen, seen | ABANDONED); when(ok, break)
-    :: phase(seen) == QUEUED || phase(seen) == REPLIED ->
-      replace(word, seen, IDLE);
-      when(ok, seen = 0; take_parcel(); break)
+    :: phase(seen) == QUEUED -> replace(word, seen, IDLE); when(ok, seen = 0; discard(); break)
+    :: phase(seen) == REPLIED -> seen = 0; discard(); break
     :: else -> break
     fi
   od
@@ -112,7 +120,7 @@ again:
 end:
   if
   :: phase(word) == REPLIED -> take_parcel()
-  :: phase(word) == RUNNING && is_gone(whose(word)) ->
+  :: phase(word) == LOST || phase(word) == RUNNING && is_gone(whose(word)) ->
     when(!retried, retried = true; goto again);
     withdraw()
   :: may_cancel -> withdraw()
@@ -122,12 +130,17 @@ end:
   finish
 }
 
-inline finish_call(to) {
-  atomic { seen = word; at = (seen & ABANDONED -> DROPPED : to); word = state(at, me); may_die }
+// `hand_back` and `conclude`. Only the flag can fail the swap, so the loop around it is one step.
+inline finish_call(to, has_parcel) {
+  atomic {
+    ok = !(word & ABANDONED) || is(ignore_abandoned);
+    when(ok, word = state(to, me) | word & ABANDONED; may_die)
+  }
   if
-  :: (at == DROPPED || is_gone(whom)) && !is(no_sweep_request) -> write(sweep_wanted = true)
+  :: !ok -> when(to == REPLIED, discard()); write(word = state(DROPPED, me) | ABANDONED)
   :: else
-  fi
+  fi;
+  when(has_parcel && is_gone(whom) && !is(no_sweep_request), write(sweep_wanted = true))
 }
 
 proctype server(byte me) {
@@ -150,16 +163,17 @@ end:
         replace(head, at, at + 1);
         atomic { mine = attempt; whom = caller; seen = 0; at = 0 }
         if
-        :: is_gone(whom) && !is(take_from_dead_caller) -> finish_call(DROPPED)
+        :: is_gone(whom) && !is(take_from_dead_caller) -> finish_call(DROPPED, true)
         :: else ->
           take_parcel();
           atomic { check(!was_run[mine], call_run_twice); was_run[mine] = true }
           if
-          :: word & ABANDONED || is_gone(whom) -> write(word = state(DROPPED, me)); done_with_lease
-          :: else ->
+          :: word & ABANDONED || is_gone(whom) -> finish_call(DROPPED, false); done_with_lease
+          :: me == 4 && mine == 1 -> finish_call(LOST, false); done_with_lease
+          :: !(word & ABANDONED || is_gone(whom)) ->
             write(parcel = lease);
             write(check(owner[lease] == me, lease_freed_in_use); owner[lease] = owner_for(mine));
-            finish_call(REPLIED)
+            finish_call(REPLIED, true)
           fi
         fi
       :: else
@@ -175,7 +189,7 @@ inline attempt_has_ended() {
   do
   :: seen = word;
     whom = (phase(seen) == RUNNING -> whose(seen) : caller);
-    ok = is_gone(whom);
+    ok = is_gone(whom) || phase(seen) != RUNNING && seen & ABANDONED;
     when(owner_for(attempt) != was, ok = true; break);
     when(word == seen || is(judge_without_recheck), ok = ok || phase(seen) == DROPPED; break)
   od;
