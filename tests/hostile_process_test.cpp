@@ -64,6 +64,18 @@ TEST_F(HeldAddressSpace, HidesNoDeath) {
   }
 }
 
+TEST_F(HeldAddressSpace, IsSeenThroughByTheQuickLookThatACrowdGets) {
+  Child peer = start_peer([](const hop::Pool& own) { return own; });
+  const hop::detail::ProcessIdentity identity{.pid = static_cast<std::uint32_t>(peer.pid())};
+  peer.stop();
+  if (hop::detail::ProcessIdentity::own().started == 0) GTEST_SKIP() << "/proc is another's";
+  EXPECT_TRUE(identity.seems_to_run());
+  peer.kill_without_reaping();
+  EXPECT_FALSE(identity.seems_to_run());
+  peer.reap();
+  EXPECT_FALSE(identity.seems_to_run());
+}
+
 TEST_F(HeldAddressSpace, KeepsNoLockHeld) {
   Child peer = start_peer([](const hop::Pool& own) {
     return std::pair(own, std::make_unique<hop::detail::PoolLock>(hop::detail::attachment_of(own)));

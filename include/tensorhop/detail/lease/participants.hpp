@@ -198,9 +198,13 @@ class Participants {
       look_at_processes();
   }
 
+  /// Of a crowd, it looks closely at only a few each time, which the clock picks.
   [[gnu::noinline]] void look_at_processes() const noexcept {
-    for_each([this](ParticipantId id) {
-      if (!processes_.has_ended(slot(id), id)) return;
+    constexpr std::size_t few = 8;
+    const std::size_t groups = std::max<std::size_t>(slots_in_use().size() / few, 1);
+    const auto chosen = static_cast<std::size_t>(now() / std::chrono::microseconds(1)) % groups;
+    for_each([&](ParticipantId id) {
+      if (!processes_.has_ended(slot(id), id, slot_of(id) % groups == chosen)) return;
       record_death(id, holds_lock(id) ? ParticipantSlot::lingering : 0);
     });
   }

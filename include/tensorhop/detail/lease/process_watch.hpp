@@ -40,10 +40,16 @@ class ProcessWatch {
     return turn.replace(last, std::uint64_t{own_.pid_namespace} << 32 | millisecond);
   }
 
-  /// If the slot passes on meanwhile, the answer may be wrong, but then `id` has gone anyway.
-  [[nodiscard]] bool has_ended(const ParticipantSlot& slot, ParticipantId id) const noexcept {
+  /// If the slot passes on meanwhile, the answer may be wrong, but then `id` has gone anyway. Only
+  /// a `close` look finds an ended process whose pid is in use again.
+  [[nodiscard]] bool has_ended(const ParticipantSlot& slot, ParticipantId id,
+                               bool close) const noexcept {
     try {
-      return slot.described.load() == id && own_.has_outlived(identity_in(slot));
+      if (slot.described.load() != id) return false;
+      const ProcessIdentity other = identity_in(slot);
+      if (!own_.shares_pids_with(other)) return false;
+      // A process knows when it started only if /proc has its own pids.
+      return (close || own_.started == 0 || !other.seems_to_run()) && own_.has_outlived(other);
     } catch (const std::exception&) {
       return false;
     }

@@ -22,6 +22,13 @@ struct ProcessIdentity {
     return pid_namespace != 0 && pid_namespace == other.pid_namespace;
   }
 
+  /// Whether /proc has a process with this pid that still has a program. It takes a fraction of the
+  /// time of `has_outlived`, and cannot tell a pid that is in use again.
+  [[nodiscard]] bool seems_to_run() const {
+    char first = 0;
+    return ::readlink(join({"/proc/", pid, "/exe"}).c_str(), &first, 1) == 1;
+  }
+
   /// Whether this process can prove that `other` has ended. In doubt it says no.
   [[nodiscard]] bool has_outlived(const ProcessIdentity& other) const {
     const auto other_pid = static_cast<pid_t>(other.pid);
