@@ -20,6 +20,9 @@ class Server;
 template <class Request, class Reply>
 class Call {
  public:
+  /// Only a `Server` makes one.
+  Call(detail::Acceptor& acceptor, detail::Claim& claim) : inside_(acceptor, claim) {}
+
   [[nodiscard]] Request& request() noexcept { return request_; }
   [[nodiscard]] const Request& request() const noexcept { return request_; }
 
@@ -97,8 +100,6 @@ class Call {
   friend class Server<Request, Reply>;
   friend struct detail::Access;
 
-  explicit Call(detail::ServerCall duty) : inside_(std::move(duty)) {}
-
   detail::ServerCall inside_;
   Request request_{};
 };
@@ -142,8 +143,9 @@ class Server {
   [[nodiscard]] std::optional<Call<Request, Reply>> try_accept(const Wait& wait = {}) {
     detail::Deadline deadline(wait);
     std::optional<Call<Request, Reply>> call;
-    while (auto claim = detail::checked(inside_).claim(deadline)) {
-      call.emplace(Call<Request, Reply>(detail::ServerCall(*inside_, *std::move(claim))));
+    detail::Acceptor& acceptor = detail::checked(inside_);
+    for (detail::Claim claim(acceptor.pool()); acceptor.claim(deadline, claim);) {
+      call.emplace(acceptor, claim);
       if (call->inside_.take(call->request_)) break;
       call.reset();
     }

@@ -41,10 +41,11 @@ class Wait {
 
   template <class Rep, class Period>
   static std::chrono::nanoseconds saturate(std::chrono::duration<Rep, Period> timeout) noexcept {
-    constexpr double century = 3.2e9;
-    const double seconds = std::chrono::duration<double>(timeout).count();
-    if (seconds > century) return std::chrono::nanoseconds::max();
-    if (seconds > 0) return std::chrono::ceil<std::chrono::nanoseconds>(timeout);
+    // It has no division, since every call makes a `Wait`.
+    constexpr double century = 3.2e18;
+    const double count = std::chrono::duration<double, std::nano>(timeout).count();
+    if (count > century) return std::chrono::nanoseconds::max();
+    if (count > 0) return std::chrono::ceil<std::chrono::nanoseconds>(timeout);
     return {};
   }
 

@@ -10,8 +10,9 @@ namespace tensorhop::detail {
 
 /// A call that has just become one server's.
 struct Claim {
+  explicit Claim(const Attachment& pool) noexcept : timer(pool.seat()) {}
+
   std::uint32_t call = 0;
-  nanoseconds time{0};
   CallTimer timer;
 };
 
@@ -66,20 +67,21 @@ class Acceptor final : public Source, public std::enable_shared_from_this<Accept
     leave_desk();
   }
 
-  /// Claims a call. Empty if the deadline ends first, or the host asks this worker to stop.
-  [[nodiscard]] std::optional<Claim> claim(Deadline& deadline) {
+  /// Claims a call. False if the deadline ends first, or the host asks this worker to stop.
+  [[nodiscard]] bool claim(Deadline& deadline, Claim& claim) {
     start_serving();
-    std::optional<Claim> claim;
+    bool claimed = false;
     bool waited = false;
     while (!is_over() && !deadline.stopped()) {
       service_.check_present();
       if (queue_.has_entry(id_)) {
-        const nanoseconds time = now();
-        CallTimer timer(pool().seat(), time);
+        claim.timer.restart();
         if (const auto call = queue_.claim(id_)) {
-          claim.emplace(Claim{*call, time, std::move(timer)});
+          claim.call = *call;
+          claimed = true;
           break;
         }
+        claim.timer.stop();
         // An entry may stay there while a stopped process holds a lock.
         if (waited && deadline.expired()) break;
       }
@@ -87,10 +89,10 @@ class Acceptor final : public Source, public std::enable_shared_from_this<Accept
       if (!wait(deadline)) break;
     }
     // It may have had the wake for a call that it leaves to the others.
-    if (waited && (!claim || service_.has_parts()) && queue_.has_entry_for_any()) {
+    if (waited && (!claimed || service_.has_parts()) && queue_.has_entry_for_any()) {
       state().filled.sleepers.notify_one();
     }
-    return claim;
+    return claimed;
   }
 
   [[nodiscard]] bool is_ready() override {

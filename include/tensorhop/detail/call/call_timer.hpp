@@ -16,9 +16,13 @@ namespace tensorhop::detail {
 class CallTimer {
  public:
   CallTimer() noexcept = default;
-  /// Without a seat it does nothing.
-  CallTimer(Seat* seat, nanoseconds time) : seat_(seat) { start(time); }
-  CallTimer(CallTimer&& other) noexcept { swap(other); }
+  /// It does not count yet. Without a seat it never does.
+  explicit CallTimer(Seat* seat) noexcept : seat_(seat) {}
+  CallTimer(CallTimer&& other) noexcept
+      : seat_(other.seat_),
+        place_(other.place_),
+        running_(std::exchange(other.running_, false)),
+        paused_(std::exchange(other.paused_, false)) {}
   CallTimer& operator=(CallTimer&& other) noexcept {
     CallTimer(std::move(other)).swap(*this);
     return *this;
@@ -39,12 +43,7 @@ class CallTimer {
   }
 
   void stop() noexcept {
-    end_pause();
-    if (!std::exchange(running_, false)) return;
-    Starts& all = starts();
-    const std::lock_guard lock(all.mutex);
-    all.spare.splice(all.spare.end(), all.running, place_);
-    show_first(all);
+    if (seat_ != nullptr) unlist();
   }
 
   /// For a forked child, whose parent's call this is.
@@ -63,7 +62,6 @@ class CallTimer {
   }
 
   void start(nanoseconds time) {
-    if (seat_ == nullptr) return;
     Starts& all = starts();
     const std::lock_guard lock(all.mutex);
     if (!running_) {
@@ -75,6 +73,15 @@ class CallTimer {
     running_ = true;
     show_first(all);
     end_pause();
+  }
+
+  void unlist() noexcept {
+    end_pause();
+    if (!std::exchange(running_, false)) return;
+    Starts& all = starts();
+    const std::lock_guard lock(all.mutex);
+    all.spare.splice(all.spare.end(), all.running, place_);
+    show_first(all);
   }
 
   void end_pause() noexcept {

@@ -19,6 +19,7 @@ class Lane {
   [[nodiscard]] bool push(std::uint32_t call, CallState flags) const {
     for (;;) {
       const std::uint64_t tail = state_->tail.load();
+      prefetch_for_write(&place(tail));
       const std::uint64_t entry = place(tail).load();
       if (!is_at(entry, tail)) {
         if (!has_room(tail)) return false;

@@ -11,13 +11,27 @@ namespace tensorhop::detail {
 class ServerCall {
  public:
   ServerCall() noexcept = default;
-  ServerCall(Acceptor& acceptor, Claim claim);
-  ServerCall(ServerCall&& other) noexcept { swap(other); }
+  ServerCall(Acceptor& acceptor, Claim& claim);
+  ServerCall(ServerCall&& other) noexcept
+      : acceptor_(std::move(other.acceptor_)),
+        facts_(other.facts_),
+        timer_(std::move(other.timer_)),
+        extras_(std::move(other.extras_)) {
+    other.facts_.view.record = nullptr;
+  }
   ServerCall& operator=(ServerCall&& other) noexcept {
-    ServerCall(std::move(other)).swap(*this);
+    if (this == &other) return *this;
+    if (is_open()) drop();
+    extras_ = std::move(other.extras_);
+    timer_ = std::move(other.timer_);
+    facts_ = other.facts_;
+    other.facts_.view.record = nullptr;
+    acceptor_ = std::move(other.acceptor_);
     return *this;
   }
-  ~ServerCall();
+  ~ServerCall() {
+    if (is_open()) drop();
+  }
 
   /// Runs a handler, which may take this duty away. If it throws, the caller is told what it threw,
   /// even when the exception destroys the duty on its way out.
@@ -138,6 +152,7 @@ class ServerCall {
     return *extras_;
   }
 
+  void drop() noexcept;
   void require_stream(const char* verb) const;
   [[noreturn]] void fail_cancelled();
   bool wait_for_room(Deadline& deadline);
@@ -145,9 +160,11 @@ class ServerCall {
   bool try_fail(const Failure& failure) noexcept;
   bool answer(auto& out, CallState::Phase phase, Deadline& deadline, OnTimeout on_timeout);
   void note_answer() const noexcept;
+  void leave_desk() const noexcept;
   bool hand_back(CallState::Phase phase) noexcept;
   void conclude(bool handed_back, Parcel parcel) noexcept;
   void end(CallState::Phase phase, Parcel parcel = Parcel::none) noexcept {
+    leave_desk();
     conclude(hand_back(phase), parcel);
   }
 

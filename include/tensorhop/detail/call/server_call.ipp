@@ -4,23 +4,25 @@
 
 namespace tensorhop::detail {
 
-inline ServerCall::ServerCall(Acceptor& acceptor, Claim claim)
+inline ServerCall::ServerCall(Acceptor& acceptor, Claim& claim)
     : acceptor_(acceptor.shared_from_this()), timer_(std::move(claim.timer)) {
   CallRecord& record = service().calls()[claim.call];
-  facts_ = {.view = {&record, record.caller.load(), nanoseconds(record.deadline.load())},
-            .attempt = owner::attempt(claim.call, record.attempt.load()),
-            .started = claim.time,
-            .traits = CallTraits::unpack(record.traits.load()),
-            .affinity = record.affinity.load()};
-  record.started.store(claim.time.count());
+  const nanoseconds time = now();
+  // One by one, since a struct that is built and then copied makes the processor wait.
+  facts_.view.record = &record;
+  facts_.view.caller = record.caller.load();
+  facts_.view.deadline = nanoseconds(record.deadline.load());
+  facts_.attempt = owner::attempt(claim.call, record.attempt.load());
+  facts_.started = time;
+  facts_.traits = CallTraits::unpack(record.traits.load());
+  facts_.affinity = record.affinity.load();
+  record.started.store(time.count());
   acceptor.desk().running.fetch_add(1);
-  const nanoseconds submitted(
-      std::clamp<std::int64_t>(record.submitted.load(), 0, claim.time.count()));
-  count_time(service().state().counts.queue_time, claim.time - submitted);
+  const nanoseconds submitted(std::clamp<std::int64_t>(record.submitted.load(), 0, time.count()));
+  count_time(service().state().counts.queue_time, time - submitted);
 }
 
-inline ServerCall::~ServerCall() {
-  if (!is_open()) return;
+[[gnu::cold]] inline void ServerCall::drop() noexcept {
   if (pool().birthplace.inherited()) {
     timer_.forget();
     return;
@@ -192,6 +194,7 @@ inline bool ServerCall::try_fail(const Failure& failure) noexcept {
 bool ServerCall::answer(auto& out, CallState::Phase phase, Deadline& deadline,
                         OnTimeout on_timeout) {
   if (!out.prepare(Transfer::move, CallRecord::room, deadline, on_timeout)) return false;
+  leave_desk();
   out.write(record().parcel.destination(), facts_.attempt);
   note_answer();
   const bool handed_back = hand_back(phase);
@@ -205,6 +208,9 @@ inline void ServerCall::note_answer() const noexcept {
   if (seat != nullptr && seat->answered.load() == 0) seat->answered.store(1);
 }
 
+/// It comes before the answer, for a caller that goes on to a new key.
+inline void ServerCall::leave_desk() const noexcept { acceptor_->desk().running.fetch_add(~0U); }
+
 /// Gives the record back to the caller. Returns false, and keeps it, if that has abandoned the
 /// call.
 inline bool ServerCall::hand_back(CallState::Phase phase) noexcept {
@@ -214,7 +220,6 @@ inline bool ServerCall::hand_back(CallState::Phase phase) noexcept {
     extras_->cancellation.reset();
     extras_->room.reset();
   }
-  acceptor_->desk().running.fetch_add(~0U);  // first, for a caller that goes on to a new key
   for (;;) {
     const CallState state = record().state();
     if (state.has(CallState::abandoned)) return false;
