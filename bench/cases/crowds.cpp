@@ -113,15 +113,11 @@ Case wakes(const std::string& variant, Waiters kind, const Settings& settings) {
     Crowd crowd(kind, smoke ? 4 : 200);
     const int messages = smoke ? 10 : 2000;
     const double before = crowd.sleeps();
-    const double start = now();
     for (int i = 0; i < messages; ++i) {
       crowd.send();
-      std::this_thread::sleep_for(200us);
+      std::this_thread::sleep_for(100us);
     }
-    const double seconds = now() - start;
-    const double between = crowd.sleeps();
-    pause_for(seconds);
-    return (between - before - (crowd.sleeps() - between)) / messages;
+    return (crowd.sleeps() - before) / messages;
   };
   return {"wakes",
           variant,
