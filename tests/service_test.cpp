@@ -212,7 +212,7 @@ TEST(ServiceLimit, HundredThousandThatComeAndGoLeaveNothingBehind) {
     if (number % 3 != 0) server.accept()->reply(counting(pool, {2}));
     if (number % 2 == 0) hop::remove_service(pool, name);
   };
-  const int count = sanitized ? 2000 : 100'000;
+  const int count = sanitized || emulated() ? 2000 : 100'000;
   for (int number = 0; number < count; ++number) use(number);
   for (int number = count - 600; number < count; ++number) {
     hop::remove_service(pool, std::to_string(number));

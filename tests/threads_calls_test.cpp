@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <barrier>
+#include <latch>
 #include <memory>
 #include <ranges>
 #include <thread>
@@ -206,6 +207,60 @@ TEST(Threads, SubmitTheNextCallFromACallback) {
   auto first = service.client.submit(service.number(0));
   first.on_ready([&] { go_on(first.get()); });
   EXPECT_TRUE(eventually([&] { return result == 200; }));
+}
+
+TEST(Threads, DropTheLastFutureOfAClientWhileItsCallbackIsBlocked) {
+  const Incrementer service;
+  auto future =
+      hop::Client<hop::Tensor, hop::Tensor>(service.pool, "increment").submit(service.number(0));
+  std::atomic<pid_t> thread = 0;
+  const auto dropped = std::make_shared<std::latch>(1);
+  future.on_ready([&thread, dropped] {
+    thread = gettid();
+    dropped->wait();
+  });
+  ASSERT_TRUE(eventually([&] { return thread != 0; }));
+  future = {};
+  dropped->count_down();
+  EXPECT_TRUE(eventually([&] { return has_ended(thread); }));
+}
+
+TEST(Threads, ReadAndCancelKeyedStreamsWhileTheirItemsCome) {
+  const hop::Pool pool = small_pool(mib);
+  const hop::Client<int, hop::Tensor> client(pool, "count");
+  const auto serve = [&](const std::stop_token& stop) {
+    const auto count = [&](hop::Call<int, hop::Tensor> call) {
+      const std::stop_token left = call.stop_token();
+      for (int n = 0; n < call.request(); ++n) {
+        if (left.stop_requested()) return;
+        call.write(counting(pool, {1}, n));
+      }
+      call.finish();
+    };
+    hop::Server<int, hop::Tensor>(pool, "count").serve(count, stop);
+  };
+  const auto read = [&] {
+    for (std::size_t n = 0; n < 40; ++n) {
+      auto stream = client.stream(
+          20,
+          {.priority = static_cast<hop::Priority>(n % 3), .affinity = n % 5, .window = 1 + n % 4});
+      const std::jthread other([&] {
+        if (n % 2 != 0) stream.cancel();
+      });
+      int next = 0;
+      try {
+        for (const hop::Tensor& item : stream) EXPECT_EQ(values_of(item), Values{next++});
+        EXPECT_EQ(next, 20);
+      } catch (const hop::Error& error) {
+        EXPECT_TRUE(n % 2 != 0 && error.code() == hop::Errc::cancelled) << error.what();
+      }
+    }
+  };
+  {
+    const std::array servers{std::jthread(serve), std::jthread(serve)};
+    run_side_by_side({read, read, read});
+  }
+  EXPECT_TRUE(is_empty(pool));
 }
 
 TEST(Threads, LetACallbackDropTheLastReferenceToItsClient) {

@@ -69,6 +69,33 @@ TEST(Waking, AMessageWakesOneConsumer) {
   EXPECT_LE(sleepers.stop_and_count(), wakings * 3 / 2);
 }
 
+TEST(Waking, ACallWakesOneServer) {
+  const auto pool = small_pool();
+  const hop::Client<int, int> client(pool, "echo");
+  hop::Server<int, int> server(pool, "echo");
+  Sleepers sleepers(crowd, [&](const hop::Wait& wait) {
+    auto call = server.try_accept(wait);
+    return call && (call->reply(call->request()), true);
+  });
+  for (int i = 0; i < wakings; ++i) ASSERT_EQ(client.call(i), i);
+  EXPECT_LE(sleepers.stop_and_count(), wakings * 3 / 2);
+}
+
+TEST(Waking, AReplyWakesTheThreadThatWaitsForIt) {
+  const auto pool = small_pool();
+  const hop::Client<int, int> client(pool, "echo");
+  hop::Server<int, int> server(pool, "echo");
+  const Pipe taken;
+  Sleepers sleepers(crowd, [&](const hop::Wait& wait) {
+    return client.submit(0).try_wait(wait) && (taken.post(), true);
+  });
+  for (int i = 0; i < wakings; ++i) {
+    server.accept().value().reply(i);
+    taken.wait();
+  }
+  EXPECT_LE(sleepers.stop_and_count(), wakings * 3 / 2);
+}
+
 TEST(Waking, AFreeSlotWakesOneProducer) {
   const auto pool = small_pool();
   hop::Producer<int> out(pool, "work", {.depth = 1, .spin = 0ns});
