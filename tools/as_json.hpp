@@ -61,6 +61,7 @@ inline std::string who(const Report& report, const std::optional<ParticipantNumb
       .add("own_pid", participant.own_pid)
       .add("state", participant.state)
       .add("command", participant.command)
+      .add("label", participant.label)
       .text();
 }
 
@@ -157,6 +158,20 @@ inline std::string services(const Report& report) {
   });
 }
 
+inline std::string workers(const Report& report) {
+  return array(report.workers, [&](const Worker& worker) {
+    return Object()
+        .add("label", worker.label)
+        .add("group", worker.group)
+        .add("index", worker.index)
+        .add("state", worker.state)
+        .add("restarts", worker.restarts)
+        .raw("host", who(report, worker.host))
+        .raw("participant", who(report, worker.participant))
+        .text();
+  });
+}
+
 /// What `ls` and `show` have in common.
 inline Object summary(const Report& report) {
   Object object;
@@ -182,6 +197,7 @@ inline std::string show(const Report& report) {
              .raw("devices", devices(report))
              .raw("channels", channels(report))
              .raw("services", services(report))
+             .raw("workers", workers(report))
              .raw("publications", array(report.publications, publication))
              .text() +
          '\n';

@@ -117,7 +117,8 @@ inline void add_participants(Metrics& metrics, const Report& report) {
   for (const auto& [number, participant] : report.participants) {
     metrics.add("participant_info", "A participant's state and command.",
                 who(report, number) + label("state", participant.state) +
-                    label("command", participant.command.value_or("")),
+                    label("command", participant.command.value_or("")) +
+                    (participant.label ? label("label", *participant.label) : ""),
                 1);
   }
   const auto add_lock = [&](const std::optional<ParticipantNumber>& holder,
@@ -175,6 +176,17 @@ inline void add_service(Metrics& metrics, const Report& report, const Service& s
   }
 }
 
+inline void add_worker(Metrics& metrics, const Report& report, const Worker& worker) {
+  const std::string which = label("label", worker.label) + label("group", join({worker.group})) +
+                            label("index", join({worker.index}));
+  metrics.add("worker_restarts_total", "How often a worker has been started again.", which,
+              worker.restarts);
+  metrics.add("worker_info", "A worker's state and process.",
+              which + label("state", worker.state) +
+                  (worker.participant ? who(report, *worker.participant) : ""),
+              1);
+}
+
 inline std::string show(const Report& report) {
   // An address changes with the process that it goes through, and would split the series.
   Metrics metrics(report.name.value_or(join({"#", report.id})));
@@ -185,6 +197,7 @@ inline std::string show(const Report& report) {
   add_participants(metrics, report);
   for (const Channel& channel : report.channels) add_channel(metrics, channel);
   for (const Service& service : report.services) add_service(metrics, report, service);
+  for (const Worker& worker : report.workers) add_worker(metrics, report, worker);
   return metrics.text();
 }
 

@@ -43,10 +43,14 @@ inline std::string pid(const Participant& who) {
   return who.own_pid ? join({"[", *who.own_pid, "]"}) : "[?]";
 }
 
-/// The pid, and the state where it is a reason to worry.
+inline std::string pid_and_label(const Participant& who) {
+  return who.label ? join({pid(who), " ", word(*who.label)}) : pid(who);
+}
+
+/// The pid and label, and the state where it is a reason to worry.
 inline std::string brief(const Participant& who) {
   const bool fine = who.state == "running" || who.state == "alive";
-  return fine ? pid(who) : join({pid(who), " (", who.state, ")"});
+  return fine ? pid_and_label(who) : join({pid_and_label(who), " (", who.state, ")"});
 }
 
 /// Cut short, and without the program's folder.
@@ -92,7 +96,7 @@ inline std::string holders(const Report& report, const Memory& memory, bool ever
             size(holding.largest)};
     if (holding.participant) {
       const Participant& who = report.participants.at(*holding.participant);
-      row[0] = "pid " + pid(who);
+      row[0] = "pid " + pid_and_label(who);
       row.insert(row.end(), {std::string(who.state), command(who)});
       unlisted.erase(*holding.participant);
     } else if (holding.name) {
@@ -102,7 +106,8 @@ inline std::string holders(const Report& report, const Memory& memory, bool ever
   }
   if (!everyone) return table(rows);
   for (const auto& [number, who] : unlisted) {
-    rows.push_back({"pid " + pid(who), size(0), "0", "-", std::string(who.state), command(who)});
+    rows.push_back(
+        {"pid " + pid_and_label(who), size(0), "0", "-", std::string(who.state), command(who)});
   }
   return table(rows);
 }
@@ -188,6 +193,17 @@ inline std::string calls(const Report& report) {
   return join({table(rows), "... and ", omitted, " younger ones, which --json lists.\n"});
 }
 
+inline std::string workers(const Report& report) {
+  std::vector<Row> rows{{"WORKER OF", "GROUP", "INDEX", "STATE", "RESTARTS", "PID", "HOST"}};
+  for (const Worker& worker : report.workers) {
+    rows.push_back({word(worker.label), join({worker.group}), join({worker.index}),
+                    std::string(worker.state), join({worker.restarts}),
+                    worker.participant ? brief(report.participants.at(*worker.participant)) : "-",
+                    brief(report.participants.at(worker.host))});
+  }
+  return table(rows);
+}
+
 inline std::string publications(const Report& report) {
   std::vector<Row> rows{{"PUBLICATION", "TYPE"}};
   for (const Publication& publication : report.publications) {
@@ -214,6 +230,7 @@ inline std::string show(const Report& report) {
   add(services(report));
   add(outcomes(report));
   add(calls(report));
+  add(workers(report));
   add(publications(report));
   if (report.count("dead") + report.count("alive") != 0) {
     add("A pid in brackets is what that process called itself. Here it may be another's.\n");
@@ -233,7 +250,7 @@ inline std::string list(const std::vector<Report>& reports) {
                     size(report.committed), known(size(report.memory.capacity)),
                     oldest == report.participants.end()
                         ? "-"
-                        : pid(oldest->second) + " " + command(oldest->second)});
+                        : pid_and_label(oldest->second) + " " + command(oldest->second)});
   }
   return table(rows);
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <set>
+#include <tensorhop/detail/pool/labels.hpp>
 
 #include "report.hpp"
 #include "snapshot.hpp"
@@ -39,6 +40,8 @@ class Census {
       place->second.state = is_alive(id) ? "alive" : "dead";
       const bool slot_is_still_its = !participants.describe(id).empty();
       if (slot_is_still_its) place->second.own_pid = participants.pid_of(id);
+      const std::string_view label = read_label(snapshot_->pool().region, detail::slot_of(id), id);
+      if (!label.empty()) place->second.label = label;
     }
     return number;
   }
@@ -55,8 +58,9 @@ class Census {
       const auto process = processes.identify(file, own_pid, group.size());
       if (!process) continue;
       for (Participant* participant : group) {
-        *participant = {process->stopped ? "stopped" : "running", process->pid, own_pid,
-                        process->command};
+        participant->state = process->stopped ? "stopped" : "running";
+        participant->pid = process->pid;
+        participant->command = process->command;
       }
     }
   }

@@ -21,6 +21,7 @@ struct Participant {
   std::optional<std::uint64_t> pid{};      // here, if its process was identified
   std::optional<std::uint64_t> own_pid{};  // in its own PID namespace
   std::optional<std::string> command{};
+  std::optional<std::string> label{};
 };
 
 struct Holding {
@@ -94,6 +95,17 @@ struct Service {
   }
 };
 
+/// One worker of a `Workers`, through all its restarts.
+struct Worker {
+  std::uint64_t group = 0;  // each constructor and each `replace` begins a new one
+  std::uint64_t index = 0;
+  std::string label{};
+  std::string_view state{};  // "starting", "ready", "stopping", "stopped", "exited" or "failed"
+  std::uint64_t restarts = 0;
+  ParticipantNumber host = 0;
+  std::optional<ParticipantNumber> participant{};
+};
+
 struct Publication {
   std::string name{};
   std::string type{};
@@ -112,6 +124,7 @@ struct Report {
   std::map<ParticipantNumber, Participant> participants{};  // has all that the rest refers to
   std::vector<Channel> channels{};
   std::vector<Service> services{};
+  std::vector<Worker> workers{};  // by group, and then by index
   std::vector<Publication> publications{};
   std::vector<std::string> problems{};
 

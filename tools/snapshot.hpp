@@ -58,11 +58,14 @@ class Snapshot {
     return still_current() ? &state : nullptr;
   }
 
-  /// Takes in who has joined since the start. Call it after the last `fetch_named`.
+  /// Takes in who has joined since the start, with the seats and labels. Call it after the last
+  /// `fetch_named`.
   void refresh_participants() const {
     const detail::Header& header = copy_->header();
     fetch(&header.slots_used, sizeof header.slots_used);
     fetch(header.participants, sizeof header.participants);
+    const detail::Layout& layout = copy_->region.layout();
+    fetch(copy_->region.at<std::byte>(layout.seats), layout.records - layout.seats);
   }
 
   /// Asks the kernel about the pool itself, and records nothing. A lock may outlast its process.

@@ -7,6 +7,7 @@
 
 #include "census.hpp"
 #include "claims.hpp"
+#include "workers.hpp"
 
 namespace tensorhop::command {
 
@@ -41,6 +42,7 @@ class Survey {
       names_[entry.owner] = {.kind = "publication", .name = report_->publications.back().name};
     }
     add_calls();
+    report_->workers = list_workers(*pool_, census_);
     const Claims claims(*pool_, [this](Owner owner) { return holder_of(owner); });
     guarded([&] { claims.check(); });
     report_->memory = measure(claims, Arena::payload);

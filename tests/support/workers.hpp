@@ -74,6 +74,13 @@ inline void follow_script(const Arguments& words) {
 
 inline const Role script("script", follow_script);
 
+/// A status has no pid before the first start, and signalling 0 would hit the test's own group.
+inline void kill_worker(const hop::Workers& workers, std::size_t index, int signal = SIGKILL) {
+  const pid_t pid = workers.status().at(index).pid;
+  ASSERT_GT(pid, 1);
+  ASSERT_EQ(kill(pid, signal), 0);
+}
+
 /// Whether this process has no child, not even one that waits to be reaped.
 inline bool is_childless() {
   siginfo_t info{};

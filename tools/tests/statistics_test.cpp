@@ -78,6 +78,8 @@ TEST_F(ShownStatistics, AreWhatTheCallersSawInMetrics) {
 TEST_F(ShownStatistics, AreMetricsThatPromtoolAccepts) {
   constexpr int not_found = 127;
   const hop::Producer<int> channel(pool, "frames");
+  pool.set_label(name);
+  const hop::Workers workers(pool, {.command = {"true"}, .count = 2, .label = name});
   const detail::File input(memfd_create("metrics", MFD_CLOEXEC));
   write_file(detail::File::path_of(input.descriptor()), metrics());
   const int status = Child([&] {

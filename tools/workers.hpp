@@ -1,0 +1,59 @@
+#pragma once
+
+#include "census.hpp"
+
+/// What a pool's seats say about its workers.
+namespace tensorhop::command {
+
+inline std::string_view state_of(const detail::Seat& seat) {
+  using detail::Seat;
+  const std::uint64_t life = seat.life.load();
+  const bool ended = (life & Seat::evicted) != 0;
+  if ((life & Seat::occupied) != 0) return seat.ready.load() != 0 ? "ready" : "starting";
+  if ((life & (Seat::stopped | Seat::retired)) != 0) return ended ? "stopped" : "stopping";
+  return ended ? "failed" : "exited";
+}
+
+/// The first living participant of the process that has the seat.
+inline std::optional<ParticipantNumber> holder_of(const detail::Seat& seat,
+                                                  const detail::Attachment& pool, Census& census) {
+  using namespace detail;
+  std::optional<ParticipantId> first;
+  pool.participants.for_each([&](ParticipantId id) {
+    const ParticipantSlot& slot = pool.header().participants[slot_of(id)];
+    const std::uint64_t process = std::uint64_t{slot.pid_namespace.load()} << 32 | slot.pid.load();
+    if (process == seat.process.load() && id >= seat.life.load() >> Seat::flag_bits &&
+        census.is_alive(id)) {
+      first = std::min(id, first.value_or(id));
+    }
+  });
+  return first ? census.mention(*first) : std::nullopt;
+}
+
+/// It leaves out those of a host that has gone, and those that have retired and exited.
+inline std::vector<Worker> list_workers(const detail::Attachment& pool, Census& census) {
+  using namespace detail;
+  std::vector<Worker> workers;
+  for (std::uint32_t index = 0; index < max_seats; ++index) {
+    const Seat& seat = pool.region.seat(index);
+    const std::uint64_t life = seat.life.load();
+    constexpr std::uint64_t departed = Seat::retired | Seat::evicted;
+    if (life < std::uint64_t{1} << Seat::flag_bits || (life & departed) == departed) continue;
+    const ParticipantId host = seat.host.load();
+    const auto number = host != 0 && census.is_alive(host) ? census.mention(host) : std::nullopt;
+    if (!number) continue;
+    workers.push_back(
+        {.group = seat.group.load() / max_participants,
+         .index = seat.index.load(),
+         .label = std::string(read_label(pool.region, max_participants + index, seat.born.load())),
+         .state = state_of(seat),
+         .restarts = seat.restarts.load(),
+         .host = *number,
+         .participant = holder_of(seat, pool, census)});
+  }
+  std::ranges::sort(workers, {},
+                    [](const Worker& each) { return std::pair(each.group, each.index); });
+  return workers;
+}
+
+}  // namespace tensorhop::command
