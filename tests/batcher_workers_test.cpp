@@ -7,7 +7,7 @@
 #include <tensorhop/batcher.hpp>
 #include <thread>
 
-#include "support/tensors.hpp"
+#include "support/workers.hpp"
 
 namespace {
 namespace batch_processes {
@@ -175,7 +175,7 @@ TEST(Batcher, GivesTheUnbatchedAnswerWhileWorkersAndClientsAreKilled) {
         EXPECT_TRUE(eventually([&] {
           return batcher.stats().batches > later && status().ready && status().restarts == turn / 4;
         }));
-        kill(status().pid, SIGKILL);
+        kill_worker(victims, turn % 2);
       }
       done = true;
     });
@@ -191,7 +191,7 @@ TEST(Batcher, RunsInAWorkerThatStopsCleanlyAndCanBeReplaced) {
   hop::Workers batcher(pool, {.command = front.command(), .max_restarts = 1});
   const Client client(pool, "front");
   for (const bool killed : {false, true}) {
-    if (killed) kill(batcher.status()[0].pid, SIGKILL);
+    if (killed) kill_worker(batcher, 0);
     const Bundle reply = client.call({counting(pool, {20, 1})}, {.retries = 1});
     EXPECT_EQ(reply.at("sums").at<std::int32_t>(19), 19);
   }

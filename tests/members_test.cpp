@@ -199,7 +199,7 @@ TEST_F(Members, AWorkerThatLivesOnAfterDroppingAnEndpointIsNotDueARestart) {
   EXPECT_ERROR(peer_lost, in.try_receive());
   EXPECT_ERROR(peer_lost, hop::Client<int, int>(pool, "service").call(1, {.timeout = patience()}));
 
-  kill(workers.status().at(0).pid, SIGKILL);
+  kill_worker(workers, 0);
   ASSERT_TRUE(eventually([&] { return workers.status().at(0).restarts == 1; }));
   EXPECT_ERROR(peer_lost, in.try_receive());
 }
@@ -248,7 +248,7 @@ TEST_F(Members, AStageThatCrashedBesideItsSuccessorIsALoss) {
   hop::Consumer<int> in(pool, "numbers");
   hop::Workers old(pool, {.command = script.command({"produce=numbers", "ready", "stay"})});
   hop::Workers next(pool, stage());
-  kill(old.status().at(0).pid, SIGKILL);
+  kill_worker(old, 0);
   EXPECT_ERROR(peer_lost, old.wait());
   old.stop();
   hop::publish(pool, "go", 1);

@@ -39,7 +39,7 @@ TEST_F(Restart, ShowsInTheStatusWithTheLastEnd) {
                  {"life=1", "publish=loading", "life=1", "await=model", "ready", "stay"}),
              .max_restarts = 1});
   const pid_t first = workers.status().at(0).pid;
-  kill(first, SIGKILL);
+  kill_worker(workers, 0);
   await("loading");
   const hop::WorkerStatus status = workers.status().at(0);
   EXPECT_EQ(status.pid, hop::lookup<int>(pool, "loading"));

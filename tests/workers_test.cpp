@@ -217,7 +217,7 @@ TEST_F(Workers, KilledOneIsALostPeerAndNotATimeoutOrAnEnd) {
   hop::Consumer<int> in(pool, "results");
   hop::Workers workers(pool, {.command = script.command({"produce=results", "ready", "stay"})});
   EXPECT_FALSE(in.try_receive(1ms));
-  kill(workers.status().at(0).pid, SIGKILL);
+  kill_worker(workers, 0);
   EXPECT_ERROR(peer_lost, in.try_receive(patience()));
   EXPECT_FALSE(in.done());
   EXPECT_ERROR(peer_lost, workers.wait());

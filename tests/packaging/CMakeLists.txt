@@ -33,6 +33,10 @@ add_check(Header.CompilesAfterTheMacrosOfFrameworks LABEL source
   COMMAND ${CMAKE_CXX_COMPILER} -std=c++20 -fsyntax-only ${boost_folders}
           -I${PROJECT_SOURCE_DIR}/include -include ${here}/framework_macros.hpp ${every_header}
           -x c++ /dev/null)
+add_check(Header.CompilesWithOldKernelHeaders LABEL source
+  COMMAND ${CMAKE_CXX_COMPILER} -std=c++20 -fsyntax-only ${boost_folders}
+          -I${PROJECT_SOURCE_DIR}/include -include ${here}/old_kernel_headers.hpp
+          -include tensorhop/workers.hpp -x c++ /dev/null)
 
 foreach(way IN ITEMS find_package FetchContent add_subdirectory pkg_config)
   add_check(Outside.RunsTheReadmeExample/${way} LABEL outside

@@ -121,8 +121,25 @@ class Group {
     if (!change.version) change.version = version_;
     for (std::size_t index = 0; index < change.count; ++index) {
       if (change.version != version_ || index >= present_.size() || present_[index]->failure()) {
-        newcomers_.push_back(std::make_shared<Worker>(*pool_, change.version, index));
+        newcomers_.push_back(seat_worker(change.version, index));
       }
+    }
+  }
+
+  /// When seats run out, the oldest that is only held for an heir gives way.
+  std::shared_ptr<Worker> seat_worker(const std::shared_ptr<const Version>& version,
+                                      std::size_t index) {
+    try {
+      return std::make_shared<Worker>(*pool_, version, index);
+    } catch (const Error& error) {
+      if (error.code() != Errc::limit_exceeded) throw;
+      const auto spare = std::ranges::find_if(leavers_, [](const Leaver& leaver) {
+        return leaver.worker->finished() && !leaver.is_paused();
+      });
+      if (spare == leavers_.end()) throw;
+      spare->worker->give_up_seat();
+      leavers_.erase(spare);
+      return std::make_shared<Worker>(*pool_, version, index);
     }
   }
 

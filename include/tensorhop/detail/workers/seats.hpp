@@ -28,7 +28,11 @@ class SeatClaim {
   }
   SeatClaim(const SeatClaim&) = delete;
   SeatClaim& operator=(const SeatClaim&) = delete;
-  ~SeatClaim() {
+  ~SeatClaim() { release(); }
+
+  /// Afterwards the seat may be another's, and this claim must not write to it.
+  void release() noexcept {
+    if (std::exchange(released_, true)) return;
     set_flags(Seat::evicted);
     seat().host.store(0);
     pool_->participants.note_change();
@@ -138,6 +142,7 @@ class SeatClaim {
 
   const Attachment* pool_;
   std::uint32_t index_ = 0;
+  bool released_ = false;
 };
 
 }  // namespace tensorhop::detail

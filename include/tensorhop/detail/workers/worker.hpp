@@ -152,11 +152,14 @@ class Worker {
   /// Ends it while its group goes on. Its `stop_timeout` starts only once it has no call left.
   void retire(nanoseconds time, std::uint64_t heir) {
     claim_.name_heir(heir);
-    claim_.vacate(Seat::retired);
+    claim_.vacate(Seat::retired | (finished_ ? Seat::evicted : 0));
     if (stopped_at_ || finished_) return;
     patient_ = true;
     ask_to_stop(time);
   }
+
+  /// For one that has finished, and has left its group.
+  void give_up_seat() noexcept { claim_.release(); }
 
  private:
   struct Drops {
