@@ -198,7 +198,7 @@ TEST_F(Launch, AWorkerEndsWithItsHostInAPidNamespace) {
   } catch (const hop::Error& error) {
     GTEST_SKIP() << error.what();
   }
-  if (emulated() || sanitized) GTEST_SKIP() << "the runtime does not work as process 1";
+  if (emulated()) GTEST_SKIP() << "this is about the kernel, and runs natively";
   expect_to_end_with_its_host(wrapper);
 }
 

@@ -6,6 +6,7 @@
 #include <string>
 #include <tensorhop/detail/call/service.hpp>
 
+#include "crash/member_checker.hpp"
 #include "crash/service_checker.hpp"
 #include "crash/topic_checker.hpp"
 
@@ -392,6 +393,7 @@ std::size_t inspect_at_rest(const hop::Pool& pool) {
   inspection.blocks_in_use();
   inspection.lists();
   inspection.names();
+  MemberInspection(pool).run();
   check_services(pool);
   return inspection.owners() + inspection.calls();
 }

@@ -201,6 +201,10 @@ bool parse(std::string_view text, std::uint64_t& number) {
 }  // namespace crash
 
 int main(int argc, char** argv) {
+  if (argc == 3 && std::string_view(argv[1]) == "--worker") {
+    crash::work_for_host(std::stoi(argv[2]));
+    return 0;
+  }
   std::uint64_t kills = 10'000;
   std::uint64_t seed = std::random_device()();
   for (int index = 1; index < argc; index += 2) {
@@ -219,6 +223,7 @@ int main(int argc, char** argv) {
   }
   try {
     crash::soak(kills, seed);
+    crash::soak_workers(kills / 10 + 1, seed);
   } catch (const std::exception& error) {
     std::fprintf(stderr, "soak: FAILED: %s\n", error.what());
     return 1;

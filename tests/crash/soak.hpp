@@ -72,6 +72,13 @@ struct Books {
 /// Plays a part until it is killed. Anything that it throws is a failure of the soak.
 [[noreturn]] void play(Books& books, std::size_t player, std::uint32_t life, std::uint64_t seed);
 
+/// From now on this process burns that desk's fuse.
+void obey_fuse(Desk& desk);
+
+/// The second part of the soak, and what each of its workers runs.
+void soak_workers(std::uint64_t kills, std::uint64_t seed);
+void work_for_host(int ledger);
+
 /// Checks a note's bytes, and that it has not arrived before.
 void book_arrival(Books& books, const Note& note, Route route);
 

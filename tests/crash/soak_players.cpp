@@ -348,6 +348,8 @@ void book_arrival(Books& books, const Note& note, Route route) {
   }
 }
 
+void obey_fuse(Desk& desk) { watch.desk = &desk; }
+
 void play(Books& books, std::size_t player, std::uint32_t life, std::uint64_t seed) {
   watch.desk = &books.desks[player];
   Player self(books, player, life, seed);

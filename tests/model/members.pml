@@ -1,14 +1,15 @@
-// How a stream ends (channel/roster.hpp). One `close` is enough to end it. The first producer is
+// How a stream ends (naming/members.hpp). One `close` is enough to end it. The first producer is
 // open, the second opens late, and each sends, and then closes or just leaves. A consumer judges.
 
 #define open_in_silence 1   // mutant: opening leaves the status word as it was
 #define end_by_store 2      // mutant: the end is written without comparing the status
 #define trust_first_read 3  // mutant: a producer that has gone is not checked again for a `close`
 #define leaving_closes 4    // mutant: leaving counts as closing
+#define mark_late 5         // mutant: a line is marked as taken only after its member has joined
 
 #define PROCESSES 4
 #define DEATHS 2
-#define clear_locals seen = 0; index = 0; member = 0; lost = false; verdict = 0
+#define clear_locals seen = 0; index = 0; member = 0; lost = false; verdict = 0; lines = 0; closes = 0
 #include "common.h"
 
 hidden byte sent_after_the_end, false_loss, failure_looks_like_the_end;
@@ -25,6 +26,7 @@ hidden byte sent_after_the_end, false_loss, failure_looks_like_the_end;
 
 byte status;
 byte members[3];  // by producer
+bool taken[3];    // A judgement reads these at once, and then only the lines that they name.
 bool closed[3];   // for the checks only
 
 #define is_gone(id) (!alive[id] || !busy[id])
@@ -34,8 +36,9 @@ inline judge() {
   do
   :: atomic { seen = status; lost = false; verdict = LOST }
     when(seen & ENDED, verdict = ENDED; break);
+    atomic { lines = taken[1] << 1 | taken[2] << 2; closes = 0 }
     for (index : 1 .. 2) {
-      member = members[index];
+      member = (lines >> index & 1 -> members[index] : VACANT);
       if
       :: member == OPEN && !is_gone(index) -> verdict = AWAITED; break
       :: is_lost(index, member) ->
@@ -48,13 +51,14 @@ inline judge() {
           fi
         }
       :: else
-      fi
+      fi;
+      when(member != VACANT && members[index] == CLOSED, closes++)
     }
     when(verdict == AWAITED, break);
     if
     :: status == seen ->
       when(lost, break);
-      when(members[1] != CLOSED && members[2] != CLOSED, verdict = AWAITED; break);
+      when(closes == 0, verdict = AWAITED; break);
       if
       :: is(end_by_store) -> write(status = status | ENDED)
       :: else -> replace(status, seen, seen | ENDED)
@@ -65,14 +69,18 @@ inline judge() {
 }
 
 proctype producer(byte me) {
-  byte seen, index, member, verdict;
+  byte seen, index, member, verdict, lines, closes;
   bool ok, lost;
   if
   :: me == 2 ->
-    when(!(status & ENDED), write(members[me] = OPEN));
+    when(status & ENDED, goto dead);
+    when(!is(mark_late), write(taken[me] = true));
+    write(members[me] = OPEN);
     write(seen = status; when(!is(open_in_silence), status = status + OPENING));
     when(seen & ENDED, write(members[me] = VACANT); goto dead);
-    when(is_lost(1, members[1]), member = members[1]; replace(members[1], member, VACANT))
+    when(is(mark_late), write(taken[me] = true));
+    member = members[1];
+    when(is_lost(1, member), replace(members[1], member, VACANT); when(ok, write(taken[1] = false)))
   :: else
   fi;
   write(check(!(status & ENDED), sent_after_the_end));
@@ -84,18 +92,18 @@ proctype producer(byte me) {
 }
 
 proctype consumer(byte me) {
-  byte seen, index, member, verdict;
+  byte seen, index, member, verdict, lines, closes;
   bool ok, lost;
   judge();
   finish
 }
 
 init {
-  byte me = AUDITOR, seen, index, member, verdict;
+  byte me = AUDITOR, seen, index, member, verdict, lines, closes;
   bool ok, lost;
   atomic {
     read_mutant;
-    members[1] = OPEN;
+    members[1] = OPEN; taken[1] = true;
     start(producer, 1); start(producer, 2); start(consumer, 3)
   }
   timeout;
