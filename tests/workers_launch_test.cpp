@@ -198,7 +198,6 @@ TEST_F(Launch, AWorkerEndsWithItsHostInAPidNamespace) {
   } catch (const hop::Error& error) {
     GTEST_SKIP() << error.what();
   }
-  if (emulated()) GTEST_SKIP() << "this is about the kernel, and runs natively";
   expect_to_end_with_its_host(wrapper);
 }
 
