@@ -1,24 +1,22 @@
 #pragma once
 
-#include <tensorhop/detail/wire/codec.hpp>
+#include <tensorhop/detail/wire/culprit.hpp>
 
 namespace tensorhop {
-namespace detail {
-
-/// Puts the reason on the line that the compiler quotes.
-constexpr bool because(bool holds, const char* /*reason*/) noexcept { return holds; }
-
-}  // namespace detail
 
 /// What a channel can carry:
 /// - a `Tensor`, `Buffer` or `Bundle`, which travels with its leases;
 /// - a `Handle` or `TensorDescriptor`, which carries none;
 /// - a number, an enum, `std::string` or `std::monostate`;
-/// - a `std::array`, `vector`, `optional`, `pair` or `tuple` of messages;
-/// - a default-constructible struct that lists its members:
+/// - a `std::chrono::duration`, or a `time_point` of `system_clock` or `steady_clock`;
+/// - a `std::array`, `vector`, `optional`, `pair`, `tuple`, `variant`, `map` or `unordered_map` of
+///   messages;
+/// - a default-constructible struct that lists its members, itself or through `MessageTraits`:
 ///   `static auto fields(auto& self) { return std::tie(self.index, self.embedding); }`
+///
+/// For any other type, the compiler's error shows the part at fault, such as
+/// `InField<2, Sample, CannotSend<float*>>`.
 template <class T>
-concept Message = detail::because(
-    detail::Encodable<T>, "a message is a tensor, number, string, container or has fields()");
+concept Message = detail::Blameless<decltype(detail::culprit<T>())>;
 
 }  // namespace tensorhop

@@ -11,6 +11,7 @@
 namespace hop = tensorhop;
 
 struct Sample {
+  int index{};
 #ifdef MISUSE_POINTER_FIELD
   float* score{};
 #else
@@ -18,12 +19,12 @@ struct Sample {
 #endif
 
 #ifndef MISUSE_NO_FIELDS
-  static auto fields(auto& self) { return std::tie(self.score); }
+  static auto fields(auto& self) { return std::tie(self.index, self.score); }
 #endif
 };
 
 void use(const hop::Pool& pool, const hop::Tensor& tensor) {
-  const hop::Producer<Sample> samples(pool, "samples");
+  const hop::Producer<std::vector<Sample>> samples(pool, "samples");
 
 #ifdef MISUSE_POINTER
   const hop::Producer<float*> numbers(pool, "numbers");

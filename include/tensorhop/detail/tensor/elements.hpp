@@ -12,6 +12,14 @@ concept ComplexNumber =
     std::floating_point<typename T::value_type> && std::is_trivially_copyable_v<T> &&
     sizeof(T) == 2 * sizeof(typename T::value_type) && requires(const T& value) { value.imag(); };
 
+#ifdef __FLT16_MAX__
+template <class T>
+concept HalfNumber = std::same_as<T, _Float16>;
+#else
+template <class T>
+concept HalfNumber = false;
+#endif
+
 /// The dtype whose elements are `T`; `string` if there is none.
 template <class T>
 constexpr DType dtype_of() noexcept {
@@ -22,7 +30,9 @@ constexpr DType dtype_of() noexcept {
     return static_cast<DType>(static_cast<int>(narrowest) + std::countr_zero(sizeof(T)));
   } else if constexpr (std::same_as<T, float> || std::same_as<T, double>) {
     return sizeof(T) == 4 ? DType::float32 : DType::float64;
-  } else if constexpr (ComplexNumber<T> && sizeof(T) <= 16) {
+  } else if constexpr (HalfNumber<T>) {
+    return DType::float16;
+  } else if constexpr (ComplexNumber<T> && (sizeof(T) == 8 || sizeof(T) == 16)) {
     return sizeof(T) == 8 ? DType::complex64 : DType::complex128;
   } else {
     return DType::string;
@@ -31,7 +41,7 @@ constexpr DType dtype_of() noexcept {
 
 [[noreturn, gnu::cold, gnu::noinline]] inline void refuse_element(const View& view, DType asked) {
   const DType held_as = facts_of(view.dtype).held_as;
-  if (held_as == asked) {
+  if (held_as == asked || view.dtype == asked) {
     view.refuse(Errc::invalid_argument,
                 {"it is read-only. Ask for const elements, or clone() it."});
   }
@@ -51,7 +61,7 @@ template <class T>
 [[gnu::always_inline]] inline void check_element(const View& view) {
   constexpr DType asked = dtype_of<std::remove_cv_t<T>>();
   static_assert(asked != DType::string,
-                "an element is a bool, an integer, a float, a double or a std::complex");
+                "an element is a bool, an integer, a _Float16, a float, a double or a std::complex");
   if ((view.dtype != asked && facts_of(view.dtype).held_as != asked) ||
       (!std::is_const_v<T> && !view.writable)) [[unlikely]] {
     refuse_element(view, asked);

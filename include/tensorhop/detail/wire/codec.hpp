@@ -5,6 +5,7 @@
 #include <string>
 #include <tensorhop/bundle.hpp>
 #include <tensorhop/detail/wire/tensor_codec.hpp>
+#include <tensorhop/message_traits.hpp>
 #include <tuple>
 #include <variant>
 #include <vector>
@@ -15,7 +16,7 @@ template <class T>
 concept Encodable = requires(std::string& signature) { Codec<T>::describe(signature); };
 
 template <class T>
-concept Number = std::is_arithmetic_v<T> || ComplexNumber<T>;
+concept Number = std::is_arithmetic_v<T> || ComplexNumber<T> || HalfNumber<T>;
 
 /// Any bytes make a valid value, so an array of them can be copied at once.
 template <class T>
@@ -189,14 +190,26 @@ template <Encodable... Members>
 struct TiedCodec<std::tuple<Members&...>> : MembersCodec<Members...> {};
 
 template <class T>
-using FieldsCodec = TiedCodec<decltype(T::fields(std::declval<T&>()))>;
+concept HasTraits = requires(T& value) { MessageTraits<T>::fields(value); };
+
+template <class T>
+concept HasFields = HasTraits<T> || requires(T& value) { T::fields(value); };
+
+/// The class whose `fields` lists the members of a `T`.
+template <HasFields T>
+using Lister = std::conditional_t<HasTraits<T>, MessageTraits<T>, T>;
+
+template <HasFields T>
+using Fields = decltype(Lister<T>::fields(std::declval<T&>()));
 
 template <std::default_initializable T>
-  requires requires(std::string& signature) { FieldsCodec<T>::describe(signature); }
+  requires requires(std::string& signature) { TiedCodec<Fields<T>>::describe(signature); }
 struct Codec<T> {
-  static void describe(std::string& out) { FieldsCodec<T>::describe(out); }
-  static void encode(auto& out, const T& value) { FieldsCodec<T>::encode(out, T::fields(value)); }
-  static void decode(Incoming& in, T& value) { FieldsCodec<T>::decode(in, T::fields(value)); }
+  using Tied = TiedCodec<Fields<T>>;
+
+  static void describe(std::string& out) { Tied::describe(out); }
+  static void encode(auto& out, const T& value) { Tied::encode(out, Lister<T>::fields(value)); }
+  static void decode(Incoming& in, T& value) { Tied::decode(in, Lister<T>::fields(value)); }
 };
 
 template <>
