@@ -18,6 +18,10 @@ class AddressIndex {
 
   explicit AddressIndex(LeaseId limit) : links_(limit) {}
 
+  static std::uint64_t bytes_for(std::uint64_t leases) noexcept {
+    return list_count * sizeof(LeaseId) + leases * sizeof(Link);
+  }
+
   [[gnu::noinline]] void file(LeaseId lease, const std::byte* data, std::size_t size) noexcept {
     const auto level = static_cast<unsigned>(63 - std::countl_zero(size | unit));
     LeaseId& first = list_for(reinterpret_cast<std::uintptr_t>(data) >> level, level);

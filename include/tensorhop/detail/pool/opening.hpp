@@ -69,6 +69,14 @@ inline Identity read_identity(const File& file, std::string_view what) {
   return identity;
 }
 
+/// What one attachment reserves: the pool's file, and its own tables.
+inline std::uint64_t address_space_for(std::uint64_t capacity) noexcept {
+  const Layout layout(capacity);
+  const std::uint64_t leases =
+      std::uint64_t{layout.record_limit} * (1 + side_leases) + further_table_size;
+  return layout.size + leases * sizeof(Hold) + AddressIndex::bytes_for(leases);
+}
+
 /// A cgroup limit kills where a full pool only throws, so the default stays well within it.
 inline std::uint64_t default_capacity(const std::string& name) {
   constexpr std::uint64_t least = 1 << 20;
@@ -76,6 +84,9 @@ inline std::uint64_t default_capacity(const std::string& name) {
   const std::uint64_t addresses = free_address_space();
   std::uint64_t capacity =
       std::min({usable_memory() / 2, (addresses - std::min(addresses, tables)) / 2, max_capacity});
+  while (capacity > least && address_space_for(capacity) + capacity / 2 > addresses) {
+    capacity -= capacity / 16;
+  }
   if (!name.empty()) {
     const std::uint64_t room = named_file::free_bytes(name);
     capacity = std::min(capacity, room - std::min(room, least + room / 64));
