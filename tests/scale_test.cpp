@@ -61,6 +61,25 @@ TEST(Find, GivesABufferWhileEitherOfItsTwoLeasesLasts) {
   }
 }
 
+// Where the system gives huge pages, the cut falls inside one.
+TEST(Trim, GivesBackPartOfALargeBufferAndKeepsTheRest) {
+  const hop::Pool pool = small_pool(16 * mib);
+  const std::uint64_t empty = pool.stats().committed_bytes;
+  const hop::Buffer before = pool.allocate(mib + 256);
+  std::memset(before.data(), 1, before.size());
+  static_cast<void>(pool.allocate(10 * mib));
+  EXPECT_GE(pool.stats().committed_bytes, empty + 11 * mib);
+  EXPECT_LE(pool.stats().committed_bytes, empty + 11 * mib + 64 * kib);
+
+  const hop::Buffer kept = pool.allocate(2 * mib);
+  std::memset(kept.data(), 2, kept.size());
+  pool.trim();
+  EXPECT_LE(pool.stats().committed_bytes, empty + 3 * mib + 64 * kib);
+  EXPECT_EQ(before.data()[before.size() - 1], std::byte{1});
+  EXPECT_EQ(std::count(kept.data(), kept.data() + kept.size(), std::byte{2}),
+            std::ssize(std::span(kept.data(), kept.size())));
+}
+
 TEST(Trim, GivesBackTheRingsOfRemovedChannels) {
   const hop::Pool pool = small_pool(mib);
   hop::Producer<int> kept(pool, "kept");

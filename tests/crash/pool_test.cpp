@@ -29,6 +29,8 @@ CRASH_TEST(CrashPool, Allocate) { allocating(stage, 1000); }
 
 CRASH_TEST(CrashPool, AllocateAndCommit) { allocating(stage, 150 * kib); }
 
+CRASH_TEST(CrashPool, AllocateAHugePage, .capacity = 2304 * kib) { allocating(stage, 2100 * kib); }
+
 CRASH_TEST(CrashPool, AllocateAnIdleBlockAgain) {
   allocating(stage, 7000, [](const hop::Pool& pool) {
     for (int round = 0; round < 2; ++round) static_cast<void>(pool.allocate(7000));

@@ -88,8 +88,9 @@ class Region {
   [[nodiscard]] bool commit(Arena arena, std::uint64_t offset, std::uint64_t units,
                             const Deadline& deadline) const {
     // Faulting pages in at once is faster than by touch, but a huge tensor may be used sparsely.
-    const bool eager = units * unit <= 4 * chunk;
+    const bool eager = units * unit <= most_eager;
     const auto [begin, end] = granules_touching(arena, offset, units);
+    if (eager) commit_huge_pages(start_of(arena) + offset * unit, units * unit, deadline);
     for (std::uint64_t first = next_granule(begin, end, false); first != end;) {
       const std::uint64_t last = next_granule(first, std::min(end, first + per_chunk()), true);
       if (last != first) {
@@ -161,6 +162,8 @@ class Region {
   static constexpr std::uint64_t chunk = 4 << 20;
 
  private:
+  static constexpr std::uint64_t most_eager = 256 << 20;
+
   struct Granules {
     std::uint64_t begin, end;
   };
@@ -171,6 +174,23 @@ class Region {
     const auto start = static_cast<std::uint64_t>(bytes(arena, offset, units * unit) -
                                                   at<std::byte>(layout_.system_arena));
     return {start >> shift, (start + units * unit + layout_.granule - 1) >> shift};
+  }
+
+  /// Gives a huge page to each place for one that lies within a leased range of the file and has no
+  /// memory yet. It stops at the system's first refusal, and leaves the rest to small pages.
+  void commit_huge_pages(std::uint64_t start, std::uint64_t size, const Deadline& deadline) const {
+    constexpr std::uint64_t huge = Layout::huge_page;
+    if (layout_.granule > huge) return;
+    for (std::uint64_t at = round_up(start, huge); at + huge <= start + size; at += huge) {
+      const std::uint64_t first = (at - layout_.system_arena) / layout_.granule;
+      const std::uint64_t last = first + huge / layout_.granule;
+      if (next_granule(first, last, true) != last) continue;
+      if (deadline.stopped() || !file_.commit(at, Layout::page) ||
+          !mapping_.populate(at, Layout::page) || !mapping_.make_huge(at)) {
+        return;
+      }
+      for_words(first, last, [](auto& word, std::uint64_t mask) { word.fetch_or(mask); });
+    }
   }
 
   [[nodiscard]] std::uint64_t per_chunk() const noexcept { return chunk / layout_.granule; }

@@ -54,6 +54,13 @@ class Mapping {
     return true;
   }
 
+  /// Asks for one huge page in place of the pages at `offset`, at least one of which has memory.
+  /// Their contents stay. Returns false if the system will not, or has none to spare.
+  [[nodiscard]] bool make_huge(std::uint64_t offset) const noexcept {
+    constexpr int collapse = 25;  // MADV_COLLAPSE, from Linux 6.1
+    return ::madvise(data() + offset, max_alignment, collapse) == 0;
+  }
+
  private:
   struct Mappable {
     int descriptor;
