@@ -172,6 +172,35 @@ TEST(Threads, AcquireEitherTheRightBytesOrNothing) {
   EXPECT_TRUE(is_empty(pool));
 }
 
+// Each thread has its own tally of holds until the last Pool goes, or until the first find.
+TEST(Threads, KeepThePoolWhileItsLastUserLeavesAndFindBegins) {
+  for (int round = 0; round < 20; ++round) {
+    std::optional<hop::Pool> pool = small_pool(256 * kib);
+    const hop::Pool watcher = hop::Pool::open(pool->address());
+    std::vector<std::vector<hop::Tensor>> held(3);
+    on_threads(3, [&](int index) {
+      for (int i = 0; i < 50; ++i)
+        held.at(static_cast<std::size_t>(index)).push_back(counting(*pool, {4}, i));
+    });
+    hop::Buffer last = pool->allocate(1);
+    on_threads(4, [&](int index) {
+      if (index == 3) {
+        if (round % 2 == 0) {
+          EXPECT_EQ(pool->find(last.data()).value().data(), last.data());
+        }
+        return pool.reset();
+      }
+      for (hop::Tensor& tensor : held.at(static_cast<std::size_t>(index + 1) % 3)) {
+        EXPECT_TRUE(counts_up(std::exchange(tensor, {})));
+      }
+    });
+    EXPECT_EQ(watcher.stats().buffers, 1U);
+    EXPECT_EQ(watcher.stats().participants, 2U) << "one buffer is still held";
+    last.reset();
+    EXPECT_EQ(watcher.stats().participants, 1U);
+  }
+}
+
 TEST(Threads, FindABufferWhileOthersComeAndGo) {
   const auto pool = small_pool(256 * kib);
   on_threads(4, [&](int /*index*/) {

@@ -22,12 +22,11 @@ class Bundle {
   }
 
   /// Throws `invalid_argument` if the name is taken.
-  void add(Tensor tensor) {
-    if (contains(tensor.name())) {
-      detail::fail(Errc::invalid_argument, {"the bundle already has a tensor \"", tensor.name(),
-                                            "\". Give this one another name with renamed()."});
-    }
-    if (inside_.capacity() == 0) inside_.reserve(4);
+  [[gnu::flatten]] void add(Tensor tensor) {
+    if (contains(tensor.name())) [[unlikely]]
+      fail_taken(tensor.name());
+    if (inside_.size() == inside_.capacity()) grow();
+    if (inside_.size() == inside_.capacity()) __builtin_unreachable();
     inside_.push_back(std::move(tensor));
   }
 
@@ -52,7 +51,16 @@ class Bundle {
   friend struct detail::Access;
 
   [[nodiscard]] const_iterator find(std::string_view name) const noexcept {
-    return std::find_if(begin(), end(), [name](const Tensor& t) { return t.name() == name; });
+    auto found = begin();
+    while (found != end() && found->name() != name) ++found;
+    return found;
+  }
+
+  [[gnu::noinline]] void grow() { inside_.reserve(std::max<std::size_t>(4, 2 * size())); }
+
+  [[noreturn, gnu::cold, gnu::noinline]] static void fail_taken(std::string_view name) {
+    detail::fail(Errc::invalid_argument, {"the bundle already has a tensor \"", name,
+                                          "\". Give this one another name with renamed()."});
   }
 
   std::vector<Tensor> inside_;

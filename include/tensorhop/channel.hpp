@@ -51,16 +51,14 @@ class Producer {
   void send(T&& message) { detail::send_moved(detail::checked(endpoint_), message, nullptr); }
 
   /// The same, but shares the buffers: the sender keeps its tensors.
-  void send(const T& message) {
-    detail::send(detail::checked(endpoint_), message, detail::Transfer::share, nullptr);
-  }
+  void send(const T& message) { detail::send_shared(detail::checked(endpoint_), message, nullptr); }
 
   /// False leaves the message untouched.
   [[nodiscard]] bool try_send(T&& message, const Wait& wait = {}) {
     return detail::send_moved(detail::checked(endpoint_), message, &wait);
   }
   [[nodiscard]] bool try_send(const T& message, const Wait& wait = {}) {
-    return detail::send(detail::checked(endpoint_), message, detail::Transfer::share, &wait);
+    return detail::send_shared(detail::checked(endpoint_), message, &wait);
   }
 
   /// After `peer_lost`: sends wait for another consumer, and do not throw until that is lost too.

@@ -35,8 +35,8 @@ class Tensor {
   Tensor() noexcept {}  // NOLINT(modernize-use-equals-default): that would zero it twice
 
   /// Allocates, as `Pool::allocate` does. The elements are row-major and uninitialised.
-  [[gnu::flatten]] Tensor(const Pool& pool, std::string_view name, DType dtype,
-                          const Shape& shape) {
+  [[gnu::always_inline]] Tensor(const Pool& pool, std::string_view name, DType dtype,
+                                const Shape& shape) {
     const std::size_t bytes = describe_fresh(name, dtype, shape);
     detail::Access::adopt(inside_.buffer,
                           detail::allocate_or_fail(detail::attachment_of(pool), bytes));

@@ -132,3 +132,11 @@ def test_published_arrays_are_shared_and_read_only(pool: hop.Pool) -> None:
     hop.unpublish(pool, "one")
     with pytest.raises(LookupError, match='"one"'):
         hop.lookup(pool, "one")
+
+
+def test_a_state_dict_of_thousands_of_tensors_is_published(pool):
+    weights = {f"experts.{index}.weight": np.full(2, index, np.float32) for index in range(4320)}
+    hop.publish(pool, "weights", weights)
+    found = hop.lookup(pool, "weights")
+    assert list(found) == list(weights)
+    assert found["experts.4319.weight"].numpy().tolist() == [4319, 4319]

@@ -114,6 +114,57 @@ CRASH_TEST(CrashChannel, Send, .unnoticed = true) { sending(stage, Manner::moved
 CRASH_TEST(CrashChannel, SendShared, .unnoticed = true) { sending(stage, Manner::shared); }
 CRASH_TEST(CrashChannel, SendSpilled, .unnoticed = true) { sending(stage, Manner::spilled); }
 
+/// The victim sends two buffers. `copies` of the second are in the channel already, and four
+/// use up its side leases.
+void sending_a_pair(Stage& stage, Manner manner, std::size_t copies) {
+  using Pair = std::array<hop::Buffer, 2>;
+  hop::Consumer<Pair> consumer(stage.pool, Stage::channel);
+  stage.play([&] {
+    const hop::Pool pool = stage.open();
+    hop::Producer<Pair> producer(pool, Stage::channel);
+    Pair pair{stamped(pool.allocate(100), 1), stamped(pool.allocate(200), 2)};
+    for (std::size_t copy = 0; copy < copies; ++copy) producer.send({hop::Buffer(), pair[1]});
+    stage.trial.watch([&] {
+      if (manner == Manner::moved) return producer.send(std::move(pair));
+      producer.send(pair);
+      pair = {};
+    });
+    producer.close();
+  });
+  const std::size_t queued = consumer.size();
+  EXPECT_TRUE(queued == copies + 1 || (queued == copies && stage.trial.died())) << queued;
+  for (std::size_t index = 0; index < queued; ++index) {
+    const Pair pair = consumer.receive().value();
+    if (index == copies) check_stamp(pair[0], 1);
+    check_stamp(pair[1], 2);
+  }
+}
+
+CRASH_TEST(CrashChannel, PackMoved, .unnoticed = true) { sending_a_pair(stage, Manner::moved, 0); }
+CRASH_TEST(CrashChannel, PackShared, .unnoticed = true) {
+  sending_a_pair(stage, Manner::shared, 0);
+}
+CRASH_TEST(CrashChannel, PackAndFindABlockCrowded, .unnoticed = true) {
+  sending_a_pair(stage, Manner::shared, 4);
+}
+
+CRASH_TEST(CrashChannel, ReleaseTheLastSideLease, .unnoticed = true) {
+  hop::Producer<hop::Buffer> producer(stage.pool, Stage::channel);
+  const hop::Handle handle = [&] {
+    const hop::Buffer buffer = stamped(stage.pool.allocate(100), 1);
+    producer.send(buffer);
+    return buffer.handle();
+  }();
+  stage.play([&] {
+    const hop::Pool pool = stage.open();
+    hop::Buffer share = hop::Consumer<hop::Buffer>(pool, Stage::channel).receive().value();
+    check_stamp(share, 1);
+    stage.trial.watch([&] { share.reset(); });
+  });
+  static_cast<void>(stage.pool.stats());
+  EXPECT_ERROR(stale_handle, stage.pool.acquire(handle));
+}
+
 CRASH_TEST(CrashChannel, WaitToSend, .concurrent = true) {
   Line line(stage, {.depth = 1});
   line.send();

@@ -1,5 +1,7 @@
 // Garbage in the place of a message, and in the place of a descriptor.
 
+#include <map>
+
 #include "fuzz.hpp"
 
 namespace fuzz {
@@ -17,10 +19,12 @@ struct Mixed {
   std::pair<hop::Handle, std::monostate> handle;
   hop::TensorDescriptor descriptor{.name = "x", .shape = {2, 3}};
   hop::Buffer buffer;
+  std::map<std::int8_t, std::variant<bool, std::chrono::seconds, hop::Buffer>> choices{
+      {1, true}, {2, std::chrono::seconds(2)}};
 
   static auto fields(auto& self) {
     return std::tie(self.flag, self.colour, self.numbers, self.weights, self.labels, self.handle,
-                    self.descriptor, self.buffer);
+                    self.descriptor, self.buffer, self.choices);
   }
 };
 
@@ -137,7 +141,8 @@ bool run_message(Bytes input) {
   try {
     receive(stock, input);
   } catch (const hop::Error& error) {
-    require_one_of(error, {hop::Errc::corrupt});
+    // The second is for a map that has a key twice.
+    require_one_of(error, {hop::Errc::corrupt, hop::Errc::type_mismatch});
     accepted = false;
   }
   stock.settle(position);
@@ -179,6 +184,7 @@ std::vector<Seed> message_seeds() {
   }
   Mixed mixed;
   mixed.buffer = all.at("cube").buffer();
+  mixed.choices[3] = stock.tensors().back().buffer();
   seeds.push_back(seed_for(stock, {{hop::Tensor()}, mixed}, direct));
   for (const Use use : {taken, borrowed, discarded}) {
     seeds.push_back(seed_for(stock, {all, mixed}, spilled, use));

@@ -56,6 +56,49 @@ TEST(Leases, FourSharesAndTheBlocksReturnNeedNoPoolLock) {
   }
 }
 
+TEST(Leases, AShareThatFindsOneBlockCrowdedLeavesNoLeaseBehind) {
+  const hop::Pool pool = small_pool();
+  hop::Producer<Tensors> out(pool, "lists");
+  hop::Consumer<Tensors> in(pool, "lists");
+  {
+    const Tensors tensors = many(pool, 3);
+    const Tensors middle{tensors[1]};
+    for (int share = 0; share < 4; ++share) out.send(middle);
+    out.send(tensors);
+    const auto leases = [&](std::size_t index) {
+      const detail::Hold& hold = *detail::Access::hold(tensors[index].buffer());
+      return detail::LeaseTable::lease_count(detail::attachment_of(pool).record_of(hold));
+    };
+    EXPECT_EQ((std::array{leases(0), leases(1), leases(2)}), (std::array{2U, 6U, 2U}));
+  }
+  overwrite_free_memory(pool);
+  for (int share = 0; share < 4; ++share) EXPECT_EQ(in.receive().value().size(), 1U);
+  EXPECT_EQ(values_of(in.receive().value().at(2)), Values{2});
+  EXPECT_TRUE(is_empty(pool));
+}
+
+TEST(Leases, APackerWritesWhatAnOutgoingWould) {
+  const hop::Pool pool = small_pool();
+  detail::Attachment& attachment = detail::attachment_of(pool);
+  const hop::Producer<int> commits_the_side_leases(pool, "numbers");
+  const std::tuple message{7, many(pool, 2), std::string("text"), pool.allocate(10)};
+  std::array<std::byte, detail::Slot::room> packed{};
+  std::array<std::byte, detail::Slot::room> written{};
+
+  detail::Glance glance(attachment, detail::Transfer::share);
+  detail::Codec<std::remove_const_t<decltype(message)>>::encode(glance, message);
+  ASSERT_TRUE(glance.fits(packed.size()));
+  ASSERT_TRUE(detail::Packer<detail::Transfer::share>::pack(attachment, message, glance.head(),
+                                                            packed.data(), attachment.self()));
+  attachment.parcels.discard(packed.data(), packed.size(), attachment.self());
+
+  detail::Outgoing out(attachment, "test", message);
+  detail::Deadline never = detail::Deadline::never();
+  ASSERT_TRUE(out.prepare(detail::Transfer::share, written.size(), never, detail::OnTimeout::fail));
+  out.write(written.data(), attachment.self());
+  EXPECT_EQ(packed, written);
+}
+
 TEST(Leases, ReplacingAndRemovingAPublicationDoNotSweep) {
   const hop::Pool pool = small_pool();
   const SweepDetector detector(pool);

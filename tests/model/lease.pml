@@ -1,38 +1,51 @@
-// The life of one block (pool/ledger.hpp, hints.hpp, recycler.hpp): release without a lock, sharing
-// by handle, retaking, collection, and reclaim from the dead.
+// The life of one block (lease/lease_table.hpp, sync/dirty_set.hpp, pool/block_cache.hpp): sharing
+// and release without a lock, acquiring by handle, retaking, collection, and reclaim from the dead.
 //
-// The keeper holds the block, releases it, and may retake it. The guest acquires the keeper's first
-// handle. The rival may forget the block, and allocates it if it can.
+// The keeper holds the block. It gives a side lease to each holder, releases its own, and may take
+// the block again and share it with itself. The guest acquires the keeper's first handle. The rival
+// may forget the block, and allocates it if it can. The keeper is joined by two of the others.
+// further.pml has the table of further leases in detail; here the guest's is one word.
 
-#define release_by_store 1       // mutant: release writes the state without comparing it
-#define keep_generation 2        // mutant: release leaves the generation as it was
-#define retake_by_store 3        // mutant: retaking writes the owner without comparing it
-#define forget_looks_first 4     // mutant: forget reads the owner before it clears the keeper
-#define hint_downwards 5         // mutant: a hint's summary bit is set before its own
-#define sweep_trusts_hints 6     // mutant: a sweep collects only what is hinted
-#define skip_rebuild 7           // mutant: repair does not recount the further leases
+#define settle_by_store 1     // mutant: settling writes the state without comparing it
+#define private_if_named 2    // mutant: a named block becomes idle in the same generation
+#define retake_by_store 3     // mutant: retaking writes the owner without comparing it
+#define forget_looks_first 4  // mutant: forget reads the owner before it clears the keeper
+#define hint_downwards 5      // mutant: a hint's summary bit is set before its own
+#define sweep_trusts_hints 6  // mutant: a sweep collects only what is hinted
+#define timeless_mark 7       // mutant: the mark of a released first lease has no generation
+#define word_before_bit 8     // mutant: a side lease's word is cleared before its bit
+#define give_before_bit 9     // mutant: a side lease is passed on before its bit is set
 
-#define PROCESSES 4
+#define PROCESSES 6
 #define DEATHS 2
-#define clear_locals seen = 0; was = 0; got = false
+#define clear_locals seen = 0; was = 0; at = 0; got = false
 #include "common.h"
 
 hidden byte block_given_out_while_held, lease_stolen, stale_handle_accepted, block_leaked;
 
 #define KEEPER 1
+#define GUEST 4
+#define RIVAL 5
 #define NONE 0
-#define ORPHAN 5
-#define IDLE 6
-#define RELEASED 7
-#define SHARED 1
+#define ORPHAN 7
+#define IDLE 8
+#define RELEASED 9
 #define is_held(word) (word != NONE && word < IDLE)
 #define has_ended(word) (word == ORPHAN || is_held(word) && gone[word])
 
+// In `state`, above a bit for each of two side leases.
+#define FURTHER 4
+#define SHARED 7
+#define NAMED 8
+#define STEP 16
+#define mark_of(state) (is(timeless_mark) -> RELEASED : RELEASED + 1 + (state) / STEP)
+#define next_of(state) ((state | (STEP - 1)) + 1)
+
 byte pool_lock;
 bool gone[PROCESSES + 1], unswept;
-byte owner = KEEPER, state, further;  // the record
+byte owner = KEEPER, state;  // the record
 bool keeper = true;
-byte further_owner;                   // the one further lease
+byte side[2], further_owner;
 bool top, leaf, further_hint;
 
 // For the checks only.
@@ -54,19 +67,56 @@ inline add_hint() {
   when(!is(hint_downwards) && !top, write(top = true))
 }
 
-inline release_first() {
-  atomic { check(!using[me] || owner == me, lease_stolen); using[me] = false; seen = state }
+inline settle() {
+  atomic { seen = state; ok = !(seen & SHARED); when(!ok, seen = 0) }
   if
-  :: seen & SHARED -> ok = false
-  :: else ->
+  :: ok ->
+    was = owner;
     if
-    :: is(release_by_store) -> write(state = seen + 2; ok = true)
-    :: is(keep_generation) -> ok = state == seen
-    :: else -> replace(state, seen, seen + 2)
-    fi
+    :: was == mark_of(seen) && is(settle_by_store) -> write(state = next_of(seen))
+    :: was == mark_of(seen) && !is(settle_by_store) -> replace(state, seen, next_of(seen))
+    :: else -> ok = seen >= STEP && was == mark_of(seen - STEP)
+    fi;
+    when(ok, replace(owner, was, IDLE));
+    atomic { seen = 0; was = 0 }
+  :: else
+  fi
+}
+
+inline release_first() {
+  atomic { check(owner == me || owner == ORPHAN, lease_stolen); seen = state }
+  if
+  :: (seen & (is(private_if_named) -> SHARED : STEP - 1)) == 0 ->
+    write(owner = IDLE; seen = 0; ok = true)
+  :: else -> write(owner = mark_of(seen); seen = 0); settle()
   fi;
-  write(owner = (ok -> IDLE : RELEASED); seen = 0);
-  when(!ok || !keeper, add_hint())
+  when(ok && !keeper, add_hint())
+}
+
+inline release_side(index) {
+  atomic { check(side[index] == me || side[index] == ORPHAN, lease_stolen); seen = state }
+  when(is(word_before_bit), write(side[index] = NONE));
+  if
+  :: (seen & SHARED) == 1 << index && owner == mark_of(seen) -> replace(state, seen, next_of(seen))
+  :: else -> ok = false
+  fi;
+  when(!ok, write(state = state & ~(1 << index)));
+  write(when(!is(word_before_bit), side[index] = NONE); seen = 0);
+  settle();
+  when(ok && !keeper, add_hint())
+}
+
+#define set_bit(index) write(state = state | 1 << index)
+
+inline share(index, holder) {
+  replace(side[index], NONE, me);
+  if
+  :: ok ->
+    when(!is(give_before_bit), set_bit(index));
+    write(side[index] = holder; using[holder] = true);
+    when(is(give_before_bit), set_bit(index))
+  :: else
+  fi
 }
 
 inline release_further() {
@@ -75,26 +125,22 @@ inline release_further() {
 }
 
 inline free_if_idle() {
-  if
-  :: further == 0 -> replace(owner, IDLE, NONE); when(ok && keeper, write(keeper = false))
-  :: else
-  fi
+  replace(owner, IDLE, NONE);
+  when(ok && keeper, write(keeper = false))
 }
 
 inline collect_block() {
   if
-  :: further == 0 ->
-    if
-    :: owner == RELEASED -> write(state = (state & ~SHARED) + 2); write(owner = IDLE)
-    :: else -> when(state & SHARED, write(state = state & ~SHARED))
-    fi;
+  :: further_owner == NONE ->
+    when(state & FURTHER, write(state = state & ~FURTHER));
+    settle();
     when(!keeper, free_if_idle())
   :: else
   fi
 }
 
 inline collect_further() {
-  when(further_owner == RELEASED, write(further_owner = NONE); write(further--); collect_block())
+  when(further_owner == RELEASED, write(further_owner = NONE); collect_block())
 }
 
 inline collect() {
@@ -105,30 +151,24 @@ inline collect() {
   fi
 }
 
+// A dead owner's word changes only under the pool lock, so one step reads and swaps it.
+#define adopt(word) atomic { ok = has_ended(word); when(ok, word = ORPHAN; may_die) }
+
 inline sweep() {
-  was = owner;
-  when(has_ended(was), replace(owner, was, ORPHAN); when(ok, release_first()));
-  was = further_owner;
-  when(has_ended(was), replace(further_owner, was, ORPHAN); when(ok, release_further()));
-  was = 0;
+  adopt(owner);
+  when(ok, release_first());
+  for (at : 0 .. 1) { adopt(side[at]); when(ok, release_side(at)) }
+  adopt(further_owner);
+  when(ok, release_further());
   when(!is(sweep_trusts_hints), collect_further(); collect_block())
 }
 
-inline lock_pool() {
-  lock_and(pool_lock, note_death(pool_lock));
-  if
-  :: ok ->
-    write(keeper = false);
-    when(!is(skip_rebuild), write(further = 0); when(further_owner != NONE, write(further++)));
-    sweep()
-  :: else
-  fi
-}
-
 // participants.pml has the flags in detail. Here a death is noted only under the lock.
-inline reclaim() {
+inline lock_and_reclaim() {
+  lock_and(pool_lock, note_death(pool_lock));
+  when(ok, write(keeper = false));
   atomic { for (who : 1 .. PROCESSES) { when(!alive[who], note_death(who)) } skip }
-  when(unswept, sweep(); write(unswept = false));
+  when(unswept, sweep(); write(unswept = false; at = 0));
   collect()
 }
 
@@ -140,10 +180,13 @@ inline take_idle() {
   fi
 }
 
-proctype keeper_process(byte me) {
-  byte seen, was;
+proctype keeper_process(byte me; byte holders) {
+  byte seen, was, at;
   bool ok, got;
   write(skip);
+  when(holders > 0, share(0, 2));
+  when(holders > 1, share(1, 3));
+  using[me] = false;
   release_first();
   if
   :: keeper && owner == IDLE ->
@@ -151,64 +194,82 @@ proctype keeper_process(byte me) {
     :: is(retake_by_store) -> write(owner = me; ok = true)
     :: else -> replace(owner, IDLE, me)
     fi;
-    when(ok, when(keeper, atomic { start_new_use() }); release_first())
+    if
+    :: ok ->
+      when(keeper, atomic { start_new_use() }; share(0, me); got = ok);
+      using[me] = got;
+      release_first();
+      when(got, check(owner != IDLE && owner != NONE, lease_stolen); using[me] = false;
+           release_side(0))
+    :: else
+    fi
   :: true
   fi;
   finish
 }
 
-proctype guest(byte me) {
-  byte seen, was;
+proctype holder(byte me) {
+  byte seen, was, at;
   bool ok, got;
-  lock_pool();
-  reclaim();
-  seen = state;
-  if
-  :: (is_held(owner) || further != 0) && seen / 2 == 0 -> replace(state, seen, seen | SHARED)
-  :: else -> ok = false
-  fi;
-  if
-  :: ok ->
-    write(state = state | SHARED; seen = 0);
-    write(further_owner = me; check(!reused, stale_handle_accepted); using[me] = true; got = true);
-    write(further++)
-  :: else -> seen = 0
-  fi;
+  side[me - 2] == me || !busy[KEEPER];
+  when(side[me - 2] == me, write(using[me] = false); release_side(me - 2));
+  finish
+}
+
+proctype guest(byte me) {
+  byte seen, was, at;
+  bool ok, got;
+  lock_and_reclaim();
+  do
+  :: seen = state;
+    got = is_held(owner) || seen & SHARED;
+    if
+    :: seen / STEP != 0 || !(seen & NAMED) -> got = false; break
+    :: else -> replace(state, seen, (got -> seen | FURTHER : seen)); when(ok, break)
+    fi
+  od;
+  seen = 0;
+  when(got, write(further_owner = me; check(!reused, stale_handle_accepted); using[me] = true));
   unlock(pool_lock);
   when(got, release_further());
   finish
 }
 
 proctype rival(byte me) {
-  byte seen, was;
+  byte seen, was, at;
   bool ok, got;
-  lock_pool();
-  reclaim();
+  lock_and_reclaim();
   if
   :: take_idle()
   :: true
   fi;
   when(owner == NONE, write(owner = me; start_new_use(); got = true));
   unlock(pool_lock);
-  when(got, release_first());
+  when(got, using[me] = false; release_first());
   finish
 }
 
+#define start_keeper(holders) busy[KEEPER] = true; run keeper_process(KEEPER, holders)
+
 init {
-  byte me = AUDITOR, seen, was;
+  byte me = AUDITOR, seen, was, at;
   bool ok, got;
   atomic {
     read_mutant;
     using[KEEPER] = true;
-    start(keeper_process, KEEPER); start(guest, 2); start(rival, 3)
+    if
+    :: state = NAMED; start_keeper(0); start(guest, GUEST); start(rival, RIVAL)
+    :: state = NAMED; start_keeper(1); start(holder, 2); start(guest, GUEST)
+    :: start_keeper(1); start(holder, 2); start(rival, RIVAL)
+    :: start_keeper(2); start(holder, 2); start(holder, 3)
+    fi
   }
   timeout;
   atomic {
-    check(!busy[1] && !busy[2] && !busy[3], waits_forever);
-    lock_pool();
-    reclaim();
+    check(!busy[1] && !busy[2] && !busy[3] && !busy[GUEST] && !busy[RIVAL], waits_forever);
+    lock_and_reclaim();
     take_idle();
-    check(owner == NONE && further_owner == NONE && further == 0, block_leaked)
+    check(owner == NONE && side[0] == NONE && side[1] == NONE && further_owner == NONE, block_leaked)
   }
   finish
 }

@@ -1,7 +1,8 @@
-// Handing leases over through a channel (pool/ring.hpp, channel/outgoing.hpp, incoming.hpp), and
-// taking them back from the dead (pool/commons.hpp). The ring's depth is 1, so its slot is reused at
+// Handing leases over through a channel (queue/ring.hpp, wire/packer.hpp, reader.hpp), and
+// taking them back from the dead (pool/shared_pool.hpp). The ring's depth is 1, so its slot is reused at
 // once. A sender and a receiver are joined by any two of a second sender, a second receiver and a
-// sweeper. The first sender's message has two leases.
+// sweeper. The first sender's message has two leases. The second may take its lease back
+// without publishing, as a packer does when a block has no side lease left, and then start again.
 
 #define skip_send_repair 1     // mutant: the send lock is taken over without repair
 #define skip_receive_repair 2  // mutant: the receive lock is taken over without repair
@@ -64,10 +65,15 @@ proctype sender(byte me) {
     when(ok && !is(skip_send_repair), repair_send());
     if
     :: tail >= head + 1 -> unlock(send_lock); end: tail < head + 1
-    :: else -> break
+    :: me == 2 && seen == 0 && tail < head + 1 ->
+      write(owner[2] = position(tail); slot = message; seen = 1);
+      replace(owner[2], position(tail), me);
+      check(ok, lease_freed_in_use);
+      unlock(send_lock)
+    :: tail < head + 1 -> break
     fi
   od;
-  write(at = tail; slot = message);
+  write(at = tail; slot = message; seen = 0);
   when(is(publish_before_give), publish);
   for (lease : first_lease(message) .. last_lease(message)) { write(owner[lease] = position(at)) }
   publish;
@@ -93,8 +99,8 @@ end:
       when(is(advance_before_take), write(head = at + 1));
       atomic { message = slot; check(message == sent[at], message_out_of_order) }
       for (lease : first_lease(message) .. last_lease(message)) {
-        replace(owner[lease], position(at), me);
-        check(ok, message_not_whole)
+        check(owner[lease] == position(at), message_not_whole);
+        write(check(owner[lease] == position(at), lease_freed_in_use); owner[lease] = me)
       }
       when(is(take_before_mark), mark);
       write(head = at + 1; at = 0);

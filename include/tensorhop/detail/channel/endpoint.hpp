@@ -64,43 +64,56 @@ class Endpoint final : public Source {
   [[nodiscard]] const std::string& label() const noexcept { return label_; }
   [[nodiscard]] std::size_t size() const { return ring_.size(); }
 
+  /// Waits for a slot, and publishes it unless `fill(bytes, owner)` declines by returning false.
+  /// The result is `done`, `closed` if it declined, or else the deadline has ended.
+  template <class Fill>
+  Outcome push(Deadline& deadline, Fill fill) {
+    for (;;) {
+      if (closed_) [[unlikely]]
+        fail_closed();
+      const Outcome outcome = ring_.push(deadline, [&](Slot& slot, Owner owner) {
+        // Another thread may have closed it; `drained` is the other half.
+        return !closed_ && fill(slot.bytes.destination(), owner);
+      });
+      if (outcome == Outcome::done) [[likely]]
+        return outcome;
+      if (outcome == Outcome::closed && (closed_ || ring_.removed())) fail_closed();
+      if (outcome != Outcome::blocked) pass_wake_on();
+      if (outcome != Outcome::blocked || !wait_for_room(deadline)) return outcome;
+    }
+  }
+
   /// Returns false if the deadline ends first. With `OnTimeout::fail`, the wait for memory or the
   /// pool lock is the pool's `allocate_timeout` instead.
-  bool send(Outgoing& message, Transfer transfer, Deadline& deadline, OnTimeout on_timeout) {
+  [[gnu::flatten, gnu::noinline]] bool send(Outgoing& message, Transfer transfer,
+                                            Deadline& deadline, OnTimeout on_timeout) {
     if (closed_) [[unlikely]]
       fail_closed();
     if (!message.prepare_at_once(transfer, Slot::room) &&
         !prepare(message, transfer, deadline, on_timeout)) [[unlikely]] {
       return false;
     }
-    for (;;) {
-      const Outcome outcome = ring_.push(deadline, [&](Slot& slot, Owner owner) {
-        if (closed_) return false;  // perhaps by another thread; `drained` is the other half
-        message.write(slot.bytes.destination(), owner);
-        return true;
-      });
-      if (outcome == Outcome::done) [[likely]]
-        break;
-      if (outcome == Outcome::closed) fail_closed();
-      if (outcome == Outcome::locked) return pass_wake_on();
-      if (!wait_for_room(deadline)) return false;
-    }
-    message.sent();
-    return true;
+    const Outcome outcome = push(deadline, [&](std::byte* to, Owner owner) {
+      message.write(to, owner);
+      return true;
+    });
+    if (outcome == Outcome::done) message.sent();
+    return outcome == Outcome::done;
   }
 
   /// Returns false if the deadline or the stream ends first.
-  bool receive(Incoming& message, Deadline& deadline) {
+  bool receive(Reader& message, ParcelStore& store, Deadline& deadline) {
     for (;;) {
-      if (!ring_.has_message()) {
+      const Ring::Front front = ring_.front();
+      if (!front.has_message()) {
         if (!wait_for_message(deadline)) return false;
       } else if (const std::uint32_t run = run_.load(std::memory_order_relaxed); run < long_run) {
         run_.store(run + 1, std::memory_order_relaxed);
-      } else if (const Slot* later = ring_.look_ahead()) {
+      } else if (const Slot* later = front.look_ahead()) {
         prefetch_parcel(*pool_, later->bytes.data());
       }
       const Outcome outcome = ring_.pop(deadline, [&](const Slot& slot, Owner owner) {
-        message.take(slot.bytes.data(), Slot::room, owner, Rivals::none);
+        message.take(store, slot.bytes.data(), Slot::room, owner, Rivals::none);
       });
       if (outcome == Outcome::done) [[likely]]
         return true;

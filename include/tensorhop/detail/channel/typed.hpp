@@ -13,30 +13,68 @@ Deadline begin_transfer(const auto& endpoint, const Wait* wait) noexcept {
 }
 
 template <class T>
-[[gnu::flatten]] bool send(auto& endpoint, const T& message, Transfer transfer, const Wait* wait) {
-  Deadline deadline = begin_transfer(endpoint, wait);
-  if (deadline.stopped()) return false;
+[[gnu::noinline]] bool send_outgoing(auto& endpoint, const T& message, Transfer transfer,
+                                     Deadline& deadline, const Wait* wait) {
   Outgoing out(endpoint.pool(), endpoint.label(), message);
   return endpoint.send(out, transfer, deadline,
                        wait != nullptr ? OnTimeout::give_up : OnTimeout::fail);
 }
 
-template <class T>
-bool send_moved(auto& endpoint, T& message, const Wait* wait) {
-  return send(endpoint, message, Transfer::move, wait);
+template <Transfer transfer, class T, class End>
+[[gnu::flatten]] bool send_as(End& endpoint, const T& message, const Wait* wait) {
+  Deadline deadline = begin_transfer(endpoint, wait);
+  if (deadline.stopped()) return false;
+  if constexpr (std::same_as<End, Endpoint>) {
+    Attachment& pool = endpoint.pool();
+    Glance glance(pool, transfer);
+    Codec<T>::encode(glance, message);
+    if (glance.fits(Slot::room)) [[likely]] {
+      const Outcome outcome = endpoint.push(deadline, [&](std::byte* to, Owner owner) {
+        return Packer<transfer>::pack(pool, message, glance.head(), to, owner);
+      });
+      if (outcome != Outcome::closed) [[likely]]
+        return outcome == Outcome::done;
+    }
+  }
+  return send_outgoing(endpoint, message, transfer, deadline, wait);
 }
 
 template <class T>
-[[gnu::flatten]] std::optional<T> receive(auto& endpoint, const Wait* wait) {
+bool send_shared(auto& endpoint, const T& message, const Wait* wait) {
+  return send_as<Transfer::share>(endpoint, message, wait);
+}
+
+template <class T>
+bool send_moved(auto& endpoint, T& message, const Wait* wait) {
+  return send_as<Transfer::move>(endpoint, message, wait);
+}
+
+template <class T>
+bool send(auto& endpoint, const T& message, Transfer transfer, const Wait* wait) {
+  return transfer == Transfer::move ? send_as<Transfer::move>(endpoint, message, wait)
+                                    : send_shared(endpoint, message, wait);
+}
+
+template <class T, class End>
+[[gnu::flatten]] std::optional<T> receive(End& endpoint, const Wait* wait) {
   // A small value is made before the wait, so that it does not delay the message.
   constexpr bool early = sizeof(T) <= 1024 && std::is_nothrow_default_constructible_v<T>;
   std::optional<T> message = early ? std::optional<T>(std::in_place) : std::optional<T>();
-  Incoming in(endpoint.pool());
   Deadline deadline = begin_transfer(endpoint, wait);
-  if (!deadline.stopped() && endpoint.receive(in, deadline)) {
-    decode(in, early ? *message : message.emplace());
+  const auto finish = [&](Reader& in, auto&... place) {
+    if (!deadline.stopped() && endpoint.receive(place..., deadline)) [[likely]] {
+      decode(in, early ? *message : message.emplace());
+    } else {
+      message.reset();
+    }
+  };
+  if constexpr (std::same_as<End, Endpoint>) {
+    ParcelStore store;
+    Reader in(endpoint.pool());
+    finish(in, in, store);
   } else {
-    message.reset();
+    Incoming in(endpoint.pool());
+    finish(in, in);
   }
   return message;
 }

@@ -70,6 +70,12 @@ class LeaseTable {
     return lease < first_further_ ? side_index(lease) / side_leases
                                   : further_.block_of(lease - first_further_);
   }
+  /// The block of a first or side lease, even one that has been released; else 0.
+  [[nodiscard]] BlockId block_hint(LeaseId lease) const noexcept {
+    if (is_first(lease)) [[likely]]
+      return lease;
+    return lease < first_further_ ? side_index(lease) / side_leases : 0;
+  }
   /// 0 if the number is no further lease's.
   [[nodiscard]] BlockId block_of_further(LeaseId lease) const noexcept {
     const std::uint32_t index = lease - first_further_;
@@ -114,6 +120,12 @@ class LeaseTable {
       return records_.limit() + block * side_leases + side;
     }
     return 0;
+  }
+
+  /// The same for the block of a lease that the caller holds. It returns 0 for a damaged table too.
+  [[nodiscard]] LeaseId try_share_lease(LeaseId held, Owner owner) const noexcept {
+    const BlockId block = held < first_further_ ? block_hint(held) : block_of_further(held);
+    return block - 1 < records_.limit() - 1 ? try_share(block, owner) : 0;
   }
 
   /// The same with a further lease, for the participant that has `slot`. Returns 0 if the table is

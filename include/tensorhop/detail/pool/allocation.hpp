@@ -287,7 +287,7 @@ inline Hold* allocate(Attachment& pool, std::size_t bytes, Deadline& deadline,
 }
 
 /// Waits `allocate_timeout`, then throws.
-[[gnu::flatten]] inline Hold* allocate_or_fail(Attachment& pool, std::size_t bytes) {
+[[gnu::flatten, gnu::noinline]] inline Hold* allocate_or_fail(Attachment& pool, std::size_t bytes) {
   const BlockId block = retake(pool, bytes);
   return hold_new(pool, block != 0 ? block : wait_for_block(pool, bytes), bytes);
 }

@@ -93,6 +93,9 @@ class Attachment : public SharedPool {
     return true;
   }
 
+  /// During the turn, the caller may end holds that have one reference with a plain store.
+  [[nodiscard]] ThreadCounts::Turn begin_turn() noexcept { return references_.begin(); }
+
   void undo_claim(Hold& hold, std::uint32_t references) noexcept {
     references_.increment();
     hold.references.store(references);

@@ -24,7 +24,8 @@ class BlockCache {
     const LeaseId released = released_.load(std::memory_order_relaxed);
     if (released != 0) {
       released_.store(0, std::memory_order_relaxed);
-      if (released < records().limit() && try_take(released, units)) return released;
+      const BlockId block = pool_->leases.block_hint(released);
+      if (block != 0 && try_take(block, units)) return block;
     }
     Bin& bin = bin_for(units);
     if (!busy_.replace(0, 1)) return 0;

@@ -18,6 +18,14 @@ enum class Outcome : std::uint8_t {
 /// A bounded queue whose positions own the leases of their messages. It lives in this layer
 /// because any participant must be able to take those back from a sender or receiver that died.
 class Ring {
+  struct Slots {
+    Slot* first;
+    std::uint32_t depth;
+    std::uint32_t mask;
+
+    Slot& operator[](std::uint64_t position) const noexcept { return first[position & mask]; }
+  };
+
  public:
   Ring(RingState& state, Owner owner, const Region& region, const Participants& participants,
        const LeaseTable& leases, const ReadySets& ready_sets) noexcept
@@ -50,13 +58,25 @@ class Ring {
     return slot.sequence.load() == head + 1 ? &slot : nullptr;
   }
   [[nodiscard]] bool has_message() const { return next_message() != nullptr; }
-  /// Starts to fetch later slots. Returns the one after the next, if it has a message.
-  [[nodiscard]] const Slot* look_ahead() const {
-    const Slots places = current_slots();
+
+  /// The oldest messages, as seen without the lock.
+  struct Front {
+    Slots places;
+    std::uint64_t head;
+
+    [[nodiscard]] bool has_message() const noexcept {
+      return places[head].sequence.load() == head + 1;
+    }
+    /// Starts to fetch later slots. Returns the one after the next, if it has a message.
+    [[nodiscard]] const Slot* look_ahead() const noexcept {
+      if (places[head + 1].sequence.load() != head + 2) return nullptr;
+      prefetch(&places[head + 3]);
+      return &places[head + 1];
+    }
+  };
+  [[nodiscard]] Front front() const {
     const std::uint64_t head = state_->head.load();
-    if (places[head + 1].sequence.load() != head + 2) return nullptr;
-    prefetch(&places[head + 3]);
-    return &places[head + 1];
+    return {current_slots(), head};
   }
 
   [[nodiscard]] bool has_room() const {
@@ -183,14 +203,6 @@ class Ring {
   }
 
  private:
-  struct Slots {
-    Slot* first;
-    std::uint32_t depth;
-    std::uint32_t mask;
-
-    Slot& operator[](std::uint64_t position) const noexcept { return first[position & mask]; }
-  };
-
   [[nodiscard]] Slots current_slots() const {
     // Pairs with the release in `learn_slots`, which publishes the other two.
     Slot* first = first_.load(std::memory_order_acquire);

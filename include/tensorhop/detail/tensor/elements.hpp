@@ -60,8 +60,9 @@ constexpr DType dtype_of() noexcept {
 template <class T>
 [[gnu::always_inline]] inline void check_element(const View& view) {
   constexpr DType asked = dtype_of<std::remove_cv_t<T>>();
-  static_assert(asked != DType::string,
-                "an element is a bool, an integer, a _Float16, a float, a double or a std::complex");
+  static_assert(
+      asked != DType::string,
+      "an element is a bool, an integer, a _Float16, a float, a double or a std::complex");
   if ((view.dtype != asked && facts_of(view.dtype).held_as != asked) ||
       (!std::is_const_v<T> && !view.writable)) [[unlikely]] {
     refuse_element(view, asked);

@@ -45,7 +45,7 @@ class Name {
   Name& operator=(Name&&) noexcept = default;
   ~Name() = default;
 
-  void assign(std::string_view text) {
+  [[gnu::always_inline]] void assign(std::string_view text) {
     if (text.size() > short_bytes || long_) [[unlikely]]
       return assign_with_heap(text);
     assign_short(text);
@@ -59,7 +59,7 @@ class Name {
   }
 
  private:
-  void assign_short(std::string_view text) noexcept {
+  [[gnu::always_inline]] void assign_short(std::string_view text) noexcept {
     copy_short(short_.data(), text.data(), text.size());
     short_[text.size()] = '\0';
     size_ = static_cast<std::uint8_t>(text.size());

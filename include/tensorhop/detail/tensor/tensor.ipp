@@ -14,7 +14,8 @@ constexpr tensorhop::Tensor* std::optional<tensorhop::Tensor>::operator->() noex
 
 namespace tensorhop {
 
-inline std::size_t Tensor::describe(std::string_view name, DType dtype, const Shape& shape) {
+[[gnu::always_inline]] inline std::size_t Tensor::describe(std::string_view name, DType dtype,
+                                                           const Shape& shape) {
   inside_.name.assign(name);
   inside_.dtype = dtype;
   const std::size_t bytes =
@@ -26,7 +27,8 @@ inline std::size_t Tensor::describe(std::string_view name, DType dtype, const Sh
   return inside_.measure();
 }
 
-inline std::size_t Tensor::describe_fresh(std::string_view name, DType dtype, const Shape& shape) {
+[[gnu::always_inline]] inline std::size_t Tensor::describe_fresh(std::string_view name, DType dtype,
+                                                                 const Shape& shape) {
   const std::size_t bytes = describe(name, dtype, shape);
   if (dtype == DType::string) [[unlikely]] {
     inside_.refuse(Errc::invalid_argument,

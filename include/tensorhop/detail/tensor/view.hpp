@@ -35,7 +35,7 @@ struct View {
   /// The quick way to give a new view, which has its dtype, a dense shape. Returns its bytes; or 0
   /// if there is anything unusual, and then the view needs a new shape and strides, and `measure`.
   template <class ExtentOf>
-  std::size_t lay_out_dense(std::size_t rank, ExtentOf extent_of) noexcept {
+  [[gnu::always_inline]] std::size_t lay_out_dense(std::size_t rank, ExtentOf extent_of) noexcept {
     shape.size_ = strides.size_ = rank;
     std::uint64_t stride = 1;
     for (std::size_t axis = rank; axis-- > 0;) {

@@ -35,7 +35,7 @@ struct Codec<T> {
     }
   }
   static void encode(auto& out, const T& value) { out.plain(value); }
-  static void decode(Incoming& in, T& value) {
+  static void decode(Reader& in, T& value) {
     if constexpr (std::same_as<T, bool>) {
       value = in.plain<std::uint8_t>() != 0;
     } else {
@@ -51,7 +51,7 @@ struct Codec<T> {
 
   static void describe(std::string& out) { Codec<Underlying>::describe(out); }
   static void encode(auto& out, const T& value) { out.plain(value); }
-  static void decode(Incoming& in, T& value) {
+  static void decode(Reader& in, T& value) {
     Underlying number{};
     Codec<Underlying>::decode(in, number);
     value = static_cast<T>(number);
@@ -62,10 +62,10 @@ template <>
 struct Codec<std::monostate> {
   static void describe(std::string& out) { out += "()"; }
   static void encode(auto& out, std::monostate) { out.plain(std::byte{}); }
-  static void decode(Incoming& in, std::monostate&) { static_cast<void>(in.bytes(1)); }
+  static void decode(Reader& in, std::monostate&) { static_cast<void>(in.bytes(1)); }
 };
 
-inline std::size_t decode_length(Incoming& in) {
+inline std::size_t decode_length(Reader& in) {
   const auto length = in.plain<std::uint64_t>();
   if (length > in.left()) fail_corrupt("a length in a message is too large");
   return length;
@@ -78,7 +78,7 @@ struct Codec<std::string> {
     out.plain(std::uint64_t{value.size()});
     out.bytes(value.data(), value.size());
   }
-  static void decode(Incoming& in, std::string& value) {
+  static void decode(Reader& in, std::string& value) {
     const std::size_t length = decode_length(in);
     value.assign(reinterpret_cast<const char*>(in.bytes(length)), length);
   }
@@ -98,7 +98,7 @@ struct Codec<std::vector<T>> {
       for (const T& value : values) Codec<T>::encode(out, value);
     }
   }
-  static void decode(Incoming& in, std::vector<T>& values) {
+  static void decode(Reader& in, std::vector<T>& values) {
     const std::size_t length = decode_length(in);
     values.clear();
     if constexpr (Plain<T>) {
@@ -131,7 +131,7 @@ struct Codec<std::array<T, N>> {
       for (const T& value : values) Codec<T>::encode(out, value);
     }
   }
-  static void decode(Incoming& in, std::array<T, N>& values) {
+  static void decode(Reader& in, std::array<T, N>& values) {
     if constexpr (N == 0) {
       static_cast<void>(in.bytes(1));
     } else if constexpr (Plain<T>) {
@@ -152,7 +152,7 @@ struct Codec<std::optional<T>> {
     out.plain(value.has_value());
     if (value) Codec<T>::encode(out, *value);
   }
-  static void decode(Incoming& in, std::optional<T>& value) {
+  static void decode(Reader& in, std::optional<T>& value) {
     value.reset();
     if (in.plain<std::uint8_t>() != 0) Codec<T>::decode(in, value.emplace());
   }
@@ -171,7 +171,7 @@ struct MembersCodec {
     if constexpr (sizeof...(Members) == 0) out.plain(std::byte{});
     std::apply([&](const auto&... member) { (Codec<Members>::encode(out, member), ...); }, members);
   }
-  static void decode(Incoming& in, auto&& members) {
+  static void decode(Reader& in, auto&& members) {
     if constexpr (sizeof...(Members) == 0) static_cast<void>(in.bytes(1));
     std::apply([&](auto&... member) { (Codec<Members>::decode(in, member), ...); }, members);
   }
@@ -209,7 +209,7 @@ struct Codec<T> {
 
   static void describe(std::string& out) { Tied::describe(out); }
   static void encode(auto& out, const T& value) { Tied::encode(out, Lister<T>::fields(value)); }
-  static void decode(Incoming& in, T& value) { Tied::decode(in, Lister<T>::fields(value)); }
+  static void decode(Reader& in, T& value) { Tied::decode(in, Lister<T>::fields(value)); }
 };
 
 template <>
@@ -219,7 +219,7 @@ struct Codec<Buffer> {
     out.plain(static_cast<bool>(value));
     if (value) out.buffer(value);
   }
-  static void decode(Incoming& in, Buffer& value) {
+  static void decode(Reader& in, Buffer& value) {
     value = in.plain<std::uint8_t>() != 0 ? Access::buffer(in.buffer()) : Buffer();
   }
 };
@@ -228,21 +228,21 @@ template <>
 struct Codec<Handle> {
   static void describe(std::string& out) { out += "Handle"; }
   static void encode(auto& out, const Handle& value) { out.plain(value); }
-  static void decode(Incoming& in, Handle& value) { value = in.plain<Handle>(); }
+  static void decode(Reader& in, Handle& value) { value = in.plain<Handle>(); }
 };
 
 template <>
 struct Codec<Tensor> {
   static void describe(std::string& out) { out += "Tensor"; }
   static void encode(auto& out, const Tensor& value) { encode_view(out, Access::inside(value)); }
-  static void decode(Incoming& in, Tensor& value) { decode_view(in, Access::inside(value)); }
+  static void decode(Reader& in, Tensor& value) { decode_view(in, Access::inside(value)); }
 };
 
 template <>
 struct Codec<TensorDescriptor> {
   static void describe(std::string& out) { out += "TensorDescriptor"; }
   static void encode(auto& out, const TensorDescriptor& value) { encode_descriptor(out, value); }
-  static void decode(Incoming& in, TensorDescriptor& value) { decode_descriptor(in, value); }
+  static void decode(Reader& in, TensorDescriptor& value) { decode_descriptor(in, value); }
 };
 
 template <>
@@ -252,7 +252,7 @@ struct Codec<Bundle> {
     out.plain(std::uint64_t{value.size()});
     for (const Tensor& tensor : value) Codec<Tensor>::encode(out, tensor);
   }
-  static void decode(Incoming& in, Bundle& value) {
+  static void decode(Reader& in, Bundle& value) {
     std::vector<Tensor>& tensors = Access::inside(value);
     const std::size_t length = decode_length(in);
     tensors.clear();
@@ -270,7 +270,7 @@ std::string signature_of() {
 
 /// Decodes a whole parcel.
 template <class T>
-void decode(Incoming& in, T& message) {
+void decode(Reader& in, T& message) {
   Codec<T>::decode(in, message);
   in.finish();
 }

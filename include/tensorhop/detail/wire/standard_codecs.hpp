@@ -26,7 +26,7 @@ struct Codec<std::variant<Choices...>> {
       Codec<std::variant_alternative_t<index, Variant>>::encode(out, *std::get_if<index>(&value));
     });
   }
-  static void decode(Incoming& in, Variant& value) {
+  static void decode(Reader& in, Variant& value) {
     const auto chosen = in.plain<std::uint16_t>();
     if (chosen >= sizeof...(Choices)) fail_corrupt("a variant in a message has no such choice");
     with_index(chosen, [&](auto index) {
@@ -68,7 +68,7 @@ struct Codec<Map> {
       Codec<Value>::encode(out, entry.second);
     }
   }
-  static void decode(Incoming& in, Map& map) {
+  static void decode(Reader& in, Map& map) {
     map.clear();
     for (std::size_t left = decode_length(in); left != 0; --left) {
       Key key{};
@@ -94,7 +94,7 @@ struct Codec<std::chrono::duration<Count, Period>> {
     out += join({", ", Period::num, "/", Period::den, " s>"});
   }
   static void encode(auto& out, const Duration& value) { Codec<Count>::encode(out, value.count()); }
-  static void decode(Incoming& in, Duration& value) {
+  static void decode(Reader& in, Duration& value) {
     Count count{};
     Codec<Count>::decode(in, count);
     value = Duration(count);
@@ -117,7 +117,7 @@ struct Codec<std::chrono::time_point<Clock, Duration>> {
   static void encode(auto& out, const Time& value) {
     Codec<Duration>::encode(out, value.time_since_epoch());
   }
-  static void decode(Incoming& in, Time& value) {
+  static void decode(Reader& in, Time& value) {
     Duration since_epoch{};
     Codec<Duration>::decode(in, since_epoch);
     value = Time(since_epoch);

@@ -1,7 +1,7 @@
 #pragma once
 
 #include <tensorhop/detail/wire/incoming.hpp>
-#include <tensorhop/detail/wire/outgoing.hpp>
+#include <tensorhop/detail/wire/packer.hpp>
 #include <tensorhop/tensor.hpp>
 
 namespace tensorhop::detail {
@@ -10,7 +10,7 @@ void encode_extents(auto& out, const Shape& shape) {
   out.bytes(shape.data(), shape.size() * sizeof(std::int64_t));
 }
 
-inline void decode_extents(Incoming& in, std::size_t rank, Shape& shape) {
+inline void decode_extents(Reader& in, std::size_t rank, Shape& shape) {
   if (rank > max_rank) fail_corrupt("a tensor has too many axes");
   shape = {};
   while (shape.size() < rank) shape.push_back(in.plain<std::int64_t>());
@@ -43,10 +43,15 @@ template <class Out>
   return out;
 }
 
-[[gnu::always_inline]] inline void encode_view(auto& out, const View& view) {
-  if (!view.dense || !view.buffer) [[unlikely]] {
-    out = encode_general_view(out, view);
-    return;
+template <class Out>
+[[gnu::always_inline]] inline void encode_view(Out& out, const View& view) {
+  if constexpr (std::same_as<Out, Glance>) {
+    out.require(view.dense && view.buffer);
+  } else if constexpr (!is_packer<Out>) {
+    if (!view.dense || !view.buffer) [[unlikely]] {
+      out = encode_general_view(out, view);
+      return;
+    }
   }
   const std::string_view name = view.name.view();
   const std::size_t rank = view.shape.size();
@@ -58,7 +63,7 @@ template <class Out>
   out.buffer(view.buffer);
 }
 
-[[gnu::noinline]] inline void decode_general_view(Incoming& in, View& view, TensorHead head) {
+[[gnu::noinline]] inline void decode_general_view(Reader& in, View& view, TensorHead head) {
   if ((head.flags & TensorHead::no_buffer) == 0) view.buffer = Access::buffer(in.buffer());
   decode_extents(in, head.rank, view.shape);
   decode_extents(in, head.rank, view.strides);
@@ -69,7 +74,7 @@ template <class Out>
 
 [[gnu::cold, gnu::noinline]] inline void clear_view(View& view) { view = {}; }
 
-[[gnu::flatten]] inline void decode_view(Incoming& in, View& view) {
+[[gnu::flatten]] inline void decode_view(Reader& in, View& view) {
   if (view.buffer || !view.shape.empty()) [[unlikely]]
     clear_view(view);  // A struct may give its tensor a default value.
   const auto head = in.plain<TensorHead>();
@@ -85,7 +90,7 @@ template <class Out>
     if (bytes - 1 >= hold->size) [[unlikely]]
       fail_corrupt("a tensor does not fit its buffer");
   } else {
-    decode_general_view(in, view, head);
+    in.aside([&](Reader& other) { decode_general_view(other, view, head); });
   }
   view.name.assign({reinterpret_cast<const char*>(in.bytes(head.name_size)), head.name_size});
 }
@@ -108,7 +113,7 @@ void encode_descriptor(Out& out, const TensorDescriptor& descriptor) {
   out.bytes(descriptor.name.data(), descriptor.name.size());
 }
 
-inline void decode_descriptor(Incoming& in, TensorDescriptor& descriptor) {
+inline void decode_descriptor(Reader& in, TensorDescriptor& descriptor) {
   const auto head = in.plain<TensorHead>();
   descriptor.dtype = head.dtype;
   descriptor.writable = (head.flags & TensorHead::writable) != 0 && !in.read_only();
