@@ -4,6 +4,7 @@ add_executable(tensorhop_bench
   main.cpp
   cases/batching.cpp
   cases/calls.cpp
+  cases/counts.cpp
   cases/crowds.cpp
   cases/scale.cpp
   cases/memory.cpp
@@ -43,6 +44,16 @@ set_property(SOURCE cases/startup.cpp PROPERTY COMPILE_DEFINITIONS
   BENCH_COMPILER="${CMAKE_CXX_COMPILER}"
   BENCH_INCLUDE_PATH="${include_path}"
   BENCH_COMPILE_PROBE="${CMAKE_CURRENT_SOURCE_DIR}/cases/compile_probe.cpp")
+
+# The benchmark runs this program under callgrind.
+add_executable(tensorhop_hop_probe cases/hop_probe.cpp)
+target_include_directories(tensorhop_hop_probe PRIVATE .)
+target_link_libraries(tensorhop_hop_probe PRIVATE tensorhop_dev)
+add_dependencies(tensorhop_bench tensorhop_hop_probe)
+find_program(VALGRIND valgrind)
+set_property(SOURCE cases/counts.cpp PROPERTY COMPILE_DEFINITIONS
+  BENCH_HOP_PROBE="$<TARGET_FILE:tensorhop_hop_probe>"
+  BENCH_VALGRIND="$<$<BOOL:${VALGRIND}>:${VALGRIND}>")
 
 string(REPLACE GNU GCC compiler ${CMAKE_CXX_COMPILER_ID})
 set(software "${compiler} ${CMAKE_CXX_COMPILER_VERSION}, Boost ${Boost_VERSION}")

@@ -42,6 +42,7 @@ int parse_rounds(std::string_view text) {
 std::vector<Case> all_cases(const Settings& settings) {
   std::vector<Case> cases;
   add_transport_cases(cases, settings);
+  add_count_cases(cases, settings);
   add_waiting_cases(cases, settings);
   add_crowd_cases(cases, settings);
   add_scale_cases(cases, settings);

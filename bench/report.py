@@ -27,6 +27,7 @@ TRANSPORTS = {
     "pipe": ("pipe", "#ff7f0e"),
     "fresh": ("a fresh segment each time", "#8c564b"),
 }
+VARIANTS = ("struct", "shared", "bundle", "floor_of_4")  # in the tables, but not in the plot
 PYTHON_PEERS = ("iceoryx2_py", "torch_mp", "mp_queue")
 STAND_INS = ("pool_map", "mp_queue", "loader")
 PEERS = {*TRANSPORTS, *PYTHON_PEERS, "mp", "torch", "joblib"} - {"tensorhop", "floor"}
@@ -118,7 +119,7 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 
 
 def transport_rows(cases: Sequence[Case]) -> Iterator[tuple[str, list[Entry | None]]]:
-    for name in (*TRANSPORTS, *PYTHON_PEERS):
+    for name in (*TRANSPORTS, *VARIANTS, *PYTHON_PEERS):
         entries = [by_name(case).get(name) for case in cases]
         if any(entries):
             yield name, entries
@@ -285,6 +286,8 @@ def plot(run: Run, path: Path) -> None:
     figure = Figure(figsize=(9, 4.5), layout="constrained")
     axes = figure.subplots()
     for name, entries in transport_rows(cases):
+        if name in VARIANTS:
+            continue
         label, colour = TRANSPORTS[name]
         ours = name == "tensorhop"
         axes.loglog(

@@ -10,6 +10,7 @@
 namespace bench {
 
 void add_transport_cases(std::vector<Case>& cases, const Settings& settings);
+void add_count_cases(std::vector<Case>& cases, const Settings& settings);
 void add_waiting_cases(std::vector<Case>& cases, const Settings& settings);
 void add_crowd_cases(std::vector<Case>& cases, const Settings& settings);
 void add_scale_cases(std::vector<Case>& cases, const Settings& settings);

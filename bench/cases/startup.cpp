@@ -38,6 +38,14 @@ Case first_use(std::size_t bytes, int rounds) {
       });
     };
   }
+  auto peers = contender_names();
+  std::erase(peers, "tensorhop");
+  std::erase(peers, "floor");
+  if (bytes < mib) {
+    spec.targets = {{"at most 1.3x a pipe's time", Target::Kind::cost_at_most, 1.3, {"pipe"}}};
+  } else {
+    spec.targets = {{"faster than every peer", Target::Kind::speed_at_least, 1, peers}};
+  }
   return spec;
 }
 

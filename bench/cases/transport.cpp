@@ -46,13 +46,38 @@ Case every_contender(const std::string& measure, Unit unit, const Traffic& traff
           contender_entries(traffic, rounds, slow_rounds)};
 }
 
+// Other messages than a moved tensor. The targets are for small ones, where no payload hides them.
+void add_forms(Case& spec, const Traffic& traffic) {
+  const auto add = [&](const std::string& form, const char* text, double limit) {
+    Entry entry = spec.entries.front();
+    entry.name = form;
+    entry.start = [traffic, form] { return start_tensorhop_form(traffic, form); };
+    spec.entries.push_back(std::move(entry));
+    if (traffic.bytes == 64) {
+      spec.targets.push_back({text, Kind::cost_at_most, limit, {"tensorhop"}, form});
+    }
+  };
+  add("struct", "a struct takes at most 1.15x a moved tensor's time", 1.15);
+  if (traffic.bytes > 8 * mib) return;
+  add("shared", "a shared tensor takes at most 1.5x a moved one's time", 1.5);
+  add("bundle", "a bundle of three takes at most 3x a moved tensor's time", 3);
+}
+
 Case round_trip(std::size_t bytes, const Settings& settings) {
   Traffic traffic{Pattern::round_trip, bytes, settings.round_seconds};
   Case spec = every_contender("round_trip", Unit::seconds, traffic, settings.rounds);
   spec.targets = {
       {"at most 2x the floor's time", Kind::cost_at_most, 2, {"floor"}},
       {"faster than iceoryx2 and iceoryx", Kind::speed_at_least, 1, {"iceoryx2", "iceoryx"}},
+      {"at least 3x as fast as iceoryx2", Kind::speed_at_least, 3, {"iceoryx2"}},
+      {"a struct takes at most 2x the floor's time", Kind::cost_at_most, 2, {"floor"}, "struct"},
+      {"a struct is at least 3x as fast as iceoryx2",
+       Kind::speed_at_least,
+       3,
+       {"iceoryx2"},
+       "struct"},
   };
+  add_forms(spec, traffic);
   if (bytes == 4 * kib) {
     spec.targets.push_back({"at least 10x as fast as a pipe", Kind::speed_at_least, 10, {"pipe"}});
   }
@@ -70,15 +95,25 @@ Case round_trip(std::size_t bytes, const Settings& settings) {
 Case stream(std::size_t bytes, const Settings& settings) {
   const Traffic traffic{Pattern::stream, bytes, settings.round_seconds};
   Case spec = every_contender("stream", Unit::seconds_a_message, traffic, settings.rounds);
+  auto peers = contender_names();
+  std::erase(peers, "tensorhop");
+  std::erase(peers, "floor");
   if (bytes == 64) {
-    auto peers = contender_names();
-    std::erase(peers, "tensorhop");
-    std::erase(peers, "floor");
-    spec.targets = {{"at most 5x the floor's time", Kind::cost_at_most, 5, {"floor"}},
+    spec.targets = {{"at most 4x the floor's time", Kind::cost_at_most, 4, {"floor"}},
                     {"faster than every peer", Kind::speed_at_least, 1, peers}};
   } else if (bytes >= 48 * kib) {
-    spec.targets = {{"at least 0.9x the floor's rate", Kind::speed_at_least, 0.9, {"floor"}}};
+    spec.targets = {{"at least 0.9x the floor's rate", Kind::speed_at_least, 0.9, {"floor"}},
+                    {"no peer is more than 3% ahead", Kind::cost_at_most, 1.03, peers}};
   }
+  if (bytes == 6 * mib) {
+    spec.entries.push_back({"floor_of_4", [traffic] { return start_deep_floor(traffic); },
+                            settings.rounds, spec.entries.front().missing});
+    spec.targets.push_back({"at least 0.9x the rate of a floor with as many buffers",
+                            Kind::speed_at_least,
+                            0.9,
+                            {"floor_of_4"}});
+  }
+  add_forms(spec, traffic);
   return spec;
 }
 

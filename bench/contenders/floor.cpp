@@ -46,11 +46,11 @@ std::size_t best_slots(const Traffic& traffic) {
   return traffic.bytes <= 8 * mib ? traffic.depth() : traffic.in_flight();
 }
 
-template <class Waiting>
+template <class Waiting, bool deep = false>
 class Ring {
  public:
   explicit Ring(const Traffic& traffic)
-      : slots_(static_cast<std::uint32_t>(best_slots(traffic))),
+      : slots_(static_cast<std::uint32_t>(deep ? traffic.in_flight() : best_slots(traffic))),
         // Buffers a whole number of pages apart would compete for the same cache sets.
         stride_(traffic.bytes % (4 * kib) == 0 ? traffic.bytes + 128 : traffic.bytes) {
     for (auto& lane : lanes_) {
@@ -125,6 +125,10 @@ class Ring {
 
 std::unique_ptr<Session> start_floor(const Traffic& traffic) {
   return start_contender<Ring<Spin>>(traffic);
+}
+
+std::unique_ptr<Session> start_deep_floor(const Traffic& traffic) {
+  return start_contender<Ring<Spin, true>>(traffic);
 }
 
 std::unique_ptr<Session> start_futex(const Traffic& traffic) {

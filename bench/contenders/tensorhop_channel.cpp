@@ -19,28 +19,38 @@ std::uint64_t receive_tensor(hop::Consumer<hop::Tensor>& consumer, const Payload
   return read_tensor(*tensor, payload);
 }
 
+template <class Form>
 struct Tensorhop {
-  explicit Tensorhop(const Traffic& traffic) : options{.depth = traffic.depth()} {}
+  explicit Tensorhop(const Traffic& traffic)
+      : options{.depth = traffic.depth()}, threaded(traffic.pattern != Pattern::once) {}
 
   struct End {
     End(const Tensorhop& shared, std::size_t side)
         : pool(hop::Pool::open(shared.address)),
           out(pool, side == 0 ? "there" : "back", shared.options),
-          in(pool, side == 0 ? "back" : "there", shared.options) {}
+          in(pool, side == 0 ? "back" : "there", shared.options) {
+      // Real programs have had a thread, and from then on the library must allow for others.
+      if (shared.threaded) std::thread([] {}).join();
+    }
 
     void send(const Payload& payload, std::uint64_t stamp) {
-      out.send(make_tensor(pool, payload, stamp));
+      Form::send(out, Form::make(pool, [&] { return make_tensor(pool, payload, stamp); }));
     }
-    std::uint64_t receive(const Payload& payload) { return receive_tensor(in, payload); }
+    std::uint64_t receive(const Payload& payload) {
+      const auto message = in.receive();
+      if (!message) throw std::runtime_error("the stream ended early");
+      return read_tensor(Form::frame_of(*message), payload);
+    }
 
     hop::Pool pool;
-    hop::Producer<hop::Tensor> out;
-    hop::Consumer<hop::Tensor> in;
+    hop::Producer<typename Form::Message> out;
+    hop::Consumer<typename Form::Message> in;
   };
 
   hop::Pool pool = hop::Pool::create();
   std::string address = pool.address();
   hop::ChannelOptions options;
+  bool threaded;
 };
 
 // The entries of a case use one pool, so that a large victim's pages are committed only once.
@@ -113,7 +123,12 @@ class Death : public Session {
 }  // namespace
 
 std::unique_ptr<Session> start_tensorhop(const Traffic& traffic) {
-  return start_contender<Tensorhop>(traffic);
+  return start_tensorhop_form(traffic, "tensor");
+}
+
+std::unique_ptr<Session> start_tensorhop_form(const Traffic& traffic, const std::string& form) {
+  return with_form(form,
+                   [&]<class Form>(Form) { return start_contender<Tensorhop<Form>>(traffic); });
 }
 
 std::unique_ptr<Session> start_tensorhop_death(std::size_t touched_bytes, bool polls) {

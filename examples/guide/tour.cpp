@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <chrono>
 #include <cstdint>
+#include <ctime>
 #include <iostream>
 #include <numeric>
 #include <span>
@@ -15,6 +16,12 @@
 
 namespace hop = tensorhop;
 using namespace std::chrono_literals;
+
+template <>
+struct tensorhop::MessageTraits<timespec> {
+  static auto fields(auto& self) { return std::tie(self.tv_sec, self.tv_nsec); }
+};
+static_assert(hop::Message<timespec>);
 
 namespace {
 

@@ -1,0 +1,79 @@
+// The instructions of one hop, by callgrind. Unlike a time, they do not move with the machine.
+#include <cmath>
+#include <sstream>
+
+#include "cases/cases.hpp"
+#include "frame/process.hpp"
+#include "work/payload.hpp"
+
+namespace bench {
+namespace {
+
+struct Counts {
+  double instructions = 0;
+  double locked = 0;
+};
+
+Counts count_run(const std::string& form, int hops) {
+  Process valgrind(Cores::first, [&] {
+    exec({BENCH_VALGRIND, "--tool=callgrind", "--collect-bus=yes", "--callgrind-out-file=/dev/null",
+          "--log-fd=1", BENCH_HOP_PROBE, form, std::to_string(hops)});
+  });
+  const std::string_view label = "Collected :";
+  std::string line;
+  while (line.find(label) == std::string::npos) line = valgrind.hear_line();
+  Counts counts;
+  std::istringstream numbers(line.substr(line.find(label) + label.size()));
+  require(numbers >> counts.instructions >> counts.locked && valgrind.succeeds(),
+          "the hops failed under callgrind");
+  return counts;
+}
+
+// The difference between two runs leaves out what is done once. Both cases use the same runs.
+Counts count_hop(const std::string& form) {
+  static std::map<std::string, Counts> known;
+  if (!known.contains(form)) {
+    constexpr int few = 1'000;
+    constexpr int more = 10'000;
+    const Counts base = count_run(form, few);
+    const Counts all = count_run(form, few + more);
+    known[form] = {std::round((all.instructions - base.instructions) / more),
+                   std::round((all.locked - base.locked) / more)};
+  }
+  return known.at(form);
+}
+
+class Counter : public Session {
+ public:
+  Counter(std::string form, double Counts::*what) : form_(std::move(form)), what_(what) {}
+
+  Reading round() override { return {count_hop(form_).*what_}; }
+
+ private:
+  std::string form_;
+  double Counts::*what_;
+};
+
+Case counted(const char* variant, double Counts::*what, Target target, const Settings& settings) {
+  Case spec{"hop", variant, Unit::ratio, 0, {}, {std::move(target)}};
+  const bool installed = !std::string_view(BENCH_VALGRIND).empty();
+  for (const std::string form : {"tensor", "struct", "shared", "bundle"}) {
+    spec.entries.push_back({form == "tensor" ? "tensorhop" : form,
+                            [form, what] { return std::make_unique<Counter>(form, what); }, 1,
+                            installed ? "" : "valgrind is not installed"});
+    if (settings.smoke) break;
+  }
+  return spec;
+}
+
+}  // namespace
+
+void add_count_cases(std::vector<Case>& cases, const Settings& settings) {
+  constexpr auto at_most = Target::Kind::worst_at_most;
+  cases.push_back(counted("instructions", &Counts::instructions,
+                          {"at most 600 instructions", at_most, 600}, settings));
+  cases.push_back(
+      counted("locked", &Counts::locked, {"at most 6 locked operations", at_most, 6}, settings));
+}
+
+}  // namespace bench
