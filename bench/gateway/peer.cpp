@@ -1,0 +1,95 @@
+// Both ends of plain gRPC, as protoc generates them from the gateway's .proto.
+//
+//   gateway_bench_peer serve           an echo server, which says where it listens
+//   gateway_bench_peer ADDRESS BYTES   a client: for each count that it reads, it makes that many
+//                                      calls and prints the mean time of one
+#include <grpcpp/create_channel.h>
+#include <grpcpp/server_builder.h>
+#include <malloc.h>
+
+#include <iostream>
+
+#include "frame/machine.hpp"
+#include "inference.grpc.pb.h"
+#include "work/payload.hpp"
+
+namespace bench {
+namespace {
+
+using inference::GRPCInferenceService;
+using inference::ModelInferRequest;
+using inference::ModelInferResponse;
+
+class Echo final : public GRPCInferenceService::Service {
+  grpc::Status ModelInfer(grpc::ServerContext*, const ModelInferRequest* request,
+                          ModelInferResponse* response) override {
+    response->set_model_name(request->model_name());
+    for (const auto& input : request->inputs()) {
+      auto& output = *response->add_outputs();
+      output.set_name(input.name());
+      output.set_datatype(input.datatype());
+      *output.mutable_shape() = input.shape();
+    }
+    *response->mutable_raw_output_contents() = request->raw_input_contents();
+    return grpc::Status::OK;
+  }
+};
+
+void serve_echo() {
+  Echo echo;
+  int port = 0;
+  grpc::ServerBuilder builder;
+  builder.AddListeningPort("127.0.0.1:0", grpc::InsecureServerCredentials(), &port);
+  builder.SetMaxReceiveMessageSize(-1);
+  builder.AddChannelArgument(GRPC_ARG_ENABLE_CHANNELZ, 0);
+  const auto server = builder.RegisterService(&echo).BuildAndStart();
+  require(server != nullptr, "the echo server cannot listen");
+  std::cout << "listening on 127.0.0.1:" << port << std::endl;
+  server->Wait();
+}
+
+void make_calls(const std::string& address, std::size_t bytes) {
+  grpc::ChannelArguments arguments;
+  arguments.SetMaxReceiveMessageSize(-1);
+  arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
+  GRPCInferenceService::Stub stub(
+      grpc::CreateCustomChannel("ipv4:" + address, grpc::InsecureChannelCredentials(), arguments));
+  ModelInferRequest request;
+  request.set_model_name("model");
+  auto& input = *request.add_inputs();
+  input.set_name("x");
+  input.set_datatype("UINT8");
+  input.add_shape(static_cast<std::int64_t>(bytes));
+  std::string& contents = *request.add_raw_input_contents();
+  contents.resize(bytes);
+  ModelInferResponse response;
+  std::uint64_t stamp = 0;
+  const auto call = [&](const Payload& payload) {
+    payload.write(contents.data(), ++stamp);
+    grpc::ClientContext context;
+    const grpc::Status status = stub.ModelInfer(&context, request, &response);
+    if (!status.ok()) throw std::runtime_error(status.error_message());
+    require(response.raw_output_contents_size() == 1, "a reply has no tensor");
+    const std::string& echoed = response.raw_output_contents(0);
+    require(payload.read(echoed.data(), echoed.size()) == stamp, "a reply is another's");
+  };
+  call({bytes, true});
+  for (double count = 0; std::cin >> count;) {
+    const double begin = now();
+    for (int made = 0; made < static_cast<int>(count); ++made) call({bytes, false});
+    std::cout << (now() - begin) / count << std::endl;
+  }
+}
+
+}  // namespace
+}  // namespace bench
+
+int main(int argc, char** argv) try {
+  // Without these, malloc would return each large message's memory and fault it in again.
+  mallopt(M_MMAP_THRESHOLD, 32 << 20);
+  mallopt(M_TRIM_THRESHOLD, 1 << 30);
+  argc == 3 ? bench::make_calls(argv[1], std::stoul(argv[2])) : bench::serve_echo();
+} catch (const std::exception& error) {
+  std::cerr << "gateway_bench_peer: " << error.what() << '\n';
+  return 1;
+}

@@ -1,0 +1,129 @@
+#pragma once
+
+#include <tensorhop/client.hpp>
+
+#include "import/remote_call.hpp"
+
+namespace tensorhop::gateway {
+
+/// Serves one remote model in the pool. All but `remotes()` is for the loop's callbacks.
+///
+/// A map sizes its window, and a batcher its batches, by the number of a service's servers. So this
+/// opens a `Server` for each one that the model has elsewhere.
+class ImportedService {
+ public:
+  ImportedService(Imports& imports, std::string model, std::string service)
+      : imports_(imports),
+        model_(std::move(model)),
+        service_(std::move(service)),
+        remotes_(imports.dialer, model_),
+        onlooker_(imports.pool, service_) {}
+
+  [[nodiscard]] Remotes& remotes() { return remotes_; }
+  [[nodiscard]] bool asked_to_stop() const { return servers_.front().server.done(); }
+
+  /// Follows what `remotes()` has learnt. No server is ever closed, since its keys would move.
+  void adjust() {
+    if (servers_.empty()) signature_ = remotes_.signature();
+    const std::size_t fixed = imports_.options.servers;
+    remote_servers_ =
+        fixed != 0 ? fixed : std::clamp<std::size_t>(remotes_.servers(), 1, max_import_servers);
+    while (!stopping_ && servers_.size() < remote_servers_) {
+      servers_.push_back({Server<Bundle, Bundle>(imports_.pool, service_, signature_)});
+    }
+    has_rivals_ = onlooker_.stats().servers > servers_.size();
+    listen();
+  }
+
+  void stop_accepting() {
+    stopping_ = true;
+    listen();
+  }
+
+  void give_up() {
+    for (const Entry& entry : calls_) entry.call->give_up();
+  }
+
+ private:
+  struct Door {
+    Server<Bundle, Bundle> server;
+    std::uint64_t watch = 0;
+  };
+
+  struct Entry {
+    std::shared_ptr<RemoteCall> call;
+    std::optional<std::uint64_t> key;
+    std::size_t bytes = 0;
+  };
+  using Position = std::list<Entry>::iterator;
+
+  /// Beside other servers it takes only enough to keep the remote ones busy. The rest stays in the
+  /// queue, for whoever is idle first.
+  [[nodiscard]] bool has_room() const {
+    const Options& options = imports_.options;
+    return !stopping_ && calls_.size() < options.max_calls && bytes_ < options.max_message &&
+           (!has_rivals_ || calls_.size() < 2 * remote_servers_);
+  }
+
+  /// Watches the servers while there is room for a call.
+  void listen() {
+    for (Door& door : servers_) {
+      if (!has_room()) {
+        imports_.loop.unwatch(door.watch);
+      } else if (door.watch == 0) {
+        door.watch = imports_.loop.watch(door.server, [this, &door] { accept(door.server); });
+      }
+    }
+  }
+
+  void accept(Server<Bundle, Bundle>& server) {
+    try {
+      if (auto call = server.try_accept()) begin(*std::move(call));
+    } catch (const Error& error) {
+      report(error.what());
+    }
+    stopping_ = stopping_ || server.done();
+    if (!has_room()) listen();
+  }
+
+  /// The network may reorder calls, so those of one key go one at a time.
+  void begin(Call<Bundle, Bundle> call) {
+    const auto entry = calls_.insert(calls_.end(), {nullptr, call.affinity()});
+    for (const Tensor& tensor : call.request()) entry->bytes += tensor.nbytes();
+    bytes_ += entry->bytes;
+    entry->call = std::make_shared<RemoteCall>(imports_, model_, std::move(call),
+                                               [this, entry](bool lost) { end(entry, lost); });
+    if (entry->key) turns_[*entry->key].push_back(entry);
+    if (!entry->key || turns_[*entry->key].size() == 1) start(entry);
+  }
+
+  void start(Position entry) { entry->call->start(remotes_.route(entry->key)); }
+
+  void end(Position entry, bool lost) {
+    const bool had_room = has_room();
+    if (const auto key = entry->key) {
+      if (lost) remotes_.forget(*key);
+      std::list<Position>& line = turns_[*key];
+      line.pop_front();
+      line.empty() ? static_cast<void>(turns_.erase(*key)) : start(line.front());
+    }
+    bytes_ -= entry->bytes;
+    calls_.erase(entry);
+    if (!had_room) listen();
+  }
+
+  Imports& imports_;
+  const std::string model_, service_;
+  Remotes remotes_;
+  Client<Bundle, Bundle> onlooker_;  // for the service's statistics
+  ServiceOptions signature_;
+  std::list<Door> servers_;
+  std::list<Entry> calls_;
+  std::unordered_map<std::uint64_t, std::list<Position>> turns_;
+  std::size_t bytes_ = 0;
+  std::size_t remote_servers_ = 1;
+  bool has_rivals_ = false;
+  bool stopping_ = false;
+};
+
+}  // namespace tensorhop::gateway

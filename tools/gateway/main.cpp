@@ -1,0 +1,82 @@
+// tensorhop-gateway: joins a pool to other machines. docs/gateway.md is its manual.
+#include <csignal>
+#include <iostream>
+#include <tensorhop/workers.hpp>
+
+#include "export/exporter.hpp"
+#include "import/importer.hpp"
+#include "options.hpp"
+
+namespace tensorhop::gateway {
+namespace {
+
+/// Holds SIGTERM and SIGINT back from every thread that starts after it.
+class StopSignals {
+ public:
+  StopSignals() {
+    sigemptyset(&signals_);
+    sigaddset(&signals_, SIGTERM);
+    sigaddset(&signals_, SIGINT);
+    pthread_sigmask(SIG_BLOCK, &signals_, nullptr);
+  }
+
+  /// Waits a moment for one.
+  [[nodiscard]] bool have_come() const {
+    const timespec moment{0, 200'000'000};
+    return sigtimedwait(&signals_, nullptr, &moment) > 0;
+  }
+
+ private:
+  sigset_t signals_{};
+};
+
+Pool join_pool(const Options& options) {
+  if (!options.pool.empty()) return Pool::open(options.pool);
+  try {
+    return Pool::inherit();
+  } catch (const Error& error) {
+    if (error.code() != Errc::not_found) throw;
+    throw UsageError("give --pool ADDRESS, or start the gateway with Workers.");
+  }
+}
+
+void run(const Options& options) {
+  const StopSignals signals;
+  std::signal(SIGPIPE, SIG_IGN);
+  const Pool pool = join_pool(options);
+  if (options.action == Options::Action::exporting) {
+    Exporter exporter(pool, options);
+    std::cout << "listening on " << exporter.address().str() << std::endl;
+    exporter.start();
+    if (options.pool.empty()) this_worker::ready();
+    while (!signals.have_come()) exporter.cancel_stalled();
+  } else {
+    Importer importer(pool, options);
+    if (options.pool.empty()) this_worker::ready();
+    while (!signals.have_come() && !importer.asked_to_stop()) continue;
+  }
+}
+
+}  // namespace
+}  // namespace tensorhop::gateway
+
+int main(int argc, char** argv) {
+  using namespace tensorhop::gateway;
+  try {
+    const Options options = parse({argv + 1, argv + argc});
+    if (options.action == Options::Action::help) {
+      std::cout << help;
+    } else if (options.action == Options::Action::version) {
+      std::cout << "tensorhop-gateway " TENSORHOP_VERSION "\n";
+    } else {
+      run(options);
+    }
+    return 0;
+  } catch (const UsageError& error) {
+    report(text(error.what(), " See tensorhop-gateway --help."));
+    return 2;
+  } catch (const std::exception& error) {
+    report(error.what());
+    return 1;
+  }
+}

@@ -1,0 +1,138 @@
+#pragma once
+
+#include <cstring>
+#include <tensorhop/bundle.hpp>
+
+#include "protocol/parser.hpp"
+
+/// The second pass over a message: its elements go from gRPC's slices into the pool.
+namespace tensorhop::gateway {
+
+class Unpacker {
+ public:
+  /// Empty if the pool has no room within `wait`. `outline` is what `Parser` made of `message`.
+  static std::optional<Bundle> unpack(grpc::ByteBuffer& message, const Outline& outline,
+                                      const Pool& pool, const Wait& wait) {
+    Unpacker unpacker(message, outline.raw, pool, wait);
+    Bundle bundle;
+    std::size_t descriptions = 0;
+    for (const TensorOutline& tensor : outline.tensors) {
+      unpacker.in_.skip_to(tensor.place.begin);
+      auto made =
+          tensor.type->dtype == DType::string ? unpacker.strings(tensor) : unpacker.numbers(tensor);
+      if (!made) return std::nullopt;
+      bundle.add(*std::move(made));
+      descriptions += tensor.name.size() + 64 + 16 * tensor.shape.size();
+    }
+    // Sending a bundle with a long description takes room too, and would wait for it.
+    if (descriptions > 256 && !unpacker.has_room(descriptions)) return std::nullopt;
+    return bundle;
+  }
+
+ private:
+  Unpacker(grpc::ByteBuffer& message, bool raw, const Pool& pool, const Wait& wait)
+      : in_(message), raw_(raw), pool_(pool), wait_(wait) {}
+
+  [[nodiscard]] bool has_room(std::size_t bytes) const {
+    return pool_.try_allocate(bytes, wait_).has_value();
+  }
+
+  /// Visits each occurrence of the field that holds the tensor's typed contents.
+  template <class Visit>
+  void each_run(const TensorOutline& tensor, Visit visit) {
+    in_.each(tensor.place.end, [&](const Field& contents) {
+      if (!contents.is(5)) return;
+      in_.each(contents.end, [&](const Field& run) {
+        if (run.number == static_cast<std::uint32_t>(tensor.type->contents)) visit(run);
+      });
+    });
+  }
+
+  std::optional<Tensor> numbers(const TensorOutline& tensor) {
+    auto made = Tensor::try_create(pool_, tensor.name, tensor.type->dtype, tensor.shape, wait_);
+    if (!made) return made;
+    if (!raw_) {
+      read_typed(tensor, made->raw());
+      return made;
+    }
+    in_.copy(made->raw(), tensor.place.size());
+    if (tensor.type->dtype == DType::boolean) {  // C++ allows a bool no other values than 0 and 1.
+      for (std::byte& byte : std::span(made->raw(), tensor.count)) {
+        byte = static_cast<std::byte>(byte != std::byte{0});
+      }
+    }
+    return made;
+  }
+
+  void read_typed(const TensorOutline& tensor, std::byte* next) {
+    const std::size_t size = size_of(tensor.type->dtype);
+    const WireType type = wire_type_of(tensor.type->contents);
+    each_run(tensor, [&](const Field& run) {
+      if (run.type == WireType::bytes && type != WireType::varint) {
+        in_.copy(next, run.value);
+        next += run.value;
+        return;
+      }
+      in_.each_number(run, type, [&](std::uint64_t bits) {
+        bits = narrowed(tensor, bits);
+        std::memcpy(next, &bits, size);
+        next += size;
+      });
+    });
+  }
+
+  /// The 8-bit and 16-bit integers travel in fields of 32 bits.
+  static std::uint64_t narrowed(const TensorOutline& tensor, std::uint64_t bits) {
+    const Contents contents = tensor.type->contents;
+    if (contents == Contents::bools) return bits != 0 ? 1 : 0;
+    if (contents != Contents::ints && contents != Contents::uints) return bits;
+    const bool is_signed = contents == Contents::ints;
+    const std::int64_t value = is_signed ? std::int64_t{static_cast<std::int32_t>(bits)}
+                                         : std::int64_t{static_cast<std::uint32_t>(bits)};
+    const std::int64_t values = std::int64_t{1} << (8 * size_of(tensor.type->dtype));
+    const std::int64_t least = is_signed ? -values / 2 : 0;
+    if (value < least || value >= least + values) {
+      tensor.refuse("which cannot hold ", value, ". Use a wider datatype.");
+    }
+    return bits;
+  }
+
+  /// A string may lie across slices, so the texts are gathered first.
+  std::optional<Tensor> strings(const TensorOutline& tensor) {
+    if (!has_room(tensor.pool_bytes())) return std::nullopt;
+    const auto gathered = std::make_unique_for_overwrite<char[]>(tensor.place.size());
+    char* next = gathered.get();
+    std::vector<std::string_view> texts;
+    texts.reserve(tensor.count);
+    const auto take = [&](std::size_t size) {
+      in_.copy(next, size);
+      texts.emplace_back(next, size);
+      next += size;
+    };
+    if (raw_) {
+      const int end = tensor.place.end;
+      const auto left = [&] { return static_cast<std::size_t>(end - in_.position()); };
+      while (texts.size() < tensor.count && left() >= 4) {
+        const std::size_t size = in_.number(WireType::fixed32, end);
+        if (size > left()) break;
+        take(size);
+      }
+      if (texts.size() != tensor.count || left() != 0) {
+        tensor.refuse("which does not match its raw contents. Give one string for each element, ",
+                      "each after its length in 4 little-endian bytes.");
+      }
+    } else {
+      each_run(tensor, [&](const Field& run) {
+        if (run.type == WireType::bytes) take(run.value);
+      });
+    }
+    return Tensor::from_strings(pool_, tensor.name, texts).reshape(tensor.shape);
+  }
+
+  Fields in_;
+  bool raw_;
+  const Pool& pool_;
+  const Wait& wait_;
+};
+
+}  // namespace tensorhop::gateway

@@ -1,0 +1,175 @@
+"""Starts machines and gateways, on loopback, and builds messages for them."""
+
+import os
+import select
+import signal
+import socket
+import subprocess
+import time
+from pathlib import Path
+
+import grpc
+import numpy as np
+import pytest
+import tritonclient.grpc as triton
+from tritonclient.grpc import service_pb2, service_pb2_grpc
+from tritonclient.utils import InferenceServerException, np_to_triton_dtype
+
+BUILD = Path(os.environ["GATEWAY_BUILD"])
+GATEWAY = str(BUILD / "tensorhop-gateway")
+MIB = 1 << 20
+PATIENCE = 60
+INFER = "/inference.GRPCInferenceService/ModelInfer"
+CHANNEL_OPTIONS = [
+    ("grpc.enable_http_proxy", 0),
+    ("grpc.use_local_subchannel_pool", 1),  # so that each channel is a connection of its own
+    ("grpc.max_receive_message_length", -1),
+]
+
+
+def eventually(condition):
+    deadline = time.monotonic() + PATIENCE
+    while not condition():
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.005)
+
+
+def read_line(process):
+    assert select.select([process.stdout], [], [], PATIENCE)[0], "the process says nothing"
+    line = process.stdout.readline()
+    assert line, f"the process has ended with {process.wait()}"
+    return line.strip()
+
+
+class Machine:
+    """machine.cpp has the commands and the models."""
+
+    def __init__(self, process):
+        self.process = process
+        self.pool = read_line(process)
+
+    def do(self, *words):
+        print(*words, file=self.process.stdin, flush=True)
+        return read_line(self.process)
+
+    def count(self, name):
+        return int(self.do("add", name, 0))
+
+    def used(self):
+        return int(self.do("used"))
+
+    def stats(self, service):
+        words = self.do("stats", service).split()
+        return dict(zip(words[::2], map(int, words[1::2]), strict=True))
+
+
+class World:
+    """Owns all that a test starts. A gateway that the test has not ended must stop cleanly."""
+
+    def __init__(self):
+        self.machines, self.gateways, self.closers = [], [], []
+
+    def machine(self, *models, name="a", capacity=256 * MIB):
+        command = [BUILD / "gateway_test_machine", name, str(capacity)]
+        pipe = subprocess.PIPE
+        machine = Machine(subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True))
+        self.machines.append(machine)
+        for model in models:
+            machine.do("serve", model)
+        return machine
+
+    def gateway(self, verb, machine, *arguments):
+        command = [GATEWAY, verb, "--pool", machine.pool, *map(str, arguments)]
+        self.gateways.append(subprocess.Popen(command, stdout=subprocess.PIPE, text=True))
+        return self.gateways[-1]
+
+    def export(self, machine, *arguments, listen="127.0.0.1:0"):
+        gateway = self.gateway("export", machine, "--listen", listen, *arguments)
+        line = read_line(gateway)
+        assert line.startswith("listening on ")
+        gateway.address = line.split()[-1]
+        return gateway
+
+    def import_(self, machine, sources, *models, options=()):
+        services = [model.split("=")[-1] for model in models]
+        before = machine.stats(services[-1])["servers"]
+        gateway = self.gateway("import", machine, "--from", sources, *options, *models)
+        eventually(lambda: gateway.poll() or machine.stats(services[-1])["servers"] > before)
+        assert gateway.poll() is None
+        return gateway
+
+    def reserve_address(self):
+        """A free port that stays ours while no gateway listens on it."""
+        holder = socket.socket()
+        self.closers.append(holder.close)
+        holder.bind(("127.0.0.1", 0))
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        return f"127.0.0.1:{holder.getsockname()[1]}"
+
+    def client(self, address, **tls):
+        client = triton.InferenceServerClient(address, channel_args=CHANNEL_OPTIONS, **tls)
+        self.closers.append(lambda: (client.stop_stream(cancel_requests=True), client.close()))
+        return client
+
+    def channel(self, address, *options):
+        channel = grpc.insecure_channel(address, [*CHANNEL_OPTIONS, *options])
+        self.closers.append(channel.close)
+        return channel
+
+    def stub(self, address, *options):
+        return service_pb2_grpc.GRPCInferenceServiceStub(self.channel(address, *options))
+
+    def close(self):
+        try:
+            for close in reversed(self.closers):
+                close()
+            for gateway in reversed(self.gateways):  # An importer goes before its exporters.
+                if gateway.returncode is None:
+                    gateway.send_signal(signal.SIGTERM)
+                    assert gateway.wait(PATIENCE) == 0
+        finally:
+            for process in [*self.gateways, *(machine.process for machine in self.machines)]:
+                process.kill()
+                process.communicate()
+
+
+def inputs(**arrays):
+    """For tritonclient. An int stands for an array of one."""
+    made = []
+    for name, value in arrays.items():
+        array = np.array([value], np.int64) if isinstance(value, int) else value
+        made.append(triton.InferInput(name, array.shape, np_to_triton_dtype(array.dtype)))
+        made[-1].set_data_from_numpy(array)
+    return made
+
+
+def strings(*texts):
+    return np.array(texts, dtype=object)
+
+
+def request(model, tensors=(), raw=(), **numbers):
+    """A message as given, right or wrong. Each tensor is a dict of its fields."""
+    message = service_pb2.ModelInferRequest(model_name=model, inputs=tensors)
+    message.raw_input_contents.extend(raw)
+    for name, value in numbers.items():
+        message.inputs.add(name=name, datatype="INT64", shape=[1])
+        message.raw_input_contents.append(np.int64(value).tobytes())
+    return message
+
+
+def tensor(datatype, shape, name="x", **contents):
+    return {"name": name, "datatype": datatype, "shape": shape, "contents": contents or None}
+
+
+def blob(model, size):
+    return request(model, [tensor("UINT8", [size])], [bytes(size)])
+
+
+def refusal(call, *arguments, **keywords):
+    """The name of the status with which a call fails, and its text."""
+    with pytest.raises((grpc.RpcError, InferenceServerException)) as caught:
+        call(*arguments, **keywords)
+    error = caught.value
+    if isinstance(error, grpc.RpcError):
+        return f"{error.code().name}: {error.details()}"
+    return f"{error.status().removeprefix('StatusCode.')}: {error.message()}"
