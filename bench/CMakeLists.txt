@@ -6,6 +6,7 @@ add_executable(tensorhop_bench
   cases/calls.cpp
   cases/counts.cpp
   cases/crowds.cpp
+  cases/gateway.cpp
   cases/scale.cpp
   cases/memory.cpp
   cases/interpreter.cpp
@@ -97,6 +98,11 @@ if(TENSORHOP_BENCH_ICEORYX2 AND CARGO)
   string(REGEX MATCH "[0-9]+\\.[0-9.]+" version "${version}")
   string(APPEND software ", iceoryx2 ${version}")
 endif()
+
+set(TENSORHOP_BENCH_GATEWAY ${PROJECT_SOURCE_DIR}/build/gateway CACHE PATH
+  "A build folder that has the targets tensorhop_gateway and gateway_bench_peer")
+set_property(SOURCE cases/gateway.cpp PROPERTY COMPILE_DEFINITIONS
+  BENCH_GATEWAY_FOLDER="${TENSORHOP_BENCH_GATEWAY}/tools/gateway")
 
 set(TENSORHOP_BENCH_PYTHON ${PROJECT_SOURCE_DIR}/build/python/bench CACHE PATH
   "The folder that bench/python/prepare writes")

@@ -30,7 +30,7 @@ TRANSPORTS = {
 VARIANTS = ("struct", "shared", "bundle", "floor_of_4")  # in the tables, but not in the plot
 PYTHON_PEERS = ("iceoryx2_py", "torch_mp", "mp_queue")
 STAND_INS = ("pool_map", "mp_queue", "loader")
-PEERS = {*TRANSPORTS, *PYTHON_PEERS, "mp", "torch", "joblib"} - {"tensorhop", "floor"}
+PEERS = {*TRANSPORTS, *PYTHON_PEERS, "mp", "torch", "joblib", "grpc"} - {"tensorhop", "floor"}
 
 
 class Entry(TypedDict):
