@@ -23,7 +23,6 @@ target_link_libraries(gateway_messages PUBLIC PkgConfig::GRPC protobuf::libproto
 add_executable(tensorhop_gateway main.cpp)
 set_target_properties(tensorhop_gateway PROPERTIES OUTPUT_NAME tensorhop-gateway)
 target_include_directories(tensorhop_gateway PRIVATE .)
-target_compile_definitions(tensorhop_gateway PRIVATE TENSORHOP_VERSION="${PROJECT_VERSION}")
 target_link_libraries(tensorhop_gateway PRIVATE ${library} gateway_messages OpenSSL::Crypto)
 
 if(TENSORHOP_INSTALL)

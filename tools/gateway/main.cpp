@@ -1,6 +1,9 @@
 // tensorhop-gateway: joins a pool to other machines. docs/gateway.md is its manual.
+#include <malloc.h>
+
 #include <csignal>
 #include <iostream>
+#include <tensorhop/version.hpp>
 #include <tensorhop/workers.hpp>
 
 #include "export/exporter.hpp"
@@ -40,9 +43,17 @@ Pool join_pool(const Options& options) {
   }
 }
 
+/// gRPC receives a message in many small allocations. By default malloc would return them to the
+/// kernel after each large message, and fault them in again for the next.
+void keep_freed_memory() {
+  mallopt(M_TRIM_THRESHOLD, 32 * mib);
+  mallopt(M_MMAP_THRESHOLD, 16 * mib);
+}
+
 void run(const Options& options) {
   const StopSignals signals;
   std::signal(SIGPIPE, SIG_IGN);
+  keep_freed_memory();
   const Pool pool = join_pool(options);
   if (options.action == Options::Action::exporting) {
     Exporter exporter(pool, options);

@@ -2,6 +2,7 @@
 
 #include <map>
 #include <tensorhop/client.hpp>
+#include <tensorhop/version.hpp>
 
 #include "protocol/limits.hpp"
 #include "protocol/writer.hpp"
