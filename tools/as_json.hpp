@@ -123,6 +123,32 @@ inline std::string channels(const Report& report) {
   });
 }
 
+inline std::string topics(const Report& report) {
+  const auto subscriber = [&](const Subscription& each) {
+    return Object()
+        .add("index", each.index)
+        .add("state", each.end.state)
+        .raw("participant", who(report, each.end.participant))
+        .add("depth", each.depth)
+        .add("when_full", each.when_full())
+        .add("lag", each.lag)
+        .add("missed", each.missed)
+        .text();
+  };
+  return array(report.topics, [&](const Topic& topic) {
+    return Object()
+        .name(topic.name)
+        .add("type", topic.type)
+        .add("history", topic.history)
+        .add("sent", topic.sent)
+        .add("ended", topic.ended)
+        .raw("broadcasters", ends(report, topic.broadcasters))
+        .raw("subscribers", array(topic.subscribers, subscriber))
+        .raw("send_lock", who(report, topic.send_lock))
+        .text();
+  });
+}
+
 inline std::string histogram(const Histogram& times) {
   return Object()
       .add("count", times.count)
@@ -196,6 +222,7 @@ inline std::string show(const Report& report) {
              .raw("holders", holders(report, report.memory))
              .raw("devices", devices(report))
              .raw("channels", channels(report))
+             .raw("topics", topics(report))
              .raw("services", services(report))
              .raw("workers", workers(report))
              .raw("publications", array(report.publications, publication))

@@ -133,6 +133,9 @@ inline void add_participants(Metrics& metrics, const Report& report) {
     add_lock(channel.send_lock, label("lock", "send") + label("channel", channel.name));
     add_lock(channel.receive_lock, label("lock", "receive") + label("channel", channel.name));
   }
+  for (const Topic& topic : report.topics) {
+    add_lock(topic.send_lock, label("lock", "send") + label("topic", topic.name));
+  }
 }
 
 inline void add_channel(Metrics& metrics, const Channel& channel) {
@@ -148,6 +151,31 @@ inline void add_channel(Metrics& metrics, const Channel& channel) {
     metrics.add("channel_consumers", "Consumers by state.", labels,
                 count(channel.consumers, state));
   }
+}
+
+inline void add_topic(Metrics& metrics, const Report& report, const Topic& topic) {
+  const std::string name = label("topic", topic.name);
+  metrics.add("topic_sent_total", "Messages sent to a topic.", name, topic.sent);
+  metrics.add("topic_ended", "Whether a topic's stream has ended.", name, topic.ended);
+  for (const char* state : {"open", "closed", "left", "dead"}) {
+    metrics.add("topic_broadcasters", "Broadcasters by state.", name + label("state", state),
+                count(topic.broadcasters, state));
+  }
+  std::uint64_t open = 0;
+  for (const Subscription& each : topic.subscribers) {
+    if (each.end.state != "open") continue;
+    ++open;
+    const std::string labels = name + label("subscriber", join({each.index})) +
+                               who(report, each.end.participant) +
+                               label("when_full", each.when_full());
+    metrics.add("subscriber_depth", "Messages that a subscriber may be behind.", labels,
+                each.depth);
+    metrics.add("subscriber_lag", "Messages that a subscriber has yet to receive.", labels,
+                each.lag);
+    metrics.add("subscriber_missed_total", "Messages dropped for a subscriber.", labels,
+                each.missed);
+  }
+  metrics.add("topic_subscribers", "A topic's live subscribers.", name, open);
 }
 
 inline void add_service(Metrics& metrics, const Report& report, const Service& service) {
@@ -196,6 +224,7 @@ inline std::string show(const Report& report) {
   for (const DeviceMemory& device : report.devices) add_device(metrics, report, device);
   add_participants(metrics, report);
   for (const Channel& channel : report.channels) add_channel(metrics, channel);
+  for (const Topic& topic : report.topics) add_topic(metrics, report, topic);
   for (const Service& service : report.services) add_service(metrics, report, service);
   for (const Worker& worker : report.workers) add_worker(metrics, report, worker);
   return metrics.text();

@@ -127,6 +127,9 @@ inline std::string locks(const Report& report) {
     add(channel.send_lock, "The send lock of " + word(channel.name));
     add(channel.receive_lock, "The receive lock of " + word(channel.name));
   }
+  for (const Topic& topic : report.topics) {
+    add(topic.send_lock, "The send lock of topic " + word(topic.name));
+  }
   return out;
 }
 
@@ -137,6 +140,28 @@ inline std::string channels(const Report& report) {
                     join({channel.sent}),
                     ends(report, channel.producers) + (channel.ended ? " (ended)" : ""),
                     ends(report, channel.consumers), printable(channel.type)});
+  }
+  return table(rows);
+}
+
+inline std::string topics(const Report& report) {
+  std::vector<Row> rows{{"TOPIC", "SENT", "HISTORY", "BROADCASTERS", "SUBSCRIBERS", "TYPE"}};
+  for (const Topic& topic : report.topics) {
+    rows.push_back({word(topic.name), join({topic.sent}), join({topic.history}),
+                    ends(report, topic.broadcasters) + (topic.ended ? " (ended)" : ""),
+                    join({topic.subscribers.size()}), printable(topic.type)});
+  }
+  return table(rows);
+}
+
+inline std::string subscribers(const Report& report) {
+  std::vector<Row> rows{{"SUBSCRIBER OF", "INDEX", "PID", "LAG", "DEPTH", "WHEN FULL", "MISSED"}};
+  for (const Topic& topic : report.topics) {
+    for (const Subscription& each : topic.subscribers) {
+      rows.push_back({word(topic.name), join({each.index}),
+                      brief(report.participants.at(each.end.participant)), join({each.lag}),
+                      join({each.depth}), std::string(each.when_full()), join({each.missed})});
+    }
   }
   return table(rows);
 }
@@ -227,6 +252,8 @@ inline std::string show(const Report& report) {
     add(holders(report, device.memory, false));
   }
   add(channels(report));
+  add(topics(report));
+  add(subscribers(report));
   add(services(report));
   add(outcomes(report));
   add(calls(report));

@@ -25,7 +25,7 @@ struct Participant {
 };
 
 struct Holding {
-  std::string_view kind{};  // "participant", "channel", "publication", "service" or "ended"
+  std::string_view kind{};  // "participant", "ended", or the kind of a name, as "channel"
   std::optional<ParticipantNumber> participant{};
   std::optional<std::string> name{};
   std::uint64_t bytes = 0;
@@ -67,6 +67,30 @@ struct Channel {
   std::vector<End> consumers{};
   std::optional<ParticipantNumber> send_lock{};
   std::optional<ParticipantNumber> receive_lock{};
+};
+
+struct Subscription {
+  std::uint64_t index = 0;  // as errors count them
+  End end{};
+  std::uint64_t depth = 0;
+  bool drops = false;
+  std::uint64_t lag = 0;
+  std::uint64_t missed = 0;
+
+  [[nodiscard]] std::string_view when_full() const noexcept {
+    return drops ? "drop_oldest" : "block";
+  }
+};
+
+struct Topic {
+  std::string name{};
+  std::string type{};
+  std::uint64_t history = 0;
+  std::uint64_t sent = 0;
+  bool ended = false;
+  std::vector<End> broadcasters{};
+  std::vector<Subscription> subscribers{};
+  std::optional<ParticipantNumber> send_lock{};
 };
 
 struct RunningCall {
@@ -123,6 +147,7 @@ struct Report {
   std::optional<ParticipantNumber> lock{};
   std::map<ParticipantNumber, Participant> participants{};  // has all that the rest refers to
   std::vector<Channel> channels{};
+  std::vector<Topic> topics{};
   std::vector<Service> services{};
   std::vector<Worker> workers{};  // by group, and then by index
   std::vector<Publication> publications{};

@@ -23,6 +23,7 @@ class Survey {
   void run(const Processes& processes, const struct stat& file) {
     using namespace detail;
     const auto channels = fetch_all<ChannelState>(NameKind::channel);
+    const auto topics = fetch_all<TopicState>(NameKind::topic);
     const auto services =
         fetch_all<ServiceState>(NameKind::service, offsetof(ServiceState, lane.entries));
     const auto publications = fetch_all<PublicationState>(NameKind::publication);
@@ -35,6 +36,7 @@ class Survey {
     for (const auto& channel : channels) {
       guarded([&] { add_channel(channel.first, *channel.second); });
     }
+    for (const auto& [entry, state] : topics) add_topic(entry, *state);
     for (const auto& [entry, state] : services) add_service(entry, *state);
     for (const auto& [entry, state] : publications) {
       report_->publications.push_back(
@@ -50,6 +52,7 @@ class Survey {
     census_.identify(processes, file);
 
     sort_by_name(report_->channels);
+    sort_by_name(report_->topics);
     sort_by_name(report_->services);
     sort_by_name(report_->publications);
   }
@@ -141,6 +144,29 @@ class Survey {
     channel.send_lock = census_.mention(state.ring.send_lock.holder.load());
     channel.receive_lock = census_.mention(state.ring.receive_lock.holder.load());
     report_->channels.push_back(std::move(channel));
+  }
+
+  void add_topic(const detail::Entry& entry, detail::TopicState& state) {
+    const std::string name(state.name.view());
+    names_[entry.owner] = {.kind = "topic", .name = name};
+    Topic topic{name, std::string(state.signature.text.view()), state.history.load(),
+                state.tail.load(), detail::Members(state.members, *pool_).has_ended()};
+    topic.broadcasters = ends(state.members, detail::Role::producer);
+    topic.send_lock = census_.mention(state.send_lock.holder.load());
+    const detail::Topic queue = pool_->topic(state, entry.owner);
+    queue.all_subscriptions([&](std::uint32_t index, const detail::Subscription& each) {
+      const detail::ParticipantId id = each.participant.load();
+      if (const auto number = census_.mention(id)) {
+        topic.subscribers.push_back({index,
+                                     {*number, census_.is_alive(id) ? "open" : "dead"},
+                                     each.depth.load(),
+                                     each.drops.load() != 0,
+                                     queue.lag(index),
+                                     queue.missed(index)});
+      }
+      return true;
+    });
+    report_->topics.push_back(std::move(topic));
   }
 
   void add_service(const detail::Entry& entry, const detail::ServiceState& state) {
