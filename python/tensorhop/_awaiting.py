@@ -19,6 +19,9 @@ if TYPE_CHECKING:
 _Result = TypeVar("_Result")
 
 _LONGEST_TURN = 0.001  # A task that never has to wait lets the others run this often.
+# Waking a loop through its descriptor takes two threads, so while waits are short a task first
+# looks at its source in each turn of the loop. That stops once the waits have become long.
+_LONGEST_POLL, _SHORT_WAIT = 0.0001, 0.0003
 SHORTEST_PAUSE, LONGEST_PAUSE = 0.001, 0.008  # The time between two looks for room in a pool.
 
 
@@ -39,6 +42,7 @@ class Awaiter:
         self._label = label
         self._allocate_timeout = _core.allocate_timeout(pool)
         self._turn_ends = 0.0
+        self._poll = _LONGEST_POLL
         # For the id of each loop: the tasks that have something to give, oldest first.
         self._lines: dict[int, collections.OrderedDict[asyncio.Future[None], None]] = {}
 
@@ -119,15 +123,25 @@ class Awaiter:
 
         if source is None:
             return True
-        if time.monotonic() > self._turn_ends and source._source().is_ready():
-            await asyncio.sleep(0)
-            self._turn_ends = time.monotonic() + _LONGEST_TURN
+        started = time.monotonic()
+        if source._source().is_ready():
+            if started <= self._turn_ends:
+                return True
+        elif started >= end:
+            return False
+        await asyncio.sleep(0)
+        waited = False
         while not source._source().is_ready():
-            left = end - time.monotonic()
-            if left <= 0:
+            now, waited = time.monotonic(), True
+            if now >= end:
                 return False
-            await _loop.ready(source, left)
-            self._turn_ends = time.monotonic() + _LONGEST_TURN
+            await (
+                asyncio.sleep(0) if now < started + self._poll else _loop.ready(source, end - now)
+            )
+        now = time.monotonic()
+        self._turn_ends = now + _LONGEST_TURN
+        if waited:
+            self._poll = _LONGEST_POLL if now < started + _SHORT_WAIT else self._poll / 2
         return True
 
     def _no_room(self, timeout: float | None) -> TimeoutError:
