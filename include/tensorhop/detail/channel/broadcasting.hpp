@@ -35,10 +35,12 @@ class BroadcastingEnd final : public Source {
   /// As `Endpoint::send`.
   bool send(Outgoing& message, Transfer transfer, Deadline& deadline, OnTimeout on_timeout) {
     check_open();
-    Deadline for_memory(pool().allocate_timeout());
-    if (!message.prepare(transfer, Slot::room,
-                         on_timeout == OnTimeout::fail ? for_memory : deadline, on_timeout)) {
-      return false;
+    if (!message.prepare_at_once(transfer, Slot::room)) [[unlikely]] {
+      Deadline for_memory(pool().allocate_timeout());
+      if (!message.prepare(transfer, Slot::room,
+                           on_timeout == OnTimeout::fail ? for_memory : deadline, on_timeout)) {
+        return false;
+      }
     }
     for (;;) {
       const Outcome outcome = open_.topic.push(deadline, [&](Cell& cell, Owner owner) {
@@ -99,6 +101,8 @@ class BroadcastingEnd final : public Source {
   void unwatch(Watch watch) noexcept override { pool().ready_sets.unwatch(state().emptied, watch); }
 
  private:
+  static constexpr nanoseconds head_start = std::chrono::microseconds(8);
+
   [[nodiscard]] TopicState& state() const noexcept { return open_.topic.state(); }
 
   void choose_broadcasters(std::size_t count) const {
@@ -143,7 +147,21 @@ class BroadcastingEnd final : public Source {
     if (deaths_seen_ != deaths && deaths_seen_.exchange(deaths) != deaths) open_.topic.recover();
   }
 
+  /// A sender that follows right behind its subscribers takes their cursors' cache lines from them
+  /// at each message. So when a long queue is full, it first lets them work some of it off.
+  void stand_back(const Deadline& deadline) const {
+    const Topic::Fullest fullest = open_.topic.soonest_full(false);
+    if (fullest.index == Topic::nobody || deadline.timeout() == over ||
+        state().emptied.sleepers.last_woken_from_this_cpu()) {
+      return;
+    }
+    const std::uint32_t depth = state().subscriptions[fullest.index].depth.load();
+    if (depth < 16) return;
+    for (const nanoseconds end = now() + head_start; now() < end;) relax();
+  }
+
   [[gnu::noinline]] bool wait_for_room(Deadline& deadline) {
+    stand_back(deadline);
     return open_.waiter.wait(
         state().emptied.sleepers, deadline, [this] { return open_.topic.has_room(); },
         [this] { return is_ready(); });
