@@ -1,5 +1,5 @@
 // Stray writes to a pool that is in use: to its header, its tables, and the blocks of its channels,
-// publications and calls. An input is a list of writes. The pool is then used in every way.
+// topics, publications and calls. An input is a list of writes. The pool is then used in every way.
 
 #include "fuzz.hpp"
 
@@ -30,6 +30,9 @@ class Scene {
     producer_.send(tensor);
     producer_.send(hop::Tensor(pool_, std::string(250, 'n'), hop::DType::int8, {9}));  // spills
     hop::publish(pool_, "weights", tensor);
+    set_.add(subscriber_, 1);
+    set_.add(broadcaster_, 2);
+    for (int count = 0; count < 3; ++count) broadcaster_.send(tensor);
     answered_ = client_.submit(held_[0]);
     server_.try_accept()->reply(held_[2]);
     queued_ = client_.submit(held_[4]);
@@ -85,6 +88,21 @@ class Scene {
     for (detail::Slot& slot : std::span(channel.ring.own_slots, 4)) add(&slot, 64);
     add_members(channel.members);
     add(&named(detail::max_names, static_cast<detail::PublicationState*>(nullptr)) + 1, 48);
+    auto& topic = named(detail::first_anchor(detail::NameKind::topic),
+                        static_cast<detail::TopicState*>(nullptr));
+    add_up_to(&topic.send_lock, &topic.last_cell + 1);
+    add_up_to(&topic.history, topic.shelf_offsets + 1);
+    add(topic.shelf_blocks, 4);
+    add(topic.subscriptions, 3 * sizeof(detail::Subscription));
+    for (auto* signal : {&topic.filled, &topic.emptied}) {
+      add(&signal->counts, sizeof signal->counts);
+      add(signal->watches, 8);
+    }
+    for (detail::Cursor& cursor : std::span(topic.cursors, 2)) add(&cursor, 16);
+    add(topic.order, 5 * 8);
+    for (detail::Cell& cell : std::span(topic.own_cells, 5)) add(&cell, 64);
+    add(header.ready_set_holders, 8);
+    add(&header.names.any_left, 8);
     auto& service = named(2 * detail::max_names, static_cast<detail::ServiceState*>(nullptr));
     add_members(service.members);
     add(&service.lane.tail, 8);
@@ -120,6 +138,16 @@ class Scene {
     attempt([&] { producer_.close(); });
     for (int turn = 0; turn < 5; ++turn) {
       attempt([&] { inspect(consumer_.try_receive().value_or(hop::Tensor())); });
+    }
+    attempt([&] { static_cast<void>(set_.try_wait()); });
+    attempt([&] {
+      static_cast<void>(broadcaster_.try_send(hop::Tensor(pool_, "", hop::DType::int8, {1})));
+    });
+    attempt([&] {
+      inspect(hop::Subscriber<hop::Tensor>(pool_, "news").try_receive().value_or(hop::Tensor()));
+    });
+    for (hop::Subscriber<hop::Tensor>* in : {&subscriber_, &preview_, &subscriber_}) {
+      attempt([&] { inspect(in->try_receive().value_or(hop::Tensor())); });
     }
     attempt([&] { static_cast<void>(client_.submit(held_[0])); });
     attempt([&] {
@@ -161,6 +189,10 @@ class Scene {
   hop::Pool pool_ = hop::Pool::create({.capacity = 256 << 10, .allocate_timeout = milliseconds(0)});
   hop::Producer<hop::Tensor> producer_{pool_, "frames", {.depth = 4}};
   hop::Consumer<hop::Tensor> consumer_{pool_, "frames"};
+  hop::Broadcaster<hop::Tensor> broadcaster_{pool_, "news", {.history = 1}};
+  hop::Subscriber<hop::Tensor> subscriber_{pool_, "news", {.depth = 100}};
+  hop::Subscriber<hop::Tensor> preview_{pool_, "news", {1, hop::WhenFull::drop_oldest}};
+  hop::WaitSet set_{pool_};
   hop::Client<hop::Buffer, hop::Buffer> client_{pool_, "echo"};
   hop::Server<hop::Buffer, hop::Buffer> server_{pool_, "echo"};
   hop::Future<hop::Buffer> answered_, queued_;
