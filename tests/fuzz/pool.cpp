@@ -1,5 +1,6 @@
 // Stray writes to a pool that is in use: to its header, its tables, and the blocks of its channels,
-// topics, publications and calls. An input is a list of writes. The pool is then used in every way.
+// topics, publications, calls and streams. An input is a list of writes. The pool is then used in
+// every way.
 
 #include "fuzz.hpp"
 
@@ -35,7 +36,11 @@ class Scene {
     for (int count = 0; count < 3; ++count) broadcaster_.send(tensor);
     answered_ = client_.submit(held_[0]);
     server_.try_accept()->reply(held_[2]);
+    stream_ = client_.stream(held_[0], {.window = 2});
+    writer_ = server_.try_accept();
+    writer_->write(held_[2]);
     queued_ = client_.submit(held_[4]);
+    keyed_ = client_.submit(held_[4], {.affinity = 7});
   }
 
   /// The 32-bit words that are worth damaging: all in use, and some unused ones after each table.
@@ -109,11 +114,29 @@ class Scene {
     add(&service.lane.head, 8);
     add(service.lane.entries, 32);
     auto& slab = named(detail::first_slab_anchor, static_cast<detail::CallSlab*>(nullptr));
-    for (detail::CallRecord& record : std::span(slab.records, 3)) {
+    for (detail::CallRecord& record : std::span(slab.records, 5)) {
       add(&record.word, 8);
       add(&record.parcel, 32);
       add_up_to(&record.attempt, &record.items + 1);
+      if (record.items.load() == 0) continue;
+      auto& ring = pool.directory.content<detail::StreamState>({record.items.load(), 0});
+      add(&ring, 8);
+      for (auto& item : std::span(reinterpret_cast<detail::StreamItem*>(&ring + 1), 2)) {
+        add(&item, 32);
+      }
     }
+    add_up_to(service.parts, &service.desks_used + 1);
+    add(service.desks, sizeof(detail::Desk));
+    add(&service.slabs.vacant, 8);
+    add(&service.slabs.indices, 4);
+    const auto part = static_cast<std::size_t>(detail::ServicePart::routes);
+    auto& routes = pool.directory.content<detail::RoutesState>(
+        {pool.leases.block_of(service.parts[part].load()), 0});
+    add(&routes.roster, 8);
+    add_up_to(&routes.lock, &routes.next_desk + 1);
+    add(routes.lists, sizeof(detail::RouteList));
+    add(routes.calls, 2 * sizeof(detail::RoutedCall));
+    add(&routes.keys[routes.calls[0].key.load()], sizeof(detail::AffinityKey));
     return words;
   }
 
@@ -149,13 +172,7 @@ class Scene {
     for (hop::Subscriber<hop::Tensor>* in : {&subscriber_, &preview_, &subscriber_}) {
       attempt([&] { inspect(in->try_receive().value_or(hop::Tensor())); });
     }
-    attempt([&] { static_cast<void>(client_.submit(held_[0])); });
-    attempt([&] {
-      if (auto call = server_.try_accept()) call->reply(std::move(call->request()));
-    });
-    for (hop::Future<hop::Buffer>* future : {&answered_, &queued_}) {
-      attempt([&] { inspect(future->try_wait() ? future->get() : hop::Buffer()); });
-    }
+    use_service();
     attempt([&] { static_cast<void>(pool_.trim()); });
     attempt([&] { hop::remove_channel(pool_, "frames"); });
     held_.clear();
@@ -169,6 +186,23 @@ class Scene {
   }
 
  private:
+  void use_service() {
+    attempt([&] { static_cast<void>(client_.submit(held_[0])); });
+    attempt([&] { static_cast<void>(client_.submit(held_[0], {.affinity = 7})); });
+    attempt([&] { static_cast<void>(client_.submit_to_all(held_[0])); });
+    for (int turn = 0; turn < 2; ++turn) {
+      attempt([&] {
+        if (auto call = server_.try_accept()) call->reply(std::move(call->request()));
+      });
+    }
+    for (hop::Future<hop::Buffer>* future : {&answered_, &queued_, &keyed_}) {
+      attempt([&] { inspect(future->try_wait() ? future->get() : hop::Buffer()); });
+    }
+    attempt([&] { static_cast<void>(writer_->try_write(hop::Buffer(held_[0]))); });
+    attempt([&] { inspect(stream_.try_receive().value_or(hop::Buffer())); });
+    attempt([&] { static_cast<void>(client_.stats()); });
+  }
+
   /// A damaged word may also read as a true state: a full pool, a closed channel, a dead peer, a
   /// lock that a stopped process holds. Those have their own errors.
   template <class Step>
@@ -181,8 +215,9 @@ class Scene {
       clean_ = false;
       locked_ = error.code() == timeout;
       if (error.is_remote()) return;
-      require_one_of(error, {corrupt, incompatible, not_found, type_mismatch, limit_exceeded,
-                             out_of_memory, stale_handle, closed, peer_lost, timeout});
+      require_one_of(
+          error, {corrupt, incompatible, not_found, type_mismatch, limit_exceeded, out_of_memory,
+                  stale_handle, closed, peer_lost, timeout, cancelled, overloaded});
     }
   }
 
@@ -195,7 +230,9 @@ class Scene {
   hop::WaitSet set_{pool_};
   hop::Client<hop::Buffer, hop::Buffer> client_{pool_, "echo"};
   hop::Server<hop::Buffer, hop::Buffer> server_{pool_, "echo"};
-  hop::Future<hop::Buffer> answered_, queued_;
+  hop::Future<hop::Buffer> answered_, queued_, keyed_;
+  hop::Stream<hop::Buffer> stream_;
+  std::optional<hop::Call<hop::Buffer, hop::Buffer>> writer_;
   std::vector<hop::Buffer> held_;
   bool clean_ = true;
   bool locked_ = false;
