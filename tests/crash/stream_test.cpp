@@ -172,7 +172,8 @@ CRASH_TEST(CrashStream, ShowTheSupervisorACallFromItsClaimToItsEnd) {
         EXPECT_EQ(hop::detail::attachment_of(pool).seat()->busy_since.load(), 0);
       },
       [&] {
-        EXPECT_TRUE(client.stats().running == 0 || stage.header.seats[0].busy_since.load() != 0);
+        const auto& seat = hop::detail::attachment_of(stage.pool).region.seat(0);
+        EXPECT_TRUE(client.stats().running == 0 || seat.busy_since.load() != 0);
       });
 }
 
