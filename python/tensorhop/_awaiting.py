@@ -31,6 +31,11 @@ def end_of(timeout: float | None) -> float:
     return math.inf if timeout is None else time.monotonic() + timeout
 
 
+class _Turn:
+    ends = 0.0
+    """When a task that has not had to wait next lets the others run."""
+
+
 class Awaiter:
     """Awaits the verbs of one endpoint. An attempt raises TimeoutError where it would wait.
 
@@ -41,7 +46,7 @@ class Awaiter:
     def __init__(self, pool: _core.Pool, label: str) -> None:
         self._label = label
         self._allocate_timeout = _core.allocate_timeout(pool)
-        self._turn_ends = 0.0
+        self._turn = _Turn()
         self._poll = _LONGEST_POLL
         # For the id of each loop: the tasks that have something to give, oldest first.
         self._lines: dict[int, collections.OrderedDict[asyncio.Future[None], None]] = {}
@@ -57,7 +62,7 @@ class Awaiter:
     ) -> _Result:
         """For a verb that waits for its source alone. `what` names the thing that it waits for."""
         end = end_of(timeout)
-        while await self._is_ready_by(source, end):
+        while self._may_go_on(source) or await self._is_ready_by(source, end):
             try:
                 return attempt()
             except TimeoutError:  # Another process got there first.
@@ -69,9 +74,15 @@ class Awaiter:
         self, source: Source | None, attempt: Callable[[], _Result], timeout: float | None = None
     ) -> _Result:
         """For a verb that may also wait for room in the pool. Tasks go in the order they came."""
+        end = end_of(timeout)
+        if not self._lines and self._may_go_on(source):
+            try:
+                return attempt()
+            except TimeoutError:
+                pass
         import asyncio
 
-        end, loop = end_of(timeout), asyncio.get_running_loop()
+        loop = asyncio.get_running_loop()
         line = self._lines.setdefault(id(loop), collections.OrderedDict())
         turn: asyncio.Future[None] = loop.create_future()
         line[turn] = None
@@ -117,6 +128,11 @@ class Awaiter:
             pause = min(2 * pause, LONGEST_PAUSE)
         raise self._no_room(timeout)
 
+    def _may_go_on(self, source: Source | None) -> bool:
+        return source is None or (
+            time.monotonic() <= self._turn.ends and source._source().is_ready()
+        )
+
     async def _is_ready_by(self, source: Source | None, end: float) -> bool:
         """Waits for the source, if there is one. It lets other tasks run even if that is ready."""
         import asyncio
@@ -125,7 +141,7 @@ class Awaiter:
             return True
         started = time.monotonic()
         if source._source().is_ready():
-            if started <= self._turn_ends:
+            if started <= self._turn.ends:
                 return True
         elif started >= end:
             return False
@@ -139,7 +155,7 @@ class Awaiter:
                 asyncio.sleep(0) if now < started + self._poll else _loop.ready(source, end - now)
             )
         now = time.monotonic()
-        self._turn_ends = now + _LONGEST_TURN
+        self._turn.ends = now + _LONGEST_TURN
         if waited:
             self._poll = _LONGEST_POLL if now < started + _SHORT_WAIT else self._poll / 2
         return True

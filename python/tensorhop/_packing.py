@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 _PICKLE = "tensorhop.object"
 _MAX_TENSORS = 250_000  # a message holds a few more
 _MAX_RANK = 8
+_ATOMS = frozenset((str, int, float, bool, type(None)))  # These need no reducers.
 _PLAIN = frozenset(np.dtype(name) for name in DTYPES if name in np.sctypeDict and "_" not in name)
 
 
@@ -52,8 +53,10 @@ def _renamed(tensor: Tensor, name: str) -> Tensor:
 
 
 def encode(value: object) -> dict[str, object]:
+    if type(value) in _ATOMS:
+        return {_PICKLE: np.frombuffer(pickle.dumps(value, 5), np.uint8)}
     packer = _MessagePacker()
-    data = packer.dumps(value)
+    data = np.frombuffer(packer.dumps(value), np.uint8)
     return {_PICKLE: data, **{str(index): part for index, part in enumerate(packer.parts)}}
 
 
