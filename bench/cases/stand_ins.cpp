@@ -63,6 +63,7 @@ std::vector<Job> jobs() {
       {"loader", "tokens", {"torch"}, {loads}},
       {"job", "jpeg_loader", {"torch", "PIL"}, ahead_of({"torch"})},
       {"job", "array_map", {}, ahead_of({"mp", "torch", "joblib"})},
+      {"job", "token_streams", {}, ahead_of({"zmq", "mp"})},
   };
 }
 

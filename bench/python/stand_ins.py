@@ -24,6 +24,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
+from token_streams import token_streams
 
 START, RUN, STOP = range(3)
 WORKERS = 2
@@ -216,6 +217,7 @@ JOBS: list[Callable[[str], contextlib.AbstractContextManager[Round]]] = [
     lambda contender: loader(contender, (1024,), "int64", 8, 256),
     jpeg_loader,
     array_map,
+    token_streams,
 ]
 
 
