@@ -62,10 +62,11 @@ class ClientCall final : public Source {
 
   void on_ready(std::function<void()> callback);
 
-  [[nodiscard]] bool is_ready() override;
-  [[nodiscard]] nanoseconds alarm() const noexcept override;
-  void watch(Watch watch) override;
-  void unwatch(Watch watch) noexcept override;
+  // Unless all are declared inline, every user's unit compiles them and all that they call.
+  [[nodiscard]] inline bool is_ready() override;
+  [[nodiscard]] inline nanoseconds alarm() const noexcept override;
+  inline void watch(Watch watch) override;
+  inline void unwatch(Watch watch) noexcept override;
 
  private:
   struct Cancel {
