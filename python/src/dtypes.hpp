@@ -80,7 +80,7 @@ inline Shape parse_shape(nb::handle extents) {
     if (value == -1 && PyErr_Occurred() != nullptr) throw nb::python_error();
     shape.push_back(value);
   };
-  if (PySequence_Check(extents.ptr()) == 0) {
+  if (PyLong_CheckExact(extents.ptr()) || PySequence_Check(extents.ptr()) == 0) {
     add(extents);
   } else {
     for (const nb::handle extent : nb::tuple(extents)) add(extent);

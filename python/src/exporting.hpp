@@ -1,6 +1,5 @@
 #pragma once
 
-#include "forks.hpp"
 #include "importing.hpp"
 
 /// Tensors as Python's arrays, through the buffer protocol and DLPack. Neither copies.
@@ -88,12 +87,24 @@ inline void release_buffer(PyObject* /*self*/, Py_buffer* view) noexcept {
   delete static_cast<Source*>(view->internal);
 }
 
-inline nb::object to_numpy(nb::handle self) {
-  const auto& tensor = nb::cast<const Tensor&>(self);
+/// `buffer` is the tensor's, which is in the CPU's memory and has a dtype with a buffer format.
+inline nb::object array_over(const detail::View& view, Buffer buffer) {
+  std::array<std::int64_t, detail::max_rank>
+      steps;  // NOLINT(*-member-init): as many as it has axes
+  for (std::size_t axis = 0; axis < view.strides.size(); ++axis) {
+    steps[axis] = view.strides[axis] * static_cast<std::int64_t>(size_of(view.dtype));
+  }
+  std::byte* first = buffer.data() + view.byte_offset;
+  return numpy_api.view(first, view.dtype, view.shape, steps.data(), view.writable,
+                        ArrayBase::make(std::move(buffer), view.writable));
+}
+
+inline nb::object to_numpy(const Tensor& tensor) {
   check_on_cpu(tensor);
-  if (format_of(tensor.dtype()) == nullptr) return call(imports.arrays.attr("to_numpy"), self);
-  note_export(self, tensor);
-  return numpy_api.view(tensor, source_of(tensor).steps, self);
+  if (format_of(tensor.dtype()) == nullptr) {
+    return call(imports.arrays.attr("to_numpy"), nb::cast(tensor));
+  }
+  return array_over(detail::Access::inside(tensor), tensor.buffer());
 }
 
 inline nb::dlpack::device dlpack_device(const Tensor& tensor) {

@@ -195,8 +195,8 @@ inline Exported::Exported(Buffer buffer) : buffer_(std::move(buffer)) {
 
 inline Exported::~Exported() { Forks::instance().remove(*this); }
 
-/// Counts a Python `Tensor` as exported for the rest of its life: NumPy and PyTorch keep the object
-/// itself, and not the `Py_buffer` that they got from it.
+/// Counts a Python `Tensor` as exported for the rest of its life: `numpy.asarray` and PyTorch keep
+/// the object itself, and not the `Py_buffer` that they got from it.
 inline void note_export(nb::handle object, const Tensor& tensor) {
   static auto* const noted = new std::unordered_map<void*, Exported>;
   if (!noted->try_emplace(object.ptr(), tensor.buffer()).second) return;

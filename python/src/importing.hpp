@@ -3,15 +3,15 @@
 #include <algorithm>
 #include <map>
 
-#include "numpy.hpp"
+#include "bases.hpp"
 
 /// Python's arrays as tensors: views if they lie in the pool, else copies.
 namespace tensorhop::python {
 
-/// Like `Pool::allocate`, but answers signals, and throws `timeout` if `deadline` comes first.
-inline Buffer allocate(detail::Attachment& pool, std::size_t bytes, Deadline& deadline,
-                       std::size_t alignment = 1) {
-  constexpr std::size_t slow_to_commit = std::size_t{16} << 20;
+inline constexpr std::size_t slow_to_commit = std::size_t{16} << 20;
+
+[[gnu::noinline]] inline Buffer wait_and_allocate(detail::Attachment& pool, std::size_t bytes,
+                                                  Deadline& deadline, std::size_t alignment) {
   Buffer buffer;
   Deadline for_room(pool.allocate_timeout());
   const auto attempt = [&](const Wait& wait) {
@@ -33,6 +33,18 @@ inline Buffer allocate(detail::Attachment& pool, std::size_t bytes, Deadline& de
                          deadline.timeout(), ". Release tensors sooner, or raise the timeout."});
   }
   return buffer;
+}
+
+/// Like `Pool::allocate`, but answers signals, and throws `timeout` if `deadline` comes first.
+inline Buffer allocate(detail::Attachment& pool, std::size_t bytes, Deadline& deadline,
+                       std::size_t alignment = 1) {
+  if (bytes < slow_to_commit) {
+    Deadline at_once(detail::over);
+    Buffer buffer =
+        detail::allocate_aligned(pool, bytes, alignment, at_once, detail::OnTimeout::give_up);
+    if (buffer) return buffer;
+  }
+  return wait_and_allocate(pool, bytes, deadline, alignment);
 }
 
 /// A block that arrays see at a second address. They are filed under that address, with the GIL.
@@ -104,7 +116,13 @@ class Importer {
 
   /// A view of what lies in `pool`, and a copy of anything else.
   [[nodiscard]] Tensor from(const Pool& pool, nb::handle object) const {
-    if (nb::isinstance<Tensor>(object)) return from_tensor(pool, nb::cast<const Tensor&>(object));
+    Tensor tensor;
+    if (!view_dense(pool, object, tensor)) tensor = from_any(pool, object);
+    return tensor;
+  }
+
+ private:
+  [[nodiscard, gnu::noinline]] Tensor from_any(const Pool& pool, nb::handle object) const {
     if (object.type().is(imports.ndarray)) {
       const auto& array = *reinterpret_cast<const ArrayFields*>(object.ptr());
       if (const auto dtype = numpy_api.plain_dtype(array)) {
@@ -114,6 +132,7 @@ class Importer {
       }
       if (auto tensor = from_buffer(pool, object, std::nullopt)) return *std::move(tensor);
     }
+    if (nb::isinstance<Tensor>(object)) return from_tensor(pool, nb::cast<const Tensor&>(object));
     const nb::object simple = call(imports.arrays.attr("simplify"), object, to_str(name_));
     const nb::object data = simple[0];
     const nb::object extra = simple[1];
@@ -131,15 +150,50 @@ class Importer {
     return from_buffer(pool, data, dtype).value();
   }
 
- private:
   [[nodiscard]] Tensor described(DType dtype, const Shape& shape) const {
     Tensor tensor;
     detail::View& view = detail::Access::inside(tensor);
     view.name.assign(name_);
     view.dtype = dtype;
-    view.shape = shape;
-    view.measure();
+    if (view.lay_out_dense(shape.size(), [&](std::size_t axis) { return shape[axis]; }) == 0) {
+      view.shape = shape;
+      view.strides = {};
+      view.measure();
+    }
     return tensor;
+  }
+
+  /// The buffer of the pool that an array was made over, if it is known without a search.
+  static const Buffer* known_buffer_of(const Pool& pool, const ArrayFields& array) {
+    const Buffer* buffer = ArrayBase::buffer_of(array);
+    if (buffer == nullptr) return nullptr;
+    const detail::Hold& hold = *detail::Access::hold(*buffer);
+    return hold.attachment == &detail::attachment_of(pool) && hold.data == array.data ? buffer
+                                                                                      : nullptr;
+  }
+
+  /// Makes `tensor` a view of an array that is row-major from the start of a known buffer, as most
+  /// messages are. Returns false for any other.
+  bool view_dense(const Pool& pool, nb::handle object, Tensor& tensor) const {
+    if (!object.type().is(imports.ndarray)) return false;
+    const auto& array = *reinterpret_cast<const ArrayFields*>(object.ptr());
+    const Buffer* buffer = known_buffer_of(pool, array);
+    const std::optional<DType> dtype = numpy_api.plain_dtype(array);
+    const auto rank = static_cast<std::size_t>(array.rank);
+    if (buffer == nullptr || !dtype || rank > detail::max_rank) return false;
+    detail::View& view = detail::Access::inside(tensor);
+    view.dtype = *dtype;
+    const std::size_t bytes =
+        view.lay_out_dense(rank, [&](std::size_t axis) { return array.shape[axis]; });
+    if (bytes == 0 || bytes > buffer->size()) return false;
+    const auto size = static_cast<std::int64_t>(size_of(*dtype));
+    for (std::size_t axis = 0; axis < rank; ++axis) {
+      if (array.steps[axis] != view.strides[axis] * size) return false;
+    }
+    view.name.assign(name_);
+    view.writable = array.may_write();
+    view.buffer = *buffer;
+    return true;
   }
 
   template <class Text>

@@ -16,6 +16,7 @@ NB_MODULE(_core, module) {
              .errors = keep(nb::module_::import_("tensorhop._errors")),
              .dtype_codes = keep(arrays.attr("dtype_codes"))};
   numpy_api.load(numpy);
+  ArrayBase::load();
 
   nb::set_leak_warnings(false);  // a daemon thread may hold tensors to the end
   nb::register_exception_translator(translate_error);

@@ -53,14 +53,14 @@ class NumPy {
     return static_cast<DType>(found - dtypes_.begin());
   }
 
-  /// An array that keeps `owner` alive. The dtype must have a buffer format.
-  [[nodiscard]] nb::object view(const Tensor& tensor, const Shape& steps, nb::handle owner) const {
-    PyObject* dtype = dtypes_[static_cast<std::size_t>(tensor.dtype())];
-    nb::object array =
-        owned(new_array_(imports.ndarray.ptr(), Py_NewRef(dtype), static_cast<int>(steps.size()),
-                         tensor.shape().data(), steps.data(), tensor.raw(),
-                         tensor.writable() ? ArrayFields::writable : 0, nullptr));
-    if (set_base_(array.ptr(), Py_NewRef(owner.ptr())) != 0) throw nb::python_error();
+  /// An array that keeps `base` alive. The dtype has a buffer format. Null `steps` are row-major.
+  [[nodiscard]] nb::object view(std::byte* first, DType dtype, const Shape& shape,
+                                const std::int64_t* steps, bool writable, nb::object base) const {
+    PyObject* described = Py_NewRef(dtypes_[static_cast<std::size_t>(dtype)]);
+    nb::object array = owned(new_array_(imports.ndarray.ptr(), described,
+                                        static_cast<int>(shape.size()), shape.data(), steps, first,
+                                        writable ? ArrayFields::writable : 0, nullptr));
+    if (set_base_(array.ptr(), base.release().ptr()) != 0) throw nb::python_error();
     return array;
   }
 

@@ -91,7 +91,10 @@ inline void bind_pool(nb::module_& module) {
       .def(
           "empty",
           [](PoolHandle& self, nb::handle shape, nb::handle dtype, std::size_t alignment) {
-            return to_numpy(nb::cast(make_tensor(self, "", dtype, shape, alignment)));
+            Tensor tensor = make_tensor(self, "", dtype, shape, alignment);
+            detail::View& view = detail::Access::inside(tensor);
+            if (format_of(view.dtype) == nullptr) return to_numpy(tensor);
+            return array_over(view, std::move(view.buffer));
           },
           "shape"_a, "dtype"_a = "float64", nb::kw_only(), "alignment"_a = 256)
       .def(
