@@ -53,6 +53,7 @@ class ArrayBase {
   }
 
   static void destroy(PyObject* self) noexcept {
+    const Alone alone;
     std::destroy_at(&exported(self));
     PyObject_Free(self);
     Py_DECREF(python_type);

@@ -11,6 +11,8 @@ template <template <class> class OfChannel, template <class> class OfTopic>
 struct OpenEnd {
   Pool pool;
   std::variant<OfChannel<Tensor>, OfChannel<Bundle>, OfTopic<Tensor>, OfTopic<Bundle>> end;
+  nb::handle
+      convert{};  // between any value and a dict, on an end of `object`; it is never released
 };
 using SenderHandle = Closable<OpenEnd<Producer, Broadcaster>>;
 using ReceiverHandle = Closable<OpenEnd<Consumer, Subscriber>>;
@@ -89,6 +91,12 @@ inline void send(const SenderHandle& self, nb::handle object, Timeout timeout) {
                        no_room(self)});
 }
 
+inline void encode_and_send(const SenderHandle& self, nb::handle message, Timeout timeout) {
+  const nb::handle encode = self.peek().convert;
+  if (!encode) return send(self, message, timeout);
+  send(self, call(encode, message), timeout);
+}
+
 inline nb::object receive(const ReceiverHandle& self, Timeout timeout) {
   const auto opened = self.get();
   Deadline deadline(duration_of(timeout));
@@ -105,6 +113,12 @@ inline nb::object receive(const ReceiverHandle& self, Timeout timeout) {
                          " is running, or raise the timeout."});
   };
   return std::visit(receive, opened->end);
+}
+
+inline nb::object receive_and_decode(const ReceiverHandle& self, Timeout timeout) {
+  const nb::handle decode = self.peek().convert;
+  nb::object message = receive(self, timeout);
+  return decode && !message.is_none() ? call(decode, message) : message;
 }
 
 inline bool wait_for_subscribers(const SenderHandle& self, std::size_t count, Timeout timeout) {
@@ -146,6 +160,8 @@ template <class Handle>
 nb::class_<Handle> bind_end(nb::module_& module, const char* name) {
   return nb::class_<Handle>(module, name)
       .def("_detach", &Handle::close)
+      .def("_convert_with", [](const Handle& self,
+                               nb::handle function) { self.peek().convert = function.inc_ref(); })
       .def_prop_ro("closed", &Handle::closed)
       .def_prop_ro("_label", [](const Handle& self) { return to_str(self.label()); })
       .def("_source",
@@ -175,6 +191,8 @@ inline void bind_senders(nb::module_& module) {
              open_end<Broadcaster>(self, pool, "topic", name, is_dict,
                                    BroadcastOptions{history, broadcasters});
            })
+      .def("send", encode_and_send, "message"_a.none(), "timeout"_a = nb::none(),
+           "Waits for room. An array in the pool is shared, not copied: write before you send.")
       .def("_send", send, "message"_a.none(), "timeout"_a.none())
       .def("_no_room", no_room)
       .def("_close", [](Self self) { with_end<void>(self, [](auto& end) { end.close(); }); })
@@ -207,6 +225,9 @@ inline void bind_receivers(nb::module_& module) {
                  self, pool, "topic", name, is_dict,
                  SubscribeOptions{depth, drops ? WhenFull::drop_oldest : WhenFull::block});
            })
+      .def("receive", receive_and_decode, "timeout"_a = nb::none(),
+           "Waits for a message. Returns None at the clean end of the stream.\n\n"
+           "Raises PeerLostError once all is received, if the senders left without closing.")
       .def("_receive", receive)
       .def("done",
            [](Self self) { return with_end<bool>(self, [](auto& end) { return end.done(); }); })

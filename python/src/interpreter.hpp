@@ -169,6 +169,12 @@ class Closable {
     return object_;
   }
 
+  /// The object, for use before the GIL is next released.
+  [[nodiscard]] T& peek() const {
+    check();
+    return *object_;
+  }
+
   void close() noexcept {
     closed_ = true;
     object_.reset();

@@ -23,10 +23,8 @@ class Sender(_core.Sender):
         self._codec = codec
         self._text = f"{name!r} of {codec.name}"
         self._awaiter = Awaiter(pool, self._label)
-
-    def send(self, message: object, timeout: float | None = None) -> None:
-        """Waits for room. An array in the pool is shared, not copied: write before you send."""
-        self._send(self._codec.encode(message), timeout)
+        if codec.name == "object":
+            self._convert_with(codec.encode)
 
     async def send_async(self, message: object, timeout: float | None = None) -> None:
         """Like send(). If it is cancelled, the message has not been sent."""
@@ -69,14 +67,16 @@ class Receiver(_core.Receiver, Generic[_Message]):
         self._codec = codec
         self._text = f"{name!r} of {codec.name}"
         self._awaiter = Awaiter(pool, self._label)
+        if codec.name == "object":
+            self._convert_with(codec.decode)
 
-    def receive(self, timeout: float | None = None) -> _Message | None:
-        """Waits for a message. Returns None at the clean end of the stream.
+    if TYPE_CHECKING:  # The extension has it.
 
-        Raises PeerLostError once all is received, if the senders left without closing.
-        """
-        message = self._receive(timeout)
-        return None if message is None else self._codec.decode(message)
+        def receive(self, timeout: float | None = None) -> _Message | None:
+            """Waits for a message. Returns None at the clean end of the stream.
+
+            Raises PeerLostError once all is received, if the senders left without closing.
+            """
 
     async def receive_async(self, timeout: float | None = None) -> _Message | None:
         """Like receive(). Cancelling it loses no message."""

@@ -197,3 +197,25 @@ def test_names_the_package_that_numpy_lacks(pool: hop.Pool, monkeypatch: Any) ->
     monkeypatch.setitem(sys.modules, "ml_dtypes", None)
     with pytest.raises(TypeError, match="Install ml_dtypes"):
         pool.empty(2, "bfloat16")
+
+
+def test_an_array_is_as_writable_as_its_tensor(pool):
+    tensor = pool.tensor(np.arange(4))
+    array, fixed = tensor.numpy(), tensor.read_only().numpy()
+    array.flags.writeable = False
+    assert not pool.tensor(array).writable
+    array.flags.writeable = True
+    with pytest.raises(ValueError, match="WRITEABLE"):
+        fixed.flags.writeable = True
+
+
+def test_views_that_start_with_their_buffer_keep_their_own_layout(pool):
+    whole = pool.empty((4, 6), "int32")
+    whole[:] = np.arange(24).reshape(4, 6)
+    views = [whole[:2], whole[:, :3], whole.T, whole[:0], whole[0, 0, ...], whole.view("int16")]
+    for view in [*views, np.broadcast_to(whole[0], (9, 6))]:
+        got = hop_once(pool, view).numpy()
+        assert (got.dtype, got.shape, got.tolist()) == (view.dtype, view.shape, view.tolist())
+        assert not view.size or np.shares_memory(got, whole)
+    other = hop.Pool.create()
+    assert not np.shares_memory(other.tensor(whole).numpy(), whole)
