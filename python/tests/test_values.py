@@ -4,6 +4,7 @@ import collections
 import dataclasses
 import multiprocessing
 import random
+from multiprocessing.reduction import ForkingPickler
 
 import numpy as np
 import pytest
@@ -112,7 +113,10 @@ def values(request):
 
 
 @pytest.mark.filterwarnings("ignore:Sparse invariant")
-def test_values_arrive_as_they_do_through_multiprocessing(values):
+def test_values_arrive_as_they_do_through_multiprocessing(values, monkeypatch):
+    # Protocol 5, the default from Python 3.14, would deliver a read-only array as read-only.
+    dumps = ForkingPickler.dumps
+    monkeypatch.setattr(ForkingPickler, "dumps", lambda value, protocol=4: dumps(value, protocol))
     with multiprocessing.get_context("fork").Pool(1) as workers:
         expected = [describe(workers.apply(same, (value,))) for value in values()]
     small = hop.Pool.create(capacity=1 << 20)
