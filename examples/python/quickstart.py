@@ -1,6 +1,6 @@
 import numpy as np
 
-import tensorhop as hop
+import tensorhop.multiprocessing as mp  # was: import multiprocessing as mp
 
 
 def normalise(image: np.ndarray) -> np.ndarray:
@@ -8,7 +8,7 @@ def normalise(image: np.ndarray) -> np.ndarray:
 
 
 if __name__ == "__main__":
-    images = (np.full((3, 224, 224), 51 * n, np.float32) for n in range(3))
-    with hop.ProcessPool(2) as workers:  # was multiprocessing.Pool(2)
-        for result in workers.imap(normalise, images):
+    images = [np.full((3, 224, 224), 51 * n, np.float32) for n in range(3)]
+    with mp.Pool(2) as workers:
+        for result in workers.map(normalise, images):
             print(result.shape, result[0, 0, 0])

@@ -3,10 +3,11 @@
 import os
 import signal
 import subprocess
+import sys
 
 import numpy as np
 import pytest
-from support import PATIENCE, missing, need, python
+from support import PATIENCE, ROOT, missing, need, python, run
 
 import tensorhop.multiprocessing as mp
 
@@ -71,6 +72,11 @@ def test_equal_seeds_give_pytorchs_batches(dataset, options):
         return [facts(batch) for batch in kept]
 
     assert epochs(DataLoader) == epochs(torch.utils.data.DataLoader)
+
+
+def test_the_example_runs():
+    output = run([sys.executable, str(ROOT / "examples/python/loader.py")])
+    assert output == "(32, 3, 224, 224) 0\n(32, 3, 224, 224) 32\n"
 
 
 def test_it_works_under_spawn_with_a_given_pool(pool):
