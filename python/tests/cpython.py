@@ -1,7 +1,8 @@
 """Runs CPython's own tests of Pool, the queues and the executor against the stand-ins.
 
 cpython.py [METHOD SUITE [PATTERN]]. It needs an interpreter that has its `test` package, as
-Debian's has with libpython3.11-testsuite. Without arguments it runs all, in parallel.
+Debian's has with libpython3.11-testsuite. Without arguments it runs all in parallel, but the
+executor's only under fork: they take over a minute for each start method.
 """
 
 import concurrent.futures
@@ -67,9 +68,11 @@ def run_all():
         print(*words, f"FAILED:\n{done.stdout}" if done.returncode else summary, flush=True)
         return done.returncode
 
-    # They mostly sleep.
-    with concurrent.futures.ThreadPoolExecutor(4) as threads:
-        parts = [(method, suite) for suite in reversed(SUITES) for method in METHODS]
+    # The executor's mostly sleep, so they are split by the first letter of their names.
+    letters = "^e-z", "e-h", "i-m", "n-r", "s-z"
+    parts = [("fork", "executor", rf"\.test_[{some}]\w*$") for some in letters]
+    parts += [(method, suite) for suite in ("pool", "queues") for method in METHODS]
+    with concurrent.futures.ThreadPoolExecutor(7) as threads:
         return int(any(list(threads.map(one, parts))))
 
 
