@@ -207,6 +207,16 @@ TEST_F(Broadcast, RefusesWhatIsOutOfRange) {
   EXPECT_ERROR(limit_exceeded, hop::Broadcaster<int>(pool, "b").wait_for_subscribers(257));
 }
 
+TEST_F(Broadcast, ReportsAnOrderThatIsAheadOfItsSubscriber) {
+  using namespace hop::detail;
+  hop::Subscriber<int> in(pool, "numbers");
+  const Directory& names = attachment_of(pool).directory;
+  names.content<TopicState>(names.find(NameKind::topic, "numbers"))
+      .order[0]
+      .store(Mark{2, 0}.pack());
+  EXPECT_ERROR(corrupt, in.try_receive());
+}
+
 TEST_F(Broadcast, HoldsTheLongestQueueAndHistory) {
   hop::Broadcaster<int> out(pool, "numbers", {.history = 4096});
   hop::Subscriber<int> in(pool, "numbers", {4096, hop::WhenFull::drop_oldest});

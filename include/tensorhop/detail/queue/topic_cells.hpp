@@ -78,6 +78,8 @@ class TopicCells {
       if (reading.position <= at.position) return false;
       prefetch_for_write(&cell(reading.cell));
       if (reading.position == at.position + 1 && own.mark.replace(at.pack(), reading.pack())) break;
+      // Only a sender that has dropped this message may have used its place in the order again.
+      if (cursor(index).pack() == at.pack()) fail_corrupt("a topic's order is damaged");
     }
     const Mark message{reading.position - 1, reading.cell};
     Cell& place = cell(message.cell);
