@@ -3,9 +3,11 @@ find_package(benchmark 1.7 REQUIRED)
 add_executable(tensorhop_bench
   main.cpp
   cases/batching.cpp
+  cases/broadcast.cpp
   cases/calls.cpp
   cases/counts.cpp
   cases/crowds.cpp
+  cases/event_loop.cpp
   cases/gateway.cpp
   cases/scale.cpp
   cases/memory.cpp
@@ -20,6 +22,7 @@ add_executable(tensorhop_bench
   contenders/iceoryx.cpp
   contenders/iceoryx2.cpp
   contenders/kernel.cpp
+  contenders/tensorhop_broadcast.cpp
   contenders/tensorhop_call.cpp
   contenders/tensorhop_channel.cpp
   contenders/tensorhop_pool.cpp

@@ -46,6 +46,8 @@ std::vector<Case> all_cases(const Settings& settings) {
   add_waiting_cases(cases, settings);
   add_crowd_cases(cases, settings);
   add_scale_cases(cases, settings);
+  add_broadcast_cases(cases, settings);
+  add_event_loop_cases(cases, settings);
   add_call_cases(cases, settings);
   add_batching_cases(cases, settings);
   add_gateway_cases(cases, settings);

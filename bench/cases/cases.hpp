@@ -14,6 +14,8 @@ void add_count_cases(std::vector<Case>& cases, const Settings& settings);
 void add_waiting_cases(std::vector<Case>& cases, const Settings& settings);
 void add_crowd_cases(std::vector<Case>& cases, const Settings& settings);
 void add_scale_cases(std::vector<Case>& cases, const Settings& settings);
+void add_broadcast_cases(std::vector<Case>& cases, const Settings& settings);
+void add_event_loop_cases(std::vector<Case>& cases, const Settings& settings);
 void add_call_cases(std::vector<Case>& cases, const Settings& settings);
 void add_batching_cases(std::vector<Case>& cases, const Settings& settings);
 void add_gateway_cases(std::vector<Case>& cases, const Settings& settings);

@@ -35,6 +35,19 @@ std::unique_ptr<Session> start_tensorhop_jobs(const Traffic& traffic);
 std::unique_ptr<Session> start_tensorhop_items(const Traffic& traffic);
 std::unique_ptr<Session> start_pipe_jobs(const Traffic& traffic);
 
+/// Through topics, to `Traffic::subscribers`.
+std::unique_ptr<Session> start_tensorhop_broadcast(const Traffic& traffic);
+/// The value is the sender's time to make and send a message, and "send" is the second part.
+std::unique_ptr<Session> start_tensorhop_bursts(std::size_t subscribers, std::size_t bytes,
+                                                std::size_t bursts);
+/// The value is the time to send a message, find it with a wait set, and receive it.
+std::unique_ptr<Session> start_tensorhop_wait_set(std::size_t sources, std::size_t waits);
+
+/// The job of work/camera.hpp, with so many frames in a round.
+std::unique_ptr<Session> start_tensorhop_camera(std::size_t frames);
+std::unique_ptr<Session> start_iceoryx2_camera(std::size_t frames);
+std::unique_ptr<Session> start_zeromq_camera(std::size_t frames);
+
 /// Why each cannot run here, or empty if it can.
 std::string zeromq_missing();
 std::string iceoryx_missing();

@@ -30,6 +30,7 @@ struct Traffic {
   std::size_t pairs = 1;
   bool one_core = false;
   std::size_t calls_in_flight = 0;  ///< For jobs; 0 leaves it to `map`.
+  std::size_t subscribers = 1;      ///< For broadcasts, those of side 1.
 
   /// Messages that may be queued: 64, or fewer to stay within 8 MiB, and at least 2.
   [[nodiscard]] std::size_t depth() const {

@@ -1,6 +1,7 @@
 //! One side of the iceoryx2 contender. It runs the loops of `work/player.hpp`: each line of input
 //! is a count and a margin, and each line of output is the timings.
 
+mod camera;
 mod payload;
 
 use std::error::Error;
@@ -14,21 +15,30 @@ type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
 struct End {
     publisher: Publisher<ipc::Service, [u8], ()>,
-    subscriber: Subscriber<ipc::Service, [u8], ()>,
+    subscribers: Vec<Subscriber<ipc::Service, [u8], ()>>,
+    audience: usize,
     payload: Payload,
     sent: u64,
     received: u64,
 }
 
 impl End {
-    fn open(node: &Node<ipc::Service>, side: usize, depth: usize, payload: Payload) -> Result<End> {
+    /// Side 1 has `many` subscribers, and side 0 has one.
+    fn open(
+        node: &Node<ipc::Service>,
+        side: usize,
+        depth: usize,
+        many: usize,
+        payload: Payload,
+    ) -> Result<End> {
+        let audiences = [many, 1];
         let lane = |number: usize| -> Result<_> {
             Ok(node
                 .service_builder(&ServiceName::new(&format!("lane{number}"))?)
                 .publish_subscribe::<[u8]>()
                 .payload_alignment(Alignment::new(64).ok_or("bad alignment")?)
                 .max_publishers(1)
-                .max_subscribers(1)
+                .max_subscribers(audiences[number])
                 .history_size(0)
                 .subscriber_max_buffer_size(depth)
                 .subscriber_max_borrowed_samples(1)
@@ -36,19 +46,23 @@ impl End {
                 .open_or_create()?)
         };
         let (outgoing, incoming) = (lane(side)?, lane(1 - side)?);
-        let subscriber = incoming.subscriber_builder().create()?;
+        let subscribers = (0..audiences[1 - side])
+            .map(|_| Ok(incoming.subscriber_builder().create()?))
+            .collect::<Result<_>>()?;
         let publisher = outgoing
             .publisher_builder()
             .initial_max_slice_len(payload.bytes)
             .max_loaned_samples(1)
             .backpressure_strategy(BackpressureStrategy::RetryUntilDelivered)
             .create()?;
-        while outgoing.dynamic_config().number_of_subscribers() == 0 {
+        // A subscriber is counted before it is ready, but its side's publisher comes after it.
+        while incoming.dynamic_config().number_of_publishers() == 0 {
             std::thread::yield_now();
         }
         Ok(End {
             publisher,
-            subscriber,
+            subscribers,
+            audience: audiences[side],
             payload,
             sent: 0,
             received: 0,
@@ -62,16 +76,20 @@ impl End {
             self.payload.write(sample.payload_mut(), self.sent);
             // SAFETY: the bytes are mapped shared memory, and any value is a valid u8.
             let receivers = unsafe { sample.assume_init() }.send()?;
-            assert_eq!(receivers, 1, "a message was not delivered");
+            assert_eq!(receivers, self.audience, "a message was not delivered");
         }
         Ok(())
     }
 
     fn drain(&mut self, count: usize) -> Result<()> {
-        let last = self.received + count as u64;
-        while self.received < last {
-            if let Some(sample) = self.subscriber.receive()? {
-                self.received += 1;
+        for _ in 0..count {
+            self.received += 1;
+            for subscriber in &self.subscribers {
+                let sample = loop {
+                    if let Some(sample) = subscriber.receive()? {
+                        break sample;
+                    }
+                };
                 let stamp = self.payload.read(sample.payload());
                 assert_eq!(
                     stamp, self.received,
@@ -125,13 +143,13 @@ impl End {
 
 fn main() -> Result<()> {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
-    let [folder, prefix, pattern, side, bytes, depth] = arguments.as_slice() else {
-        return Err("usage: iceoryx2_peer FOLDER PREFIX PATTERN SIDE BYTES DEPTH".into());
+    let [folder, prefix, pattern, side, bytes, depth, many] = arguments.as_slice() else {
+        return Err("usage: iceoryx2_peer FOLDER PREFIX PATTERN SIDE BYTES DEPTH MANY".into());
     };
     let side = side.parse()?;
     let payload = Payload {
         bytes: bytes.parse()?,
-        whole: pattern == "stream",
+        whole: pattern == "stream" || pattern == "camera",
     };
 
     set_log_level(LogLevel::Error);
@@ -141,7 +159,17 @@ fn main() -> Result<()> {
     let node = NodeBuilder::new()
         .config(&config)
         .create::<ipc::Service>()?;
-    let mut end = End::open(&node, side, depth.parse()?, payload)?;
+    if pattern == "camera" {
+        return camera::run(&node, side, depth.parse()?, payload);
+    }
+    let many: usize = many.parse()?;
+    let mut end = End::open(&node, side, depth.parse()?, many, payload)?;
+    // A subscriber connects at its first receive. Until then, a full queue drops its messages.
+    if many > 1 && side == 0 {
+        end.trips(1)?;
+    } else if many > 1 {
+        end.echo(1)?;
+    }
 
     for line in std::io::stdin().lines() {
         let line = line?;
