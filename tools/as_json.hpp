@@ -198,6 +198,23 @@ inline std::string workers(const Report& report) {
   });
 }
 
+inline std::string caches(const Report& report) {
+  return array(report.caches, [&](const Cache& cache) {
+    return Object()
+        .name(cache.name)
+        .add("type", cache.type)
+        .add("entries", cache.stats.entries)
+        .add("bytes", cache.stats.bytes)
+        .add("capacity_bytes", cache.stats.capacity)
+        .add("hits", cache.stats.hits)
+        .add("misses", cache.stats.misses)
+        .add("evictions", cache.stats.evictions)
+        .add("ttl_seconds", cache.ttl)
+        .raw("lock", who(report, cache.lock))
+        .text();
+  });
+}
+
 /// What `ls` and `show` have in common.
 inline Object summary(const Report& report) {
   Object object;
@@ -226,6 +243,7 @@ inline std::string show(const Report& report) {
              .raw("services", services(report))
              .raw("workers", workers(report))
              .raw("publications", array(report.publications, publication))
+             .raw("caches", caches(report))
              .text() +
          '\n';
 }

@@ -129,6 +129,9 @@ inline void add_participants(Metrics& metrics, const Report& report) {
         labels + who(report, *holder) + label("state", report.participants.at(*holder).state), 1);
   };
   add_lock(report.lock, label("lock", "pool"));
+  for (const Cache& cache : report.caches) {
+    add_lock(cache.lock, label("lock", "cache") + label("cache", cache.name));
+  }
   for (const Channel& channel : report.channels) {
     add_lock(channel.send_lock, label("lock", "send") + label("channel", channel.name));
     add_lock(channel.receive_lock, label("lock", "receive") + label("channel", channel.name));
@@ -215,6 +218,17 @@ inline void add_worker(Metrics& metrics, const Report& report, const Worker& wor
               1);
 }
 
+inline void add_cache(Metrics& metrics, const Cache& cache) {
+  const std::string name = label("cache", cache.name);
+  const CacheStats& stats = cache.stats;
+  metrics.add("cache_entries", "Entries in a cache.", name, stats.entries);
+  metrics.add("cache_used_bytes", "Bytes of a cache's keys and values.", name, stats.bytes);
+  metrics.add("cache_capacity_bytes", "Bytes that a cache may hold.", name, stats.capacity);
+  metrics.add("cache_hits_total", "Keys that were found.", name, stats.hits);
+  metrics.add("cache_misses_total", "Keys that were not found.", name, stats.misses);
+  metrics.add("cache_evictions_total", "Entries dropped for want of room.", name, stats.evictions);
+}
+
 inline std::string show(const Report& report) {
   // An address changes with the process that it goes through, and would split the series.
   Metrics metrics(report.name.value_or(join({"#", report.id})));
@@ -227,6 +241,7 @@ inline std::string show(const Report& report) {
   for (const Topic& topic : report.topics) add_topic(metrics, report, topic);
   for (const Service& service : report.services) add_service(metrics, report, service);
   for (const Worker& worker : report.workers) add_worker(metrics, report, worker);
+  for (const Cache& cache : report.caches) add_cache(metrics, cache);
   return metrics.text();
 }
 

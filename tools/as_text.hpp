@@ -123,6 +123,7 @@ inline std::string locks(const Report& report) {
                                         : ".\n"});
   };
   add(report.lock, "The pool lock");
+  for (const Cache& cache : report.caches) add(cache.lock, "The lock of cache " + word(cache.name));
   for (const Channel& channel : report.channels) {
     add(channel.send_lock, "The send lock of " + word(channel.name));
     add(channel.receive_lock, "The receive lock of " + word(channel.name));
@@ -237,6 +238,19 @@ inline std::string publications(const Report& report) {
   return table(rows);
 }
 
+inline std::string caches(const Report& report) {
+  std::vector<Row> rows{
+      {"CACHE", "ENTRIES", "HOLDS", "CAPACITY", "HITS", "MISSES", "EVICTIONS", "TTL", "TYPE"}};
+  for (const Cache& cache : report.caches) {
+    const CacheStats& stats = cache.stats;
+    rows.push_back({word(cache.name), join({stats.entries}), size(stats.bytes),
+                    size(stats.capacity), join({stats.hits}), join({stats.misses}),
+                    join({stats.evictions}), cache.ttl ? join({*cache.ttl}) : "-",
+                    printable(cache.type)});
+  }
+  return table(rows);
+}
+
 inline std::string show(const Report& report) {
   std::string out = join({"pool    ", word(report.address), " (", report.state(), ")\nmemory  ",
                           usage(report.memory), ", ", size(report.committed), " committed\n"});
@@ -259,6 +273,7 @@ inline std::string show(const Report& report) {
   add(calls(report));
   add(workers(report));
   add(publications(report));
+  add(caches(report));
   if (report.count("dead") + report.count("alive") != 0) {
     add("A pid in brackets is what that process called itself. Here it may be another's.\n");
   }

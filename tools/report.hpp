@@ -7,6 +7,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <tensorhop/cache_options.hpp>
 #include <tensorhop/service_stats.hpp>
 #include <vector>
 
@@ -135,6 +136,14 @@ struct Publication {
   std::string type{};
 };
 
+struct Cache {
+  std::string name{};
+  std::string type{};
+  CacheStats stats{};
+  std::optional<std::chrono::nanoseconds> ttl{};
+  std::optional<ParticipantNumber> lock{};
+};
+
 struct Report {
   std::string address{};
   std::optional<std::string> name{};
@@ -151,6 +160,7 @@ struct Report {
   std::vector<Service> services{};
   std::vector<Worker> workers{};  // by group, and then by index
   std::vector<Publication> publications{};
+  std::vector<Cache> caches{};
   std::vector<std::string> problems{};
 
   [[nodiscard]] std::string_view state() const noexcept { return live ? "live" : "dead"; }

@@ -27,6 +27,7 @@ class Survey {
     const auto services =
         fetch_all<ServiceState>(NameKind::service, offsetof(ServiceState, lane.entries));
     const auto publications = fetch_all<PublicationState>(NameKind::publication);
+    const auto caches = fetch_all<CacheState>(NameKind::cache, offsetof(CacheState, computations));
     guarded([&] { fetch_calls(); });
     time_ = now();
     snapshot_.refresh_participants();
@@ -43,6 +44,7 @@ class Survey {
           {std::string(state->name.view()), std::string(state->signature.text.view())});
       names_[entry.owner] = {.kind = "publication", .name = report_->publications.back().name};
     }
+    for (const auto& [entry, state] : caches) add_cache(entry, *state);
     add_calls();
     report_->workers = list_workers(*pool_, census_);
     const Claims claims(*pool_, [this](Owner owner) { return holder_of(owner); });
@@ -55,6 +57,7 @@ class Survey {
     sort_by_name(report_->topics);
     sort_by_name(report_->services);
     sort_by_name(report_->publications);
+    sort_by_name(report_->caches);
   }
 
  private:
@@ -180,6 +183,18 @@ class Survey {
          .max_queue = state.max_queue.load(),
          .history = detail::read_counts(state.counts)});
     names_[entry.owner] = {.kind = "service", .name = report_->services.back().name};
+  }
+
+  void add_cache(const detail::Entry& entry, const detail::CacheState& state) {
+    const detail::CacheGate& gate = detail::CacheIndex::gate_of(pool_->region, entry.owner);
+    Cache cache{std::string(state.name.view()),
+                std::string(state.signature.text.view()),
+                {gate.entries.load(), state.bytes.load(), state.hits.load(), state.misses.load(),
+                 state.evictions.load(), state.capacity_in(pool_->region.layout().capacity)}};
+    if (state.ttl.load() > 0) cache.ttl = detail::nanoseconds(state.ttl.load());
+    cache.lock = census_.mention(gate.lock.holder.load());
+    names_[entry.owner] = {.kind = "cache", .name = cache.name};
+    report_->caches.push_back(std::move(cache));
   }
 
   /// The records, and not the queues, say what waits: a queue keeps its cancelled calls.
