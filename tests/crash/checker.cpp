@@ -6,6 +6,7 @@
 #include <string>
 #include <tensorhop/detail/call/service.hpp>
 
+#include "crash/cache_checker.hpp"
 #include "crash/member_checker.hpp"
 #include "crash/service_checker.hpp"
 #include "crash/topic_checker.hpp"
@@ -359,6 +360,7 @@ class Inspection {
       return false;
     }
     if (part == 0) return true;
+    if (inner::is_anchor_of(inner::NameKind::cache, anchor)) return true;  // see `check_caches`
     if (inner::is_anchor_of(inner::NameKind::topic, anchor)) {
       return part < queued ? topic(anchor).has_shelf(part)
                            : topic(anchor).has_message_in(part - queued);
@@ -395,6 +397,7 @@ std::size_t inspect_at_rest(const hop::Pool& pool) {
   inspection.names();
   MemberInspection(pool).run();
   check_services(pool);
+  check_caches(pool);
   return inspection.owners() + inspection.calls();
 }
 

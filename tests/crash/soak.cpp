@@ -10,6 +10,7 @@
 #include <cstdio>
 #include <random>
 #include <set>
+#include <tensorhop/cache.hpp>
 #include <tensorhop/publish.hpp>
 
 namespace crash {
@@ -20,6 +21,7 @@ constexpr std::uint64_t kills_in_a_round = 250;
 constexpr unsigned seconds_to_a_hang = 30;
 
 struct Tally {
+  std::uint64_t hits = 0, evictions = 0;
   std::uint64_t kills = 0, at_steps = 0, rounds = 0;
   std::uint64_t sent = 0, lost = 0, replies = 0, calls_lost = 0, streams = 0, deliveries = 0;
 };
@@ -71,6 +73,10 @@ class Round {
     check_at_rest(*pool_);
     for (const Route route : {raw, left, right}) drain(route);
     hop::unpublish(*pool_, "weights");
+    const hop::CacheStats cached = hop::Cache<Note>(*pool_, "rows").stats();
+    tally_.hits += cached.hits;
+    tally_.evictions += cached.evictions;
+    hop::remove_cache(*pool_, "rows");
     check_empty(*pool_);
     audit();
     ++tally_.rounds;
@@ -182,14 +188,15 @@ void soak(std::uint64_t kills, std::uint64_t seed) {
   std::printf(
       "soak: passed in %.1f s, over %zu pools\n"
       "  kills     %zu: %zu after a random step, the rest at a random time\n"
+      "  cache     %zu hits, %zu evictions\n"
       "  messages  %zu sent, %zu lost with a consumer that had begun to receive them\n"
       "  calls     %zu replies and items, %zu failed with the server that had taken them\n"
       "  streams   %zu read to their end or their one error\n"
       "  topics    %zu delivered, in one order and with no gap\n"
       "  no hang, no damaged, repeated or reordered message, no leaked byte\n",
       std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count(), tally.rounds,
-      tally.kills, tally.at_steps, tally.sent, tally.lost, tally.replies, tally.calls_lost,
-      tally.streams, tally.deliveries);
+      tally.kills, tally.at_steps, tally.hits, tally.evictions, tally.sent, tally.lost,
+      tally.replies, tally.calls_lost, tally.streams, tally.deliveries);
 }
 
 bool parse(std::string_view text, std::uint64_t& number) {

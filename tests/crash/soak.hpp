@@ -66,6 +66,7 @@ struct Books {
   std::atomic<std::uint64_t> replies, calls_lost, streams, deliveries;
   std::array<std::atomic<std::uint64_t>, 8> keys;  // the last server of each affinity key
   std::array<Desk, cast.size()> desks;
+  std::array<std::atomic<std::uint64_t>, 16> computers;  // who is computing each key of the cache
   std::array<Hop, most_tickets> hops;
 };
 

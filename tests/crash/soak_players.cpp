@@ -3,6 +3,7 @@
 #include <map>
 #include <random>
 #include <tensorhop/broadcast.hpp>
+#include <tensorhop/cache.hpp>
 #include <tensorhop/client.hpp>
 #include <tensorhop/publish.hpp>
 #include <tensorhop/server.hpp>
@@ -33,7 +34,10 @@ class Player {
 
   void produce() {
     Outlet out(pool_, raw);
-    for (;; ++desk_.progress) send(out, any_note(), below(4) == 0);
+    for (;; ++desk_.progress) {
+      send(out, any_note(), below(4) == 0);
+      if (below(2) == 0) use_cache();
+    }
   }
 
   void relay() {
@@ -66,6 +70,7 @@ class Player {
       hop::lookup<Note>(pool_, "weights").check();
       if (below(4) == 0) hop::unpublish(pool_, "weights");
       if (below(4) == 0) pool_.trim();
+      use_cache();
     }
   }
 
@@ -197,6 +202,38 @@ class Player {
   Note any_note() {
     const std::size_t bytes = below(2) == 0 ? 4096 : 8 + below(12'000);
     return Note::make(pool_, random_() >> 2, below(8) == 0 ? Note::spills : 0, bytes);
+  }
+
+  /// A cached note's id ends in its key. The first few keys are only ever computed.
+  void use_cache() {
+    constexpr std::uint64_t keys = 64;
+    if (!cache_) cache_.emplace(pool_, "rows", hop::CacheOptions{.capacity = 200'000});
+    const std::uint64_t key = below(below(2) == 0 ? keys : books_.computers.size());
+    const std::string text = std::to_string(key);
+    const auto make = [&] {
+      return Note::make(pool_, (random_() >> 16) * keys + key, below(8) == 0 ? Note::spills : 0,
+                        8 + below(12'000));
+    };
+    const auto compute = [&] {
+      const hop::detail::ParticipantId other = books_.computers.at(key).exchange(watch.self);
+      if (other != 0 && !hop::detail::attachment_of(pool_).participants.is_gone(other)) {
+        throw Violation("violated: one process at a time computes a key's value");
+      }
+      Note note = make();
+      books_.computers.at(key) = 0;
+      return note;
+    };
+    std::optional<Note> note;
+    if (key < books_.computers.size()) {
+      note = cache_->find_or_compute(text, compute);
+    } else if (below(2) == 0) {
+      note = cache_->find(text);
+    } else {
+      return below(8) == 0 ? cache_->erase(text) : cache_->put(text, make());
+    }
+    if (cached_) cached_->check();
+    if (note && note->check() % keys != key) throw Violation("violated: a value is its own key's");
+    cached_ = std::move(note);
   }
 
   std::uint64_t ticket(Route route, std::size_t allowed) {
@@ -331,6 +368,8 @@ class Player {
   std::uint32_t life_;
   std::mt19937_64 random_;
   hop::Pool pool_;
+  std::optional<hop::Cache<Note>> cache_;
+  std::optional<Note> cached_;  // kept, to see that no eviction changes it
   /// For a client, a key and a priority: 1 + the ticket of the last call that was started here.
   std::map<std::tuple<std::uint32_t, std::optional<std::uint64_t>, hop::Priority>, std::uint64_t>
       started_;

@@ -41,6 +41,8 @@ class Scene {
     writer_->write(held_[2]);
     queued_ = client_.submit(held_[4]);
     keyed_ = client_.submit(held_[4], {.affinity = 7});
+    cache_.put("shared", tensor);
+    cache_.put("spare", hop::Tensor(pool_, "", hop::DType::int8, {130'000}));
   }
 
   /// The 32-bit words that are worth damaging: all in use, and some unused ones after each table.
@@ -137,6 +139,19 @@ class Scene {
     add(routes.lists, sizeof(detail::RouteList));
     add(routes.calls, 2 * sizeof(detail::RoutedCall));
     add(&routes.keys[routes.calls[0].key.load()], sizeof(detail::AffinityKey));
+    auto& cache = named(detail::first_cache_anchor, static_cast<detail::CacheState*>(nullptr));
+    add(header.cache_gates, offsetof(detail::CacheGate, entries) + 4);
+    add_up_to(&cache.clock, cache.computations + 1);
+    const detail::CacheIndex index(pool.region, pool.leases, cache,
+                                   pool.directory.at(detail::first_cache_anchor).owner);
+    for (std::size_t place = 0; place < index.keys().size(); ++place) {
+      if (index.blocks().at(place).tag.load() != 0) add(&index.blocks().at(place), 16);
+    }
+    for (const char* key : {"shared", "spare"}) {
+      detail::CacheSlot& slot = *index.find(detail::CacheKey(key, header.identity.id).tag(), key);
+      add(&slot, sizeof slot);
+      add(pool.region.bytes(detail::Arena::payload, slot.value.load(), 96), 96);
+    }
     return words;
   }
 
@@ -173,6 +188,15 @@ class Scene {
       attempt([&] { inspect(in->try_receive().value_or(hop::Tensor())); });
     }
     use_service();
+    attempt([&] { inspect(cache_.find("shared").value_or(hop::Tensor())); });
+    attempt([&] {
+      const auto compute = [&] { return hop::Tensor(pool_, "", hop::DType::int8, {1}); };
+      inspect(cache_.try_find_or_compute("new", compute).value_or(hop::Tensor()));
+    });
+    attempt([&] { inspect(pool_.allocate(120'000)); });  // It has to evict.
+    attempt([&] { cache_.erase("shared"); });
+    attempt([&] { static_cast<void>(cache_.stats()); });
+    attempt([&] { hop::remove_cache(pool_, "rows"); });
     attempt([&] { static_cast<void>(pool_.trim()); });
     attempt([&] { hop::remove_channel(pool_, "frames"); });
     held_.clear();
@@ -230,6 +254,8 @@ class Scene {
   hop::WaitSet set_{pool_};
   hop::Client<hop::Buffer, hop::Buffer> client_{pool_, "echo"};
   hop::Server<hop::Buffer, hop::Buffer> server_{pool_, "echo"};
+  hop::Cache<hop::Tensor> cache_{
+      pool_, "rows", {.capacity = 200'000, .ttl = std::chrono::hours(1)}};
   hop::Future<hop::Buffer> answered_, queued_, keyed_;
   hop::Stream<hop::Buffer> stream_;
   std::optional<hop::Call<hop::Buffer, hop::Buffer>> writer_;
