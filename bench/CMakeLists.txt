@@ -4,6 +4,7 @@ add_executable(tensorhop_bench
   main.cpp
   cases/batching.cpp
   cases/broadcast.cpp
+  cases/cache.cpp
   cases/calls.cpp
   cases/counts.cpp
   cases/crowds.cpp

@@ -51,6 +51,7 @@ std::vector<Case> all_cases(const Settings& settings) {
   add_call_cases(cases, settings);
   add_batching_cases(cases, settings);
   add_gateway_cases(cases, settings);
+  add_cache_cases(cases, settings);
   add_memory_cases(cases, settings);
   add_startup_cases(cases, settings);
   add_python_cases(cases, settings);

@@ -269,6 +269,63 @@ Case queue(const Settings& settings) {
           {{"at most 2x the cost with 3,200 queued", Kind::cost_at_most, 2, {"3200_queued"}}}};
 }
 
+/// Urgent calls follow one another, each behind `depth` low rows. The figure is the longest of them
+/// in batch times.
+Numbers time_urgent_calls(const hop::Pool& pool, std::size_t depth, std::size_t calls) {
+  const Client client(pool, "front");
+  std::deque<hop::Future<Bundle>> low;
+  std::size_t answered = 0;
+  const auto top_up = [&] {
+    for (; !low.empty() && low.front().try_wait(); low.pop_front()) {
+      checked_length(low.front().get(), answered++);
+    }
+    while (low.size() < depth) {
+      low.push_back(client.submit(make_request(pool, answered + low.size()),
+                                  {.priority = hop::Priority::low}));
+    }
+  };
+  const Bundle batch = make_request(pool, 0, 16, max_rows);
+  std::vector<double> batch_times;
+  for (int turn = 0; turn < 5; ++turn) {
+    const double begin = now();
+    run_model(pool, batch);
+    batch_times.push_back(now() - begin);
+  }
+  const double batch_time = quantile(batch_times, 0.5);
+
+  top_up();
+  low[4 * max_rows].wait();
+  top_up();
+  const std::size_t before = answered;
+  const double start = now();
+  std::vector<double> waits;
+  for (std::size_t id = 0; id < calls; ++id) {
+    const double begin = now();
+    checked_length(client.call(make_request(pool, id), {.priority = hop::Priority::high}), id);
+    waits.push_back(now() - begin);
+    top_up();
+  }
+  require(answered > before, "the low rows stood still");
+  const double low_row = (now() - start) / static_cast<double>(answered - before);
+  return {quantile(waits, 1) / batch_time, quantile(waits, 0.5), batch_time, low_row};
+}
+
+Case priority(const Settings& settings) {
+  const auto work = [smoke = settings.smoke](const hop::Pool& pool) {
+    return time_urgent_calls(pool, smoke ? 400 : 4000, smoke ? 10 : 50);
+  };
+  const auto start = [=] {
+    return std::make_unique<Deployment>(workers, work,
+                                        std::vector<std::string>{"median", "batch", "low row"});
+  };
+  return {"batch_priority",
+          "4000_low",
+          Unit::ratio,
+          0,
+          {{"tensorhop", start, std::min(settings.rounds, 3)}},
+          {{"at most 3 batch times", Kind::worst_at_most, 3}}};
+}
+
 }  // namespace
 
 void add_batching_cases(std::vector<Case>& cases, const Settings& settings) {
@@ -276,6 +333,7 @@ void add_batching_cases(std::vector<Case>& cases, const Settings& settings) {
   cases.push_back(lone(settings));
   cases.push_back(padding(settings));
   cases.push_back(queue(settings));
+  cases.push_back(priority(settings));
 }
 
 }  // namespace bench

@@ -19,6 +19,7 @@ void add_event_loop_cases(std::vector<Case>& cases, const Settings& settings);
 void add_call_cases(std::vector<Case>& cases, const Settings& settings);
 void add_batching_cases(std::vector<Case>& cases, const Settings& settings);
 void add_gateway_cases(std::vector<Case>& cases, const Settings& settings);
+void add_cache_cases(std::vector<Case>& cases, const Settings& settings);
 void add_memory_cases(std::vector<Case>& cases, const Settings& settings);
 void add_startup_cases(std::vector<Case>& cases, const Settings& settings);
 void add_python_cases(std::vector<Case>& cases, const Settings& settings);
