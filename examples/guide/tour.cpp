@@ -113,6 +113,18 @@ void weights(const hop::Pool& pool) {
   std::cout << shared.data<const float>()[0] << '\n';       // data<float>() would throw
 }
 
+void caching(const hop::Pool& pool) {
+  hop::Cache<hop::Tensor> cache(pool, "embeddings", {.capacity = 16 << 20, .ttl = 10min});
+  hop::Tensor vector = cache.find_or_compute("a dog", [&] {
+    hop::Tensor fresh(pool, "vector", hop::DType::float32, {384});
+    std::ranges::fill(fresh.data<float>(), 0.25F);
+    return fresh;
+  });
+  if (const auto again = cache.find("a dog"); again && again->raw() == vector.raw()) {
+    std::cout << "cached " << vector.data<const float>()[0] << '\n';
+  }
+}
+
 void at_a_path(const std::string& path) {
   auto pool = hop::Pool::open_or_create(path, {.capacity = 256 << 20, .mode = 0660});
   std::cout << pool.stats().participants << " at the path\n";
@@ -129,5 +141,6 @@ int main() {
   fan_out(pool);
   endings(pool);
   weights(pool);
+  caching(pool);
   at_a_path("/dev/shm/tour-" + std::to_string(getpid()));
 }
