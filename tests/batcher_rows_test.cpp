@@ -105,6 +105,19 @@ TEST(Batcher, ForgetsItsRowsWhenTheModelChanges) {
   EXPECT_EQ(computed_for(desk, {1, 2}), (Values{1, 2}));
 }
 
+TEST(Batcher, ForgetsWhatAServerAnsweredThatCameAndWent) {
+  Desk desk({.cache_bytes = mib});
+  auto first = desk.client.submit(numbers(desk, {1}));
+  const hop::Client<Bundle, Bundle> model(desk.pool, "model");
+  ASSERT_TRUE(eventually([&] { return model.stats().queued == 1; }));
+  {
+    hop::Server<Bundle, Bundle> visitor(desk.pool, "model");
+    visitor.try_accept(patience()).value().reply(numbers(desk, {42}));
+  }
+  EXPECT_EQ(values_of(first.get().at("x")), Values{42});
+  EXPECT_EQ(computed_for(desk, {1}), Values{1});
+}
+
 TEST(Batcher, AsksAgainForAllRowsIfCachedOnesHaveAnotherShape) {
   Desk desk({.cache_bytes = mib});
   auto first = desk.client.submit(numbers(desk, {1}));

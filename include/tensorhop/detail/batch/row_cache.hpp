@@ -70,8 +70,9 @@ class RowCache {
   }
 
   [[nodiscard]] CacheStats stats() {
-    const std::shared_ptr<OpenCache> cache = current();
-    return cache ? cache->stats() : CacheStats{};
+    CacheStats stats;
+    attempt([&](OpenCache& cache) { stats = cache.stats(); });
+    return stats;
   }
 
   void clear() {
@@ -120,7 +121,10 @@ class RowCache {
     const std::lock_guard lock(mutex_);
     if (const std::uint64_t roster = model_->roster(); std::exchange(roster_, roster) != roster) {
       if (std::vector<ServerId> servers = model_->servers(); !servers.empty()) {
-        if (!servers_.empty() && servers != servers_) ++epoch_;
+        // One that has come and gone since the last look may have answered too.
+        const std::uint64_t changes = model_->state().roster.load();
+        if (!servers_.empty() && (servers != servers_ || changes != changes_)) ++epoch_;
+        changes_ = changes;
         servers_ = std::move(servers);
       }
     }
@@ -152,6 +156,7 @@ class RowCache {
   std::shared_ptr<OpenCache> cache_;
   std::uint64_t epoch_ = 0;
   std::uint64_t roster_ = ~std::uint64_t{0};
+  std::uint64_t changes_ = 0;
   std::vector<ServerId> servers_;
 };
 
