@@ -30,7 +30,8 @@ TRANSPORTS = {
 VARIANTS = ("struct", "shared", "bundle", "floor_of_4")  # in the tables, but not in the plot
 PYTHON_PEERS = ("iceoryx2_py", "torch_mp", "mp_queue")
 STAND_INS = ("pool_map", "mp_queue", "loader")
-PEERS = {*TRANSPORTS, *PYTHON_PEERS, "mp", "torch", "joblib", "grpc"} - {"tensorhop", "floor"}
+OTHER_PEERS = ("mp", "torch", "joblib", "grpc", "grpc_tuned")
+PEERS = {*TRANSPORTS, *PYTHON_PEERS, *OTHER_PEERS} - {"tensorhop", "floor"}
 
 
 class Entry(TypedDict):

@@ -93,11 +93,13 @@ enum class Figure { time, cpu };
 /// One client calls an echo, one call at a time.
 class Echoing : public Session {
  public:
-  Echoing(bool through_gateway, std::size_t bytes, double calls, Figure figure)
+  Echoing(const std::string& server, std::size_t bytes, double calls, Figure figure)
       : calls_(calls), figure_(figure) {
-    if (through_gateway) site_.add_worker(0ms);
+    const bool ours = server == "tensorhop";
+    if (ours) site_.add_worker(0ms);
     const std::string address =
-        through_gateway ? site_.export_model() : site_.listen({peer_program, "serve"});
+        ours ? site_.export_model()
+             : site_.listen({peer_program, server == "grpc" ? "plain" : "tuned"});
     client_.emplace(Cores::both, [&] { exec({peer_program, address, std::to_string(bytes)}); });
     time_calls(2 * calls);
   }
@@ -125,11 +127,11 @@ class Echoing : public Session {
 Case echo(Figure figure, std::size_t bytes, double calls, const Settings& settings) {
   Case spec{figure == Figure::cpu ? "gateway_cpu" : "gateway_call", size_name(bytes), Unit::seconds,
             bytes};
-  for (const bool ours : {true, false}) {
+  for (const char* server : {"tensorhop", "grpc", "grpc_tuned"}) {
     const auto start = [=, count = settings.smoke ? 1 : calls] {
-      return std::make_unique<Echoing>(ours, bytes, count, figure);
+      return std::make_unique<Echoing>(server, bytes, count, figure);
     };
-    spec.entries.push_back({ours ? "tensorhop" : "grpc", start, settings.rounds, lacks_programs()});
+    spec.entries.push_back({server, start, settings.rounds, lacks_programs()});
   }
   return spec;
 }

@@ -1,8 +1,10 @@
 // Both ends of plain gRPC, as protoc generates them from the gateway's .proto.
 //
-//   gateway_bench_peer serve           an echo server, which says where it listens
+//   gateway_bench_peer plain           an echo server, which says where it listens
+//   gateway_bench_peer tuned           the same, with the gateway's settings for its process
 //   gateway_bench_peer ADDRESS BYTES   a client: for each count that it reads, it makes that many
 //                                      calls and prints the mean time of one
+#include <absl/synchronization/mutex.h>
 #include <grpcpp/create_channel.h>
 #include <grpcpp/server_builder.h>
 #include <malloc.h>
@@ -34,6 +36,13 @@ class Echo final : public GRPCInferenceService::Service {
     return grpc::Status::OK;
   }
 };
+
+/// Keeps freed memory for the next message, and turns off Abseil's search for deadlocks.
+void tune() {
+  mallopt(M_MMAP_THRESHOLD, 32 << 20);
+  mallopt(M_TRIM_THRESHOLD, 1 << 30);
+  absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
+}
 
 void serve_echo() {
   Echo echo;
@@ -85,9 +94,8 @@ void make_calls(const std::string& address, std::size_t bytes) {
 }  // namespace bench
 
 int main(int argc, char** argv) try {
-  // Without these, malloc would return each large message's memory and fault it in again.
-  mallopt(M_MMAP_THRESHOLD, 32 << 20);
-  mallopt(M_TRIM_THRESHOLD, 1 << 30);
+  if (argc < 2) throw std::invalid_argument("the benchmarks start this program");
+  if (std::string_view(argv[1]) != "plain") bench::tune();
   argc == 3 ? bench::make_calls(argv[1], std::stoul(argv[2])) : bench::serve_echo();
 } catch (const std::exception& error) {
   std::cerr << "gateway_bench_peer: " << error.what() << '\n';

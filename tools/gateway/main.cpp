@@ -1,4 +1,5 @@
 // tensorhop-gateway: joins a pool to other machines. docs/gateway.md is its manual.
+#include <absl/synchronization/mutex.h>
 #include <malloc.h>
 
 #include <csignal>
@@ -54,6 +55,8 @@ void run(const Options& options) {
   const StopSignals signals;
   std::signal(SIGPIPE, SIG_IGN);
   keep_freed_memory();
+  // Debian builds Abseil with a debugging aid on, which searches a graph for each of gRPC's locks.
+  absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
   const Pool pool = join_pool(options);
   if (options.action == Options::Action::exporting) {
     Exporter exporter(pool, options);
