@@ -127,8 +127,9 @@ TEST_F(Streaming, HoldsItsWriterBackAtTheWindow) {
   for (int n = 0; n < 3; ++n) EXPECT_TRUE(call->try_write(item(n)));
   hop::Tensor fourth = item(3);
   EXPECT_FALSE(call->try_write(std::move(fourth), 1ms));
+  // NOLINTNEXTLINE(bugprone-use-after-move): a refusal leaves it
   const std::jthread writer = blocked_in([&] {
-    call->write(std::move(fourth));  // NOLINT(bugprone-use-after-move): a refusal leaves it
+    call->write(std::move(fourth));
     call->finish();
   });
   EXPECT_EQ(rest_of(stream), (Values{0, 1, 2, 3}));
