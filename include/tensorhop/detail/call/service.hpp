@@ -216,7 +216,10 @@ class Service {
       if (!fresh) fail_corrupt("a service has lost a block");
       pool_->make_room_for_leases(1);
       const BlockId block = pool_->leases.block_of(Access::hold(fresh)->lease);
-      lease_of(part).exchange(pool_->leases.add_lease(block, owner()));
+      // The service gets the lease only once it is whole. A death before that must end it.
+      const LeaseId lease = pool_->leases.add_lease(block, pool_->self());
+      pool_->leases.owner_of(lease).store(owner());
+      lease_of(part).exchange(lease);
     }
     open_part(part, size, lock);
   }
