@@ -164,17 +164,20 @@ fn main() -> Result<()> {
     }
     let many: usize = many.parse()?;
     let mut end = End::open(&node, side, depth.parse()?, many, payload)?;
-    // A subscriber connects at its first receive. Until then, a full queue drops its messages.
-    if many > 1 && side == 0 {
-        end.trips(1)?;
-    } else if many > 1 {
-        end.echo(1)?;
-    }
 
     for line in std::io::stdin().lines() {
         let line = line?;
         let (count, margin) = line.trim().split_once(' ').ok_or("expected two numbers")?;
         let (count, margin): (usize, usize) = (count.parse()?, margin.parse()?);
+        // A subscriber connects at its first receive, and until then a full queue drops messages.
+        // So a stream that could fill one starts with a round trip.
+        if pattern == "stream" && end.sent == 0 && count + 2 * margin > 1 {
+            if side == 0 {
+                end.trips(1)?;
+            } else {
+                end.echo(1)?;
+            }
+        }
         let answer = match (pattern.as_str(), side) {
             ("round_trip", 0) => end.time_trips(count, margin)?,
             ("tail", 0) => end.time_each_trip(count, margin)?,
