@@ -176,6 +176,9 @@ Seed seed_for(const Stock& stock, const Message& message, Route route, Use use =
 
 std::vector<Seed> message_seeds() {
   Stock& stock = Stock::instance();
+  // A pool's first share would be a further lease, whose id `lend` does not give again.
+  stock.lend(position);
+  stock.settle(position);
   std::vector<Seed> seeds;
   hop::Bundle all;
   for (const hop::Tensor& tensor : stock.tensors()) {
