@@ -93,7 +93,11 @@ class Log {
     const auto under_mutex = [&](int locked) {
       if (locked == EOWNERDEAD) {
         head().in_doubt = true;
-        if (state().count == 0) silence();
+        if (state().count == 0) {
+          silence();
+        } else {
+          ring();
+        }
         locked = ::pthread_mutex_consistent(&head().mutex);
       }
       if (locked != 0) return std::optional<bool>();
@@ -116,6 +120,11 @@ class Log {
       attend_to_python();
       if (deadline.expired()) return false;
     }
+  }
+
+  /// How many messages there were a moment ago. It does not wait for the mutex.
+  [[nodiscard]] std::uint64_t size() const noexcept {
+    return __atomic_load_n(&state().count, __ATOMIC_SEQ_CST);
   }
 
   // The rest needs the mutex.
@@ -149,13 +158,13 @@ class Log {
       write(tickets.data(), tickets.size_bytes(), next.end + sizeof envelope);
       write(bytes.data(), bytes.size(), next.end + envelope.size() - bytes.size());
     }
-    if (next.count == 0) ring();
     before_commit();
     next.end += envelope.size();
     next.weight += envelope.weight;
     ++next.count;
     ++next.unfinished;
     commit(next);
+    if (next.count == 1) ring();  // only now, or a reader could wait for a dead writer's message
   }
 
   /// Reads the message at an offset. `bytes` may be null.

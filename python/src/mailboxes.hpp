@@ -181,9 +181,7 @@ class Mailbox {
     return nb::make_tuple(envelope.tag, nb::bytes(bytes.data(), bytes.size()), parts);
   }
 
-  [[nodiscard]] std::uint64_t size() const {
-    return locked([this] { return log_.state().count; });
-  }
+  [[nodiscard]] std::uint64_t size() const { return log_.size(); }
   [[nodiscard]] bool is_full() const {
     return locked([this] { return log_.is_full(); });
   }
@@ -291,7 +289,8 @@ class Mailbox {
     const auto sharing = static_cast<Sharing>(std::min(ticket.sharing, 2U));
     if (sharing == Sharing::on_purpose) return make_memory(store_, std::move(buffer), sharing);
     const bool is_value = sharing == Sharing::value;
-    if ((!is_value || store_->may_keep(ticket.size)) && store_->window(sharing) != nullptr) {
+    if ((!is_value || store_->may_keep(ticket.size)) && store_->window(sharing) != nullptr &&
+        !(is_value && Memory::has_value_in(*store_, buffer))) {
       return make_memory(store_, std::move(buffer), sharing, ticket.size);
     }
     const std::size_t size = is_value ? ticket.size : buffer.size();

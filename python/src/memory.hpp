@@ -159,6 +159,14 @@ class Memory {
     return found == by_address().end() ? nullptr : found->second;
   }
 
+  /// Whether a sender in this process still has the block. A second value would share its mapping.
+  static bool has_value_in(Store& store, const Buffer& buffer) {
+    const auto offset =
+        static_cast<std::size_t>(buffer.data() - store.inside().region.at<std::byte>(0));
+    return value_at(store.window(Sharing::value) + detail::round_up(offset, page_size())) !=
+           nullptr;
+  }
+
   [[nodiscard]] const Store& store() const noexcept { return *store_; }
   [[nodiscard]] const Buffer& buffer() const noexcept { return pages_->buffer(); }
   [[nodiscard]] std::byte* data() const noexcept { return data_; }

@@ -37,7 +37,7 @@ class Backlog:
         self._line: collections.deque[weakref.ref[Unsent]] = collections.deque()
         self._spare: Pool | None = None
         self._stuck_since = 0.0
-        self._driver: asyncio.AbstractEventLoop | None = None
+        self._drivers: weakref.WeakSet[asyncio.AbstractEventLoop] = weakref.WeakSet()
 
     def submit(
         self, client: _core.Client, request: object, timeout: float | None, terms: _core.CallTerms
@@ -58,21 +58,18 @@ class Backlog:
     def drive(self) -> None:
         """Has the running loop look for room until all is sent."""
         loop = _loop.running()
-
-        def look(pause: float) -> None:
-            with self.lock:
-                if loop is None or self._driver is not loop:
-                    return
-                pause = SHORTEST_PAUSE if self.advance() else min(2 * pause, LONGEST_PAUSE)
-                if self._line:
-                    loop.call_later(pause, look, pause)
-                else:
-                    self._driver = None
-
         with self.lock:
-            if loop is not None and self._driver is not loop:
-                self._driver = loop
-                loop.call_soon(look, SHORTEST_PAUSE)
+            if loop is not None and loop not in self._drivers:
+                self._drivers.add(loop)
+                loop.call_soon(self._look, loop, SHORTEST_PAUSE)
+
+    def _look(self, loop: asyncio.AbstractEventLoop, pause: float) -> None:
+        with self.lock:
+            pause = SHORTEST_PAUSE if self.advance() else min(2 * pause, LONGEST_PAUSE)
+            if self._line:
+                loop.call_later(pause, self._look, loop, pause)
+            else:
+                self._drivers.remove(loop)
 
     def advance(self) -> bool:
         """Sends what fits now, for a short while, and returns whether the line has moved."""

@@ -7,6 +7,7 @@ the line of results. So if the task is still pending when the collector reads th
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import itertools
 import multiprocessing.connection
@@ -135,11 +136,20 @@ class Crew:
 
     def cancel(self, tags: Container[int] | None) -> None:
         """Withdraws those of these tasks, or of all, that no worker has taken."""
-        for tag, parcel in list(self._take_queued()):
-            if tag != NOTE and (tags is None or tag in tags):
-                self._finish(tag, (False, ClosedError("the item was cancelled before it ran.")))
-            else:
-                self.tasks.send(parcel, tag, force=True)
+        taken: collections.deque[tuple[int, Parcel]] = collections.deque()
+        try:
+            taken.extend(self._take_queued())
+            while taken:
+                tag, parcel = taken[0]
+                if tag != NOTE and (tags is None or tag in tags):
+                    self._finish(tag, (False, ClosedError("the item was cancelled before it ran.")))
+                else:
+                    self.tasks.send(parcel, tag, force=True)
+                taken.popleft()
+        finally:
+            for tag, _ in taken:
+                why = "the item was lost when another map's cancellation was interrupted."
+                self._finish(tag, (False, ClosedError(f"{why} Submit it again.")))
 
     def is_busy(self) -> bool:
         return bool(self._pending)
@@ -164,7 +174,7 @@ class Crew:
         self.close()
         for _ in self._take_queued():
             pass
-        self._dismiss()
+        self._dismiss(0.0)  # A stopped worker may have the line's lock.
         watcher = self._threads[0]
         for end in "terminate", "kill":
             for process in list(self.processes):
@@ -185,14 +195,16 @@ class Crew:
 
     def _take_queued(self) -> Iterator[tuple[int, Parcel]]:
         for _ in range(self.tasks.mailbox.size()):
-            if message := self.tasks.receive(0.0):
-                yield message
+            if (message := self.tasks.receive(0.0)) is None:
+                return
+            yield message
 
-    def _dismiss(self) -> None:
+    def _dismiss(self, timeout: float | None = None) -> None:
         with self._changed:
             self._ending = True
         for _ in range(self.count):
-            self.tasks.send(self.tasks.pack(None), NOTE, force=True)
+            if not self.tasks.send(self.tasks.pack(None), NOTE, timeout, force=True):
+                return
 
     def _start(self, seat: int) -> None:
         process = self._context.Process(target=work, args=(self._orders, seat))
@@ -233,9 +245,11 @@ class Crew:
         vacant: list[int] = []
         while self.processes or (vacant and not self._ending):
             sentinels = {process.sentinel: process for process in self.processes}
-            pause = _RESTART_PAUSE if vacant else None
-            for sentinel in multiprocessing.connection.wait(list(sentinels), pause):
-                vacant.append(self._bury(sentinels[sentinel]))  # type: ignore[index]
+            ended = multiprocessing.connection.wait(list(sentinels), _RESTART_PAUSE)
+            for sentinel, process in sentinels.items():
+                # A process that was forked meanwhile may keep a dead one's sentinel open.
+                if sentinel in ended or process.exitcode is not None:
+                    vacant.append(self._bury(process))
             if self._failed_starts and not self._ending:
                 time.sleep(_RESTART_PAUSE)
             while vacant and self._replace(vacant[-1]):

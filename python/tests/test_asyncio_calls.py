@@ -311,3 +311,20 @@ def test_a_request_outlives_its_loop_and_waits_no_longer_than_an_allocation():
     assert not future.wait(0.01)
     server.accept(0).reply({"y": 2})
     assert future.get()["y"].tolist() == 2
+
+
+def test_a_request_is_sent_although_another_loop_has_used_its_client_and_ended(small):
+    client, server, held = hop.Client(small, "s"), hop.Server(small, "s"), fill(small)
+
+    async def give_up():
+        client.submit({"x": [2]}).cancel()
+
+    async def main():
+        reply = asyncio.ensure_future(client.submit({"x": [1]}))
+        await asyncio.to_thread(run, give_up())
+        held.clear()
+        call = await server.accept_async()
+        call.reply(call.request)
+        assert (await reply)["x"].tolist() == [1]
+
+    run(main())

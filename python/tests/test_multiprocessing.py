@@ -175,6 +175,24 @@ def test_each_death_fails_its_own_item(either):
     assert outcomes == [None if number % 10 == 3 else number for number in range(40)]
 
 
+def die_beside_a_child(reader):
+    if os.fork() == 0:
+        reader.recv()
+        os._exit(0)
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def test_a_death_is_seen_while_the_workers_child_lives_on():
+    reader, writer = multiprocessing.Pipe(duplex=False)
+    with mp.Pool(1, context="fork") as workers:
+        try:
+            with pytest.raises(hop.PeerLostError):
+                workers.apply_async(die_beside_a_child, (reader,)).get(PATIENCE)
+        finally:
+            writer.send(None)
+        assert workers.apply(abs, (-1,)) == 1
+
+
 def test_workers_that_never_start_fail_the_items(capfd):
     with mp.Pool(1, int, ["x"], context="fork") as workers:
         result = workers.apply_async(abs, [1])
