@@ -38,7 +38,7 @@ class CallTable {
 
   /// Gives back a record that this participant has reserved.
   void release(std::uint32_t call) const noexcept {
-    (*this)[call].holder.store(0);
+    (*this)[call].holder.exchange(0);  // It comes before the look at the slab's mark.
     last_.store(call, std::memory_order_relaxed);
     note_vacancy(call);
   }
