@@ -30,7 +30,7 @@ TRANSPORTS = {
 VARIANTS = ("struct", "shared", "bundle", "floor_of_4")  # in the tables, but not in the plot
 PYTHON_PEERS = ("iceoryx2_py", "torch_mp", "mp_queue")
 STAND_INS = ("pool_map", "mp_queue", "loader")
-OTHER_PEERS = ("mp", "torch", "joblib", "grpc", "grpc_tuned")
+OTHER_PEERS = ("mp", "torch", "joblib", "zmq", "grpc", "grpc_tuned")
 PEERS = {*TRANSPORTS, *PYTHON_PEERS, *OTHER_PEERS} - {"tensorhop", "floor"}
 
 
@@ -253,15 +253,16 @@ def markdown(run: Run) -> str:
         "first_use": ("First use", size_table),
         "death": ("Noticing a death", death_table),
     }
-    sections = {
+    sections = {"Whole jobs": general_table([case for case in cases if case["measure"] == "job"])}
+    sections |= {
         title: layout([case for case in cases if case["measure"] == measure])
         for measure, (title, layout) in layouts.items()
     }
     sections["Python: the stand-ins"] = general_table(
         [case for case in cases if case["measure"] in STAND_INS]
     )
-    sections["Waiting, calling, batching, allocating and compiling"] = general_table(
-        [case for case in cases if case["measure"] not in {*layouts, *STAND_INS}]
+    sections["The other cases"] = general_table(
+        [case for case in cases if case["measure"] not in {*layouts, *STAND_INS, "job"}]
     )
     sections["Targets"] = target_table(cases)
     wins = table(

@@ -198,13 +198,12 @@ class Participants {
       look_at_processes();
   }
 
-  /// Of a crowd, it looks closely at only a few each time, which the clock picks.
+  /// A close look is slow, so it takes one at only one slot each time, which the clock picks.
   [[gnu::noinline]] void look_at_processes() const noexcept {
-    constexpr std::size_t few = 8;
-    const std::size_t groups = std::max<std::size_t>(slots_in_use().size() / few, 1);
-    const auto chosen = static_cast<std::size_t>(now() / std::chrono::microseconds(1)) % groups;
+    const std::size_t slots = std::max<std::size_t>(slots_in_use().size(), 1);
+    const auto chosen = static_cast<std::size_t>(now() / std::chrono::microseconds(1)) % slots;
     for_each([&](ParticipantId id) {
-      if (!processes_.has_ended(slot(id), id, slot_of(id) % groups == chosen)) return;
+      if (!processes_.has_ended(slot(id), id, slot_of(id) == chosen)) return;
       record_death(id, holds_lock(id) ? ParticipantSlot::lingering : 0);
     });
   }
