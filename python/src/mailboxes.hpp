@@ -125,7 +125,7 @@ class Mailbox {
     const detail::ScopeExit unsent([&] {
       for (const Ticket& ticket : tickets) store_->inside().leases.release(ticket.lease);
     });
-    if (parts.size() != 0) lease(parts, tickets, envelope.weight);
+    if (!parts.empty()) lease(parts, tickets, envelope.weight);
     const detail::Attachment* pool = attached();
     const std::string_view text(bytes.c_str(), bytes.size());
     Deadline deadline(duration_of(timeout));
