@@ -107,9 +107,10 @@ class Participants {
 
   /// How long a waiter that has kept watch may sleep.
   ///
-  /// Any waiter may be the only one left that can run, so each wakes by itself. The first of a tick
-  /// wakes in time to probe, and the others just after it, all at one moment, which costs far less
-  /// than waking one by one. Those of a crowd sleep through every other probe.
+  /// Any waiter may be the only one left that can run, so each wakes by itself. One wakes in time
+  /// to probe, and the others just after it, all at one moment, which costs far less than waking
+  /// one by one. That one is the second to fall asleep: the first has just probed, and the work
+  /// should pass on. Those of a crowd sleep through every other probe.
   [[nodiscard]] nanoseconds time_to_sleep(nanoseconds time) const noexcept {
     constexpr std::uint32_t crowd = 16;
     constexpr nanoseconds just_after = std::chrono::milliseconds(2);
@@ -117,7 +118,7 @@ class Participants {
     const nanoseconds pause = std::max(until_probe(next, time), nanoseconds(1));
     if (next % 2 != 0) return pause;
     const std::uint32_t earlier = header_->lookout.sleeps.fetch_add(1);
-    return pause + (earlier == 0 ? over : just_after) + (earlier < crowd ? over : tick);
+    return pause + (earlier == 1 ? over : just_after) + (earlier < crowd ? over : tick);
   }
 
   /// Rises after each death. Leases need sweeping when it has.
@@ -200,8 +201,8 @@ class Participants {
 
   /// A close look is slow, so it takes one at only one slot each time, which the clock picks.
   [[gnu::noinline]] void look_at_processes() const noexcept {
-    const std::size_t slots = std::max<std::size_t>(slots_in_use().size(), 1);
-    const auto chosen = static_cast<std::size_t>(now() / std::chrono::microseconds(1)) % slots;
+    const std::size_t used = std::max<std::size_t>(slots_in_use().size(), 1);
+    const auto chosen = static_cast<std::size_t>(now() / std::chrono::microseconds(1)) % used;
     for_each([&](ParticipantId id) {
       if (!processes_.has_ended(slot(id), id, slot_of(id) == chosen)) return;
       record_death(id, holds_lock(id) ? ParticipantSlot::lingering : 0);
