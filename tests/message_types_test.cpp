@@ -35,7 +35,7 @@ struct MessageTypes : testing::Test {
   }
 };
 
-#ifdef __FLT16_MAX__
+#if defined(__x86_64__) || defined(TENSORHOP_DETAIL_HAS_FLOAT16)
 TEST_F(MessageTypes, AHalfFloatIsANumberAndAnElement) {
   const auto half = static_cast<_Float16>(-1.5F);
   EXPECT_EQ(static_cast<float>(carried(std::vector{half, half}).at(1)), -1.5F);

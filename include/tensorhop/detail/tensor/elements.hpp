@@ -12,7 +12,9 @@ concept ComplexNumber =
     std::floating_point<typename T::value_type> && std::is_trivially_copyable_v<T> &&
     sizeof(T) == 2 * sizeof(typename T::value_type) && requires(const T& value) { value.imag(); };
 
-#ifdef __FLT16_MAX__
+// On AArch64, GCC 12 defines the limits of `_Float16` but has the type only in C.
+#if defined(__FLT16_MAX__) && (defined(__x86_64__) || defined(__clang__) || __GNUC__ >= 13)
+#define TENSORHOP_DETAIL_HAS_FLOAT16
 template <class T>
 concept HalfNumber = std::same_as<T, _Float16>;
 #else
