@@ -236,8 +236,9 @@ TEST_F(Members, AStoppedWorkerIsALossUnlessNewerWorkersHaveTakenOver) {
   EXPECT_ERROR(peer_lost, drain(in));
 
   hop::Consumer<int> other(pool, "other");
-  hop::Workers pair(pool, {.command = script.command(
-                               {"produce=other", "worker=1", "close", "ready", "worker=0", "stay"}),
+  hop::Workers pair(pool, {.command = script.command({"produce=other", "worker=0", "publish=opened",
+                                                      "await=opened", "worker=1", "close", "ready",
+                                                      "worker=0", "stay"}),
                            .count = 2});
   ASSERT_TRUE(eventually([&] { return pair.status().at(1).exit_code == 0; }));
   pair.stop();
