@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "interpreter.hpp"
+#include "keeper.hpp"
 
 /// What `fork` does to the arrays that lie in a pool.
 ///
@@ -13,13 +14,6 @@
 /// child and its own children keep. Once they have all exited or called `exec`, it counts as dead
 /// and its leases are swept. The parent may let go of the arrays, or die, at any time.
 namespace tensorhop::python {
-
-/// Makes a participant whose byte `serial` is locked through some description of the pool's file.
-inline detail::Owner enter_keeper(const detail::Attachment& pool, std::uint64_t serial) {
-  detail::Participants keeper(pool.region);
-  keeper.enter_without_process(serial);
-  return detail::owner::participant(keeper.self());
-}
 
 /// Something that an array's elements lie in.
 class Exported {

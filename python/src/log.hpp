@@ -1,10 +1,10 @@
 #pragma once
 
+#include <pthread.h>
 #include <sys/eventfd.h>
 
+#include <tensorhop/pool.hpp>
 #include <unordered_set>
-
-#include "forks.hpp"
 
 /// The queue under the stand-ins for `multiprocessing`.
 ///
@@ -17,6 +17,8 @@
 /// goes wherever the mailbox goes. They change owner under the mutex. Whoever finds that the
 /// mutex's holder has died frees those that no message names. The mutex is never held while the GIL
 /// or the pool lock is waited for.
+///
+/// This file does not use Python, so that the crash tests can kill a process at each of its steps.
 namespace tensorhop::python {
 
 /// One block of a message.
@@ -48,16 +50,20 @@ struct MailboxHead {
   std::array<State, 2> states;
   detail::Shared<std::uint64_t> current;
   std::uint64_t max_count, max_weight;
-  std::uint64_t freed, reached;  // the part of the log, past its start, that may have pages
-  std::uint64_t pool, serial;    // the pool's id, and the keeper's byte
+  detail::Shared<std::uint64_t> freed, reached;  // the part of the log that may have pages
+  std::uint64_t pool, serial;                    // the pool's id, and the keeper's byte
   detail::Shared<detail::Owner> keeper;
-  bool automatic_pool, polled, in_doubt;
+  bool automatic_pool;
+  detail::Shared<bool> polled, in_doubt;
   std::array<detail::Shared<std::uint64_t>, seats> taken;  // the last tag that each reader took
 };
 
 class Log {
  public:
   using State = MailboxHead::State;
+
+  /// The longest that one try waits for the mutex.
+  static constexpr std::chrono::nanoseconds slice = std::chrono::milliseconds(100);
 
   explicit Log(detail::File file, detail::File bell)
       : file_(std::move(file)), bell_(std::move(bell)), mapping_(file_, start) {}
@@ -82,44 +88,25 @@ class Log {
   }
   [[nodiscard]] const detail::File& file() const noexcept { return file_; }
 
-  /// Once `polled` is set, this is readable whenever there is a message.
+  /// After `poll()`, this is readable whenever there is a message.
   [[nodiscard]] const detail::File& bell() const noexcept { return bell_; }
 
-  /// Repeats `attempt()` under the mutex until it returns true, or the deadline ends. It is called
-  /// with the GIL, which `attempt` must not need. Signal handlers run while it waits.
+  /// Runs `attempt()` under the mutex. The result is empty if the mutex is held.
   template <class Attempt>
-  bool when(detail::Event& event, Deadline& deadline, Attempt attempt) const {
-    constexpr nanoseconds slice = std::chrono::milliseconds(100);
-    const auto under_mutex = [&](int locked) {
-      if (locked == EOWNERDEAD) {
-        head().in_doubt = true;
-        if (state().count == 0) {
-          silence();
-        } else {
-          ring();
-        }
-        locked = ::pthread_mutex_consistent(&head().mutex);
-      }
-      if (locked != 0) return std::optional<bool>();
-      const detail::ScopeExit unlock([this] { ::pthread_mutex_unlock(&head().mutex); });
-      return std::optional<bool>(attempt());
-    };
-    const std::optional<bool> first = under_mutex(::pthread_mutex_trylock(&head().mutex));
-    if (first && (*first || deadline.timeout() == detail::over)) return *first;
-    for (;;) {
-      const bool done = unlocked([&] {
-        Deadline part(std::min(slice, deadline.left(detail::now())));
-        return detail::sleep_until(event, part, [&](nanoseconds) {
-          const timespec limit =
-              detail::to_timespec(std::chrono::system_clock::now().time_since_epoch() + slice);
-          const int locked = ::pthread_mutex_timedlock(&head().mutex, &limit);
-          return under_mutex(locked).value_or(false) ? detail::over : slice;
-        });
-      });
-      if (done) return true;
-      attend_to_python();
-      if (deadline.expired()) return false;
-    }
+  std::optional<bool> at_once(Attempt& attempt) const {
+    return under_mutex(::pthread_mutex_trylock(&head().mutex), attempt);
+  }
+
+  /// Repeats `attempt()` under the mutex until it returns true, for about `time`.
+  template <class Attempt>
+  bool within(std::chrono::nanoseconds time, detail::Event& event, Attempt& attempt) const {
+    detail::Deadline deadline(time);
+    return detail::sleep_until(event, deadline, [&](std::chrono::nanoseconds) {
+      const timespec limit =
+          detail::to_timespec(std::chrono::system_clock::now().time_since_epoch() + slice);
+      const int locked = ::pthread_mutex_timedlock(&head().mutex, &limit);
+      return under_mutex(locked, attempt).value_or(false) ? detail::over : slice;
+    });
   }
 
   /// How many messages there were a moment ago. It does not wait for the mutex.
@@ -135,7 +122,7 @@ class Log {
 
   void commit(const State& next) const noexcept {
     const std::uint64_t other = head().current.load() + 1;
-    head().states[other % 2] = next;
+    detail::write_shared(&head().states[other % 2], &next, sizeof next);
     head().current.exchange(other);
   }
 
@@ -143,11 +130,11 @@ class Log {
     return state().count >= head().max_count || state().weight >= head().max_weight;
   }
 
-  /// Writes a message past the end. `before_commit()` must not throw.
-  void append(const Envelope& envelope, std::span<const Ticket> tickets, std::string_view bytes,
-              auto before_commit) const {
+  /// Adds a message, and moves the leases in `tickets` to the keeper. Only they need `pool`.
+  void append(const detail::Attachment* pool, const Envelope& envelope,
+              std::vector<Ticket>& tickets, std::string_view bytes) const {
     State next = state();
-    head().reached = std::max(head().reached, next.end + envelope.size());
+    head().reached.store(std::max(head().reached.load(), next.end + envelope.size()));
     std::array<char, 512> front;  // NOLINT(cppcoreguidelines-pro-type-member-init)
     if (tickets.empty() && envelope.size() <= front.size()) {
       std::memcpy(front.data(), &envelope, sizeof envelope);
@@ -155,10 +142,13 @@ class Log {
       write(front.data(), envelope.size(), next.end);
     } else {
       write(&envelope, sizeof envelope, next.end);
-      write(tickets.data(), tickets.size_bytes(), next.end + sizeof envelope);
+      write(tickets.data(), tickets.size() * sizeof(Ticket), next.end + sizeof envelope);
       write(bytes.data(), bytes.size(), next.end + envelope.size() - bytes.size());
     }
-    before_commit();
+    for (const Ticket& ticket : tickets) {
+      pool->leases.unchecked_owner_of(ticket.lease).exchange(head().keeper.load());
+    }
+    tickets.clear();
     next.end += envelope.size();
     next.weight += envelope.weight;
     ++next.count;
@@ -193,33 +183,29 @@ class Log {
     return envelope;
   }
 
-  /// Removes the first message. An empty log starts again, on the pages that it keeps.
-  void pop(const Envelope& envelope) const {
-    State next = state();
-    next.first += envelope.size();
-    next.weight -= envelope.weight;
-    if (--next.count == 0) next.first = next.end = 0;
-    commit(next);
-    if (next.count == 0) silence();
-    const std::uint64_t from = std::max(head().freed, kept);
-    const std::uint64_t to =
-        next.count == 0 ? detail::round_up(head().reached, kept) : next.first - next.first % kept;
-    if (to > from) file_.punch(start + from, to - from);
-    head().freed = next.count == 0 ? 0 : to;
-    if (next.count == 0) head().reached = 0;
+  /// Removes the first message, which `read` gave, and returns its blocks. Only they need `pool`.
+  std::vector<Buffer> take(detail::Attachment* pool, const Envelope& envelope,
+                           std::span<const Ticket> tickets, std::optional<std::size_t> seat) const {
+    if (seat) head().taken.at(*seat).exchange(envelope.tag);
+    pop(envelope);
+    std::vector<Buffer> buffers;
+    for (const Ticket& ticket : tickets) {
+      if (!pool->leases.owner_of(ticket.lease).replace(head().keeper.load(), pool->self())) {
+        detail::fail_corrupt("a queue has lost an array");
+      }
+      buffers.push_back(detail::Access::buffer(pool->hold(ticket.lease)));
+    }
+    return buffers;
   }
 
-  void ring() const noexcept {
-    if (head().polled) ::eventfd_write(bell_.descriptor(), 1);
-  }
-  void silence() const noexcept {
-    eventfd_t rings = 0;
-    if (head().polled) ::eventfd_read(bell_.descriptor(), &rings);
+  /// From now on the bell is kept up to date.
+  void poll() const noexcept {
+    if (!head().polled.exchange(true) && state().count != 0) ring();
   }
 
   /// After a death under the mutex, frees the keeper's leases that no message names.
   void settle(const detail::Attachment& pool) const {
-    if (!head().in_doubt) [[likely]]
+    if (!head().in_doubt.load()) [[likely]]
       return;
     std::unordered_set<detail::LeaseId> named;
     std::vector<Ticket> tickets;
@@ -234,13 +220,63 @@ class Log {
         pool.leases.release(lease);
       }
     });
-    head().in_doubt = false;
+    head().in_doubt.store(false);
   }
 
  private:
   static constexpr std::uint64_t start = std::uint64_t{128} << 10;
   static constexpr std::uint64_t kept = std::uint64_t{256} << 10;
   static_assert(sizeof(MailboxHead) <= start);
+
+  /// `locked` is the result of the call that tried to take the mutex.
+  template <class Attempt>
+  std::optional<bool> under_mutex(int locked, Attempt& attempt) const {
+    if (locked == EOWNERDEAD) {
+      detail::step();
+      head().in_doubt.store(true);
+      if (state().count == 0) {
+        silence();
+      } else {
+        ring();
+      }
+      locked = ::pthread_mutex_consistent(&head().mutex);
+    }
+    if (locked != 0) return std::nullopt;
+    detail::step();
+    const detail::ScopeExit unlock([this] {
+      ::pthread_mutex_unlock(&head().mutex);
+      detail::step();
+    });
+    return attempt();
+  }
+
+  /// An empty log starts again, on the pages that it keeps.
+  void pop(const Envelope& envelope) const {
+    State next = state();
+    next.first += envelope.size();
+    next.weight -= envelope.weight;
+    if (--next.count == 0) next.first = next.end = 0;
+    commit(next);
+    if (next.count == 0) silence();
+    const std::uint64_t from = std::max(head().freed.load(), kept);
+    const std::uint64_t to = next.count == 0 ? detail::round_up(head().reached.load(), kept)
+                                             : next.first - next.first % kept;
+    if (to > from) file_.punch(start + from, to - from);
+    head().freed.store(next.count == 0 ? 0 : to);
+    if (next.count == 0) head().reached.store(0);
+  }
+
+  void ring() const noexcept {
+    if (!head().polled.load()) return;
+    ::eventfd_write(bell_.descriptor(), 1);
+    detail::step();
+  }
+  void silence() const noexcept {
+    if (!head().polled.load()) return;
+    eventfd_t rings = 0;
+    ::eventfd_read(bell_.descriptor(), &rings);
+    detail::step();
+  }
 
   template <class Byte, class Call>
   void transfer(Byte* bytes, std::uint64_t size, std::uint64_t at, Call call) const {
@@ -255,6 +291,7 @@ class Log {
   }
   void write(const void* from, std::uint64_t size, std::uint64_t at) const {
     transfer(static_cast<const char*>(from), size, at, ::pwrite);
+    detail::step();
   }
   void read(void* to, std::uint64_t size, std::uint64_t at) const {
     transfer(static_cast<char*>(to), size, at, ::pread);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "forks.hpp"
 #include "log.hpp"
 #include "memory.hpp"
 
@@ -130,15 +131,10 @@ class Mailbox {
     const std::string_view text(bytes.c_str(), bytes.size());
     Deadline deadline(duration_of(timeout));
     MailboxHead& head = log_.head();
-    const bool done = log_.when(head.left, deadline, [&] {
+    const bool done = when(head.left, deadline, [&] {
       if (pool != nullptr) log_.settle(*pool);
       if (!force && log_.is_full()) return false;
-      log_.append(envelope, tickets, text, [&]() noexcept {
-        for (const Ticket& ticket : tickets) {
-          pool->leases.unchecked_owner_of(ticket.lease).exchange(head.keeper.load());
-        }
-        tickets.clear();
-      });
+      log_.append(pool, envelope, tickets, text);
       return true;
     });
     if (done) head.arrived.notify_one();
@@ -155,19 +151,12 @@ class Mailbox {
     std::vector<Buffer> buffers;
     std::string bytes;
     for (detail::Attachment* pool = attached();; pool = &store().inside()) {
-      const bool found = log_.when(head.arrived, deadline, [&] {
+      const bool found = when(head.arrived, deadline, [&] {
         if (pool != nullptr) log_.settle(*pool);
         if (log_.state().count == 0) return false;
         envelope = log_.read(log_.state().first, tickets, &bytes);
         if (pool == nullptr && !tickets.empty()) return true;
-        if (seat) head.taken.at(*seat).exchange(envelope.tag);
-        log_.pop(envelope);
-        for (const Ticket& ticket : tickets) {
-          if (!pool->leases.owner_of(ticket.lease).replace(head.keeper.load(), pool->self())) {
-            detail::fail_corrupt("a queue has lost an array");
-          }
-          buffers.push_back(detail::Access::buffer(pool->hold(ticket.lease)));
-        }
+        buffers = log_.take(pool, envelope, tickets, seat);
         return true;
       });
       if (!found) return nb::none();
@@ -190,8 +179,8 @@ class Mailbox {
   [[nodiscard]] bool wait(bool for_room, Timeout timeout) const {
     Deadline deadline(duration_of(timeout));
     detail::Event& event = for_room ? log_.head().left : log_.head().arrived;
-    const bool ready = log_.when(
-        event, deadline, [&] { return for_room ? !log_.is_full() : log_.state().count != 0; });
+    const bool ready =
+        when(event, deadline, [&] { return for_room ? !log_.is_full() : log_.state().count != 0; });
     if (ready) event.notify_one();  // The wake may have been meant for another.
     return ready;
   }
@@ -211,13 +200,13 @@ class Mailbox {
 
   void join() const {
     Deadline never = Deadline::never();
-    log_.when(log_.head().finished, never, [this] { return log_.state().unfinished == 0; });
+    when(log_.head().finished, never, [this] { return log_.state().unfinished == 0; });
   }
 
   /// A descriptor that is readable while there is a message.
   int fileno() {
     return locked([this] {
-      if (!std::exchange(log_.head().polled, true) && log_.state().count != 0) log_.ring();
+      log_.poll();
       return log_.bell().descriptor();
     });
   }
@@ -230,11 +219,25 @@ class Mailbox {
   }
 
  private:
+  /// Repeats `attempt()` under the mutex until it returns true, or the deadline ends. It is called
+  /// with the GIL, which `attempt` must not need. Signal handlers run while it waits.
+  template <class Attempt>
+  bool when(detail::Event& event, Deadline& deadline, Attempt attempt) const {
+    const std::optional<bool> first = log_.at_once(attempt);
+    if (first && (*first || deadline.timeout() == detail::over)) return *first;
+    for (;;) {
+      const nanoseconds time = std::min(Log::slice, deadline.left(detail::now()));
+      if (unlocked([&] { return log_.within(time, event, attempt); })) return true;
+      attend_to_python();
+      if (deadline.expired()) return false;
+    }
+  }
+
   template <class Work>
   std::invoke_result_t<Work> locked(Work work) const {
     Deadline never = Deadline::never();
     std::invoke_result_t<Work> result{};
-    log_.when(log_.head().finished, never, [&] {
+    when(log_.head().finished, never, [&] {
       result = work();
       return true;
     });
