@@ -45,12 +45,12 @@ class Mapping {
   /// Faults in committed pages. Returns false if the memory is not there after all.
   [[nodiscard]] bool populate(std::uint64_t offset, std::uint64_t size) const noexcept {
     constexpr int populate_write = 23;  // MADV_POPULATE_WRITE, from Linux 5.14
-    while (::madvise(data() + offset, size, populate_write) != 0) {
-      if (errno == EINTR) continue;
-      if (errno != EINVAL) return false;
-      for (std::uint64_t at = 0; at < size; at += 4096) touch(data() + offset + at);
-      break;
+    while (heeds_advice()) {
+      if (::madvise(data() + offset, size, populate_write) == 0) return true;
+      if (errno == EINVAL) break;
+      if (errno != EINTR) return false;
     }
+    for (std::uint64_t at = 0; at < size; at += 4096) touch(data() + offset + at);
     return true;
   }
 
@@ -58,7 +58,7 @@ class Mapping {
   /// Their contents stay. Returns false if the system will not, or has none to spare.
   [[nodiscard]] bool make_huge(std::uint64_t offset) const noexcept {
     constexpr int collapse = 25;  // MADV_COLLAPSE, from Linux 6.1
-    return ::madvise(data() + offset, max_alignment, collapse) == 0;
+    return heeds_advice() && ::madvise(data() + offset, max_alignment, collapse) == 0;
   }
 
  private:
@@ -68,6 +68,12 @@ class Mapping {
       return {descriptor, false};
     }
   };
+
+  /// QEMU's user mode reports success for advice that it ignores, even for one that does not exist.
+  static bool heeds_advice() noexcept {
+    constexpr int nonsense = -1;
+    return ::madvise(nullptr, 0, nonsense) != 0;
+  }
 
   void map(const File& file, void* place) {
     try {
