@@ -284,10 +284,11 @@ auto with_moved(Attachment& pool, std::string_view label, T& message, Use use) {
 
 /// Takes and decodes a parcel that no lock guards into a new message.
 template <class T>
-void take_message(Attachment& pool, const std::byte* from, std::size_t room, Owner owner,
-                  T& message) {
-  Incoming in(pool);
-  in.take(from, room, owner);
+[[gnu::flatten]] void take_message(Attachment& pool, const std::byte* from, std::size_t room,
+                                   Owner owner, T& message) {
+  ParcelStore store;
+  Reader in(pool);
+  in.take(store, from, room, owner, Rivals::possible);
   decode(in, message);
 }
 
