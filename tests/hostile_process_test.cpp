@@ -68,7 +68,6 @@ TEST_F(HeldAddressSpace, IsSeenThroughByTheQuickLookThatACrowdGets) {
   Child peer = start_peer([](const hop::Pool& own) { return own; });
   const hop::detail::ProcessIdentity identity{.pid = static_cast<std::uint32_t>(peer.pid())};
   peer.stop();
-  if (hop::detail::ProcessIdentity::own().started == 0) GTEST_SKIP() << "/proc is another's";
   EXPECT_TRUE(identity.seems_to_run());
   peer.kill_without_reaping();
   EXPECT_FALSE(identity.seems_to_run());

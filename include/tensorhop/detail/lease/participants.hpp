@@ -199,10 +199,10 @@ class Participants {
       look_at_processes();
   }
 
-  /// A close look is slow, so it takes one at only one slot each time, which the clock picks.
+  /// A close look is slow, so it takes one at no more than one slot, which the clock picks.
   [[gnu::noinline]] void look_at_processes() const noexcept {
-    const std::size_t used = std::max<std::size_t>(slots_in_use().size(), 1);
-    const auto chosen = static_cast<std::size_t>(now() / std::chrono::microseconds(1)) % used;
+    const std::size_t turns = std::max<std::size_t>(slots_in_use().size(), 8);
+    const auto chosen = static_cast<std::size_t>(now() / std::chrono::microseconds(1)) % turns;
     for_each([&](ParticipantId id) {
       if (!processes_.has_ended(slot(id), id, slot_of(id) == chosen)) return;
       record_death(id, holds_lock(id) ? ParticipantSlot::lingering : 0);

@@ -48,8 +48,7 @@ class ProcessWatch {
       if (slot.described.load() != id) return false;
       const ProcessIdentity other = identity_in(slot);
       if (!own_.shares_pids_with(other)) return false;
-      // A process knows when it started only if /proc has its own pids.
-      return (close || own_.started == 0 || !other.seems_to_run()) && own_.has_outlived(other);
+      return (close || !other.seems_to_run()) && own_.has_outlived(other);
     } catch (const std::exception&) {
       return false;
     }

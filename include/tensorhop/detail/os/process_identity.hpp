@@ -1,5 +1,7 @@
 #pragma once
 
+#include <sys/syscall.h>
+
 #include <csignal>
 #include <optional>
 #include <tensorhop/detail/os/machine.hpp>
@@ -22,11 +24,13 @@ struct ProcessIdentity {
     return pid_namespace != 0 && pid_namespace == other.pid_namespace;
   }
 
-  /// Whether /proc has a process with this pid that still has a program. It takes a fraction of the
-  /// time of `has_outlived`, and cannot tell a pid that is in use again.
-  [[nodiscard]] bool seems_to_run() const {
-    char first = 0;
-    return ::readlink(join({"/proc/", pid, "/exe"}).c_str(), &first, 1) == 1;
+  /// Whether a process with this pid has a list of robust futexes, which glibc sets at its start
+  /// and the kernel clears at its end. That takes a fraction of the time of `has_outlived`. It
+  /// cannot tell a pid that is in use again, and a "no" proves nothing.
+  [[nodiscard]] bool seems_to_run() const noexcept {
+    void* list = nullptr;
+    std::size_t size = 0;
+    return ::syscall(SYS_get_robust_list, pid, &list, &size) == 0 && list != nullptr;
   }
 
   /// Whether this process can prove that `other` has ended. In doubt it says no.
