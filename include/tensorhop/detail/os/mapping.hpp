@@ -15,7 +15,7 @@ class Mapping {
  public:
   Mapping() noexcept = default;
 
-  Mapping(const File& file, std::uint64_t size) : size_(size) {
+  Mapping(const File& file, std::uint64_t size) : size_(size), heeds_advice_(heeds_advice()) {
     if (size < max_alignment) {
       map(file, nullptr);
     } else {
@@ -45,7 +45,7 @@ class Mapping {
   /// Faults in committed pages. Returns false if the memory is not there after all.
   [[nodiscard]] bool populate(std::uint64_t offset, std::uint64_t size) const noexcept {
     constexpr int populate_write = 23;  // MADV_POPULATE_WRITE, from Linux 5.14
-    while (heeds_advice()) {
+    while (heeds_advice_) {
       if (::madvise(data() + offset, size, populate_write) == 0) return true;
       if (errno == EINVAL) break;
       if (errno != EINTR) return false;
@@ -58,7 +58,7 @@ class Mapping {
   /// Their contents stay. Returns false if the system will not, or has none to spare.
   [[nodiscard]] bool make_huge(std::uint64_t offset) const noexcept {
     constexpr int collapse = 25;  // MADV_COLLAPSE, from Linux 6.1
-    return heeds_advice() && ::madvise(data() + offset, max_alignment, collapse) == 0;
+    return heeds_advice_ && ::madvise(data() + offset, max_alignment, collapse) == 0;
   }
 
  private:
@@ -92,6 +92,7 @@ class Mapping {
 
   std::byte* data_ = nullptr;
   std::uint64_t size_ = 0;
+  bool heeds_advice_ = false;
   boost::interprocess::mapped_region region_;
   Pages unfilled_;  // takes its place after `mlockall`
 };
