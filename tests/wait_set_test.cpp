@@ -1,6 +1,5 @@
 // Waiting for many sources, by a call and by a descriptor.
 
-#include <poll.h>
 #include <sys/epoll.h>
 #include <unistd.h>
 
@@ -16,11 +15,6 @@ using namespace std::chrono_literals;
 using namespace support;
 
 using Keys = std::vector<std::uint64_t>;
-
-bool becomes_readable(int descriptor, std::chrono::milliseconds limit = patience()) {
-  pollfd watched{descriptor, POLLIN, 0};
-  return ::poll(&watched, 1, static_cast<int>(limit.count())) == 1;
-}
 
 struct WaitSet : testing::Test {
   hop::Pool pool = small_pool();
@@ -99,7 +93,7 @@ TEST_F(WaitSet, StartsOneThreadAndOnlyForItsDescriptor) {
 TEST_F(WaitSet, KeepsItsDescriptorReadableUntilNothingIsReady) {
   set.add(in, 1);
   out.send(1);
-  ASSERT_TRUE(becomes_readable(set.fd()));
+  ASSERT_TRUE(becomes_readable(set.fd(), patience()));
   EXPECT_EQ(set.try_wait(), Keys{1});
   EXPECT_TRUE(becomes_readable(set.fd(), 0ms));
   EXPECT_EQ(in.receive(), 1);
@@ -120,7 +114,7 @@ TEST_F(WaitSet, HearsOfADeathThroughItsDescriptor) {
   EXPECT_EQ(set.try_wait(), Keys{});
   const int descriptor = set.fd();
   producer.kill();
-  ASSERT_TRUE(becomes_readable(descriptor));
+  ASSERT_TRUE(becomes_readable(descriptor, patience()));
   EXPECT_EQ(set.try_wait(), Keys{1});
   EXPECT_ERROR(peer_lost, orphaned.try_receive());
 }
@@ -132,7 +126,7 @@ TEST_F(WaitSet, LeavesABlockedReceiverItsWake) {
   out.send(5);
   receiver.join();
   out.send(6);
-  EXPECT_TRUE(becomes_readable(descriptor));
+  EXPECT_TRUE(becomes_readable(descriptor, patience()));
 }
 
 TEST_F(WaitSet, BelongsToTheParentAfterAFork) {

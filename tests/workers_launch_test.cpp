@@ -1,7 +1,6 @@
 // What a worker, or a program that a callback starts, gets from its host; and that it ends with it.
 
 #include <fcntl.h>
-#include <poll.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 
@@ -43,8 +42,7 @@ struct Launch : testing::Test {
   }
 
   static bool hangs_up(const File& end, std::chrono::milliseconds within) {
-    pollfd watched{end.descriptor(), POLLIN, 0};
-    return poll(&watched, 1, static_cast<int>(within.count())) == 1;
+    return becomes_readable(end.descriptor(), within);
   }
 };
 

@@ -1,7 +1,5 @@
 // Kills and stops at each step of the queue under Python's stand-ins for `multiprocessing`.
 
-#include <poll.h>
-
 #include "../../python/src/keeper.hpp"
 #include "../../python/src/log.hpp"
 #include "crash/stage.hpp"
@@ -85,8 +83,7 @@ class Letters {
   }
 
   [[nodiscard]] bool bell_rings() const {
-    pollfd bell{log_.bell().descriptor(), POLLIN, 0};
-    return poll(&bell, 1, 0) == 1;
+    return support::becomes_readable(log_.bell().descriptor(), std::chrono::milliseconds(0));
   }
 
   hop::python::Log log_;

@@ -1,6 +1,7 @@
 #include "support/machine.hpp"
 
 #include <grp.h>
+#include <poll.h>
 #include <sched.h>
 #include <sys/mount.h>
 #include <sys/prctl.h>
@@ -77,6 +78,11 @@ std::string read_file(const std::string& path) {
 void write_file(const std::string& path, std::string_view bytes) {
   std::filesystem::create_directories(std::filesystem::path(path).parent_path());
   if (!try_write(path, bytes)) throw std::runtime_error("cannot write " + path);
+}
+
+bool becomes_readable(int descriptor, std::chrono::milliseconds within) {
+  pollfd watched{descriptor, POLLIN, 0};
+  return poll(&watched, 1, static_cast<int>(within.count())) == 1;
 }
 
 std::size_t open_descriptors() { return count_entries("/proc/self/fd"); }

@@ -54,6 +54,8 @@ std::string read_file(const std::string& path);
 /// Creates or replaces the file, and creates the folders above it.
 void write_file(const std::string& path, std::string_view bytes);
 
+[[nodiscard]] bool becomes_readable(int descriptor, std::chrono::milliseconds within);
+
 std::size_t open_descriptors();
 std::size_t running_threads();
 std::size_t address_space_in_use();
