@@ -3,6 +3,7 @@
 #include <cmath>
 #include <limits>
 #include <tensorhop/batcher.hpp>
+#include <tensorhop/detail/batch/padding.hpp>
 #include <thread>
 
 #include "support/batching.hpp"

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <future>
 #include <mutex>
+#include <tensorhop/detail/pool/room_queue.hpp>
 #include <thread>
 
 #include "support/tensors.hpp"

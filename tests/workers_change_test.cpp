@@ -2,6 +2,7 @@
 
 #include <condition_variable>
 #include <set>
+#include <tensorhop/detail/workers/seats.hpp>
 #include <thread>
 
 #include "support/workers.hpp"

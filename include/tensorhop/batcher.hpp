@@ -4,10 +4,13 @@
 #include <string_view>
 #include <tensorhop/batch_options.hpp>
 #include <tensorhop/cache_options.hpp>
-#include <tensorhop/detail/batch/runner.hpp>
 #include <tensorhop/pool.hpp>
 
 namespace tensorhop {
+
+namespace detail {
+class BatchRunner;
+}
 
 /// A `Server<Bundle, Bundle>` that gathers small requests into batches for another, and answers
 /// each with its own rows of the output. Axis 0 of every tensor is rows. It works on two threads of
@@ -17,33 +20,37 @@ class Batcher {
   /// Serves `service` at once; the model's servers may come later. Throws `invalid_argument` for
   /// options that make no sense, and `type_mismatch`.
   Batcher(const Pool& pool, std::string_view service, std::string_view model_service,
-          BatchOptions options = {})
-      : runner_(new detail::BatchRunner(pool, service, model_service, std::move(options))) {}
+          BatchOptions options = {});
 
-  [[nodiscard]] BatchStats stats() const { return detail::checked(runner_).stats(); }
+  [[nodiscard]] BatchStats stats() const;
 
   /// Its entries, hits and misses are rows. All is 0 without `cache_bytes`, and once it has
   /// stopped.
-  [[nodiscard]] CacheStats cache_stats() const { return detail::checked(runner_).cache().stats(); }
+  [[nodiscard]] CacheStats cache_stats() const;
 
   /// Forgets the cached rows, for when the model's servers stay and their answers change.
-  void clear_cache() { detail::checked(runner_).cache().clear(); }
+  void clear_cache();
 
   /// Answers the calls that have been made so far, and after `stop_timeout` fails the rest with
   /// `closed`. Returns when it has left the service. The destructor does the same.
-  void stop() { detail::checked(runner_).stop(); }
+  void stop();
 
   /// Waits until it has stopped: by `stop()` or, in a worker, because `Workers` asked. Throws if
   /// an error such as a damaged pool ended it.
   void wait() const { static_cast<void>(try_wait(Wait::unlimited())); }
 
-  [[nodiscard]] bool try_wait(const Wait& wait = {}) const {
-    detail::Deadline deadline(wait);
-    return detail::checked(runner_).wait(deadline);
-  }
+  [[nodiscard]] bool try_wait(const Wait& wait = {}) const;
 
  private:
-  std::unique_ptr<detail::BatchRunner, detail::DeleteUnlessInherited> runner_;
+  struct Delete {
+    void operator()(detail::BatchRunner* state) const noexcept;
+  };
+
+  std::unique_ptr<detail::BatchRunner, Delete> runner_;
 };
 
 }  // namespace tensorhop
+
+#ifndef TENSORHOP_COMPILED
+#include <tensorhop/detail/batch/batcher_cold.ipp>
+#endif

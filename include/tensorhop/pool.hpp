@@ -6,8 +6,6 @@
 #include <string_view>
 #include <tensorhop/buffer.hpp>
 #include <tensorhop/detail/pool/allocation.hpp>
-#include <tensorhop/detail/pool/labels.hpp>
-#include <tensorhop/detail/pool/opening.hpp>
 #include <tensorhop/error.hpp>
 #include <tensorhop/pool_options.hpp>
 #include <tensorhop/version.hpp>
@@ -28,22 +26,18 @@ struct PoolStats {
 class Pool {
  public:
   /// Creates an unnamed pool, for `Workers` or for those who are told its `address()`.
-  [[nodiscard]] static Pool create(PoolOptions options = {}) {
-    return Pool(detail::create_unnamed(options));
-  }
+  [[nodiscard]] static Pool create(PoolOptions options = {});
 
   /// Creates /dev/shm/`name`, in the place of a dead pool if need be. Throws `already_exists`.
   /// A name that starts with a slash is a path, on any tmpfs.
   template <class = void>  // so that create({}) means the overload above
   [[nodiscard]] static Pool create(std::string_view name, PoolOptions options = {}) {
-    return Pool(detail::create_named(name, options));
+    return create_named(name, options);
   }
 
   /// Opens the pool of that name, or creates it if none is alive, so either side may start first.
   /// The options are those of whoever creates it.
-  [[nodiscard]] static Pool open_or_create(std::string_view name, PoolOptions options = {}) {
-    return Pool(detail::open_or_create(name, options));
-  }
+  [[nodiscard]] static Pool open_or_create(std::string_view name, PoolOptions options = {});
 
   /// Opens a pool by its name or `address()`. Throws `not_found`, `incompatible` or `corrupt`.
   [[nodiscard]] static Pool open(std::string_view address);
@@ -53,18 +47,14 @@ class Pool {
                                                     const Wait& wait = {});
 
   /// Opens the host's pool, in a process that `Workers` started. Else throws `not_found`.
-  [[nodiscard]] static Pool inherit() { return Pool(detail::inherit_pool()); }
+  [[nodiscard]] static Pool inherit();
 
   /// What `open` takes. An unnamed pool's is good while this attachment lives.
-  [[nodiscard]] std::string address() const { return detail::address_of(inside_.checked().region); }
+  [[nodiscard]] std::string address() const;
 
   /// Names this attachment in `tensorhop show`, where a pid may say little. It takes up to 255
   /// bytes, and an empty label removes it.
-  void set_label(std::string_view label) const {
-    const detail::Attachment& pool = inside_.checked();
-    const detail::ParticipantId self = pool.participants.self();
-    detail::write_label(pool.region, detail::slot_of(self), self, label);
-  }
+  void set_label(std::string_view label) const;
 
   /// Uninitialised bytes. Waits `allocate_timeout` for room, then throws `out_of_memory`.
   [[nodiscard]] Buffer allocate(std::size_t bytes) const {
@@ -88,10 +78,7 @@ class Pool {
   [[nodiscard]] std::optional<Buffer> find(const void* pointer) const;
 
   /// Gives free pages back to the system, and returns their bytes.
-  std::size_t trim() const {  // NOLINT(modernize-use-nodiscard)
-    const detail::Attachment& pool = inside_.checked();
-    return detail::trim(pool, detail::Deadline(pool.allocate_timeout()), true);
-  }
+  std::size_t trim() const;
 
   /// Reclaims from the dead first.
   [[nodiscard]] PoolStats stats() const;
@@ -101,24 +88,10 @@ class Pool {
 
   explicit Pool(detail::AttachmentRef attachment) noexcept : inside_(std::move(attachment)) {}
 
+  static Pool create_named(std::string_view name, const PoolOptions& options);
+
   detail::AttachmentRef inside_;
 };
-
-inline Pool Pool::open(std::string_view address) {
-  if (auto pool = detail::open_pool(address)) return Pool(std::move(pool));
-  detail::fail(Errc::not_found,
-               {"no live pool at \"", address, "\". Start the program that creates ",
-                "it first, or wait for it with Pool::try_open()."});
-}
-
-inline std::optional<Pool> Pool::try_open(std::string_view address, const Wait& wait) {
-  detail::Deadline deadline(wait);
-  for (detail::Backoff backoff; !deadline.stopped(); backoff.sleep(deadline.left(detail::now()))) {
-    if (auto pool = detail::open_pool(address)) return Pool(std::move(pool));
-    if (deadline.expired()) break;
-  }
-  return std::nullopt;
-}
 
 inline std::optional<Buffer> Pool::try_allocate(std::size_t bytes, const Wait& wait) const {
   detail::Attachment& pool = inside_.checked();
@@ -144,29 +117,6 @@ inline std::optional<Buffer> Pool::try_allocate(std::size_t bytes, std::size_t a
   return buffer ? std::optional(std::move(buffer)) : std::nullopt;
 }
 
-inline Buffer Pool::acquire(const Handle& handle) const {
-  using namespace detail;
-  Attachment& pool = inside_.checked();
-  if (handle.pool != pool.region.identity().id) {
-    fail(Errc::invalid_argument,
-         {pool.label(), ": the handle is empty, or belongs to another pool. ",
-          "Acquire it from the pool that it was allocated in."});
-  }
-  if (const PoolLock lock(pool);
-      handle.record != 0 && handle.record < pool.leases.records().count()) {
-    pool.reclaim();
-    const auto block = static_cast<BlockId>(handle.record);
-    const Record& record = pool.leases.records()[block];
-    if (LeaseTable::arena_of(record) != Arena::system &&
-        record.offset.load() * unit == handle.offset && record.bytes.load() == handle.size) {
-      if (Buffer buffer = acquire_block(pool, block, handle.generation, lock)) return buffer;
-    }
-  }
-  fail(Errc::stale_handle, {pool.label(), ": nobody holds ", Size{handle.size}, " at offset ",
-                            handle.offset, " any more. Keep a buffer until its handle has been ",
-                            "acquired, or send the buffer itself."});
-}
-
 inline std::optional<Buffer> Pool::find(const void* pointer) const {
   const detail::AttachmentRef mapper(inside_.checked().find_mapper(pointer));
   std::optional<Buffer> found;
@@ -183,25 +133,13 @@ inline std::optional<Buffer> Pool::find(const void* pointer) const {
   return found;
 }
 
-inline PoolStats Pool::stats() const {
-  using namespace detail;
-  const Attachment& pool = inside_.checked();
-  PoolStats stats{.capacity = pool.region.layout().capacity,
-                  .committed_bytes = pool.region.committed_bytes()};
-  pool.participants.probe_all();
-  pool.participants.for_each([&](ParticipantId) { ++stats.participants; });
-  const PoolLock lock(pool);
-  pool.reclaim();
-  pool.leases.take_idle();
-  const ArenaState& arena = pool.leases.free_lists(Arena::payload).state();
-  stats.used_bytes = arena.used_units.load() * unit;
-  stats.buffers = arena.used_blocks.load();
-  return stats;
-}
-
 namespace detail {
 
 inline Attachment& attachment_of(const Pool& pool) { return Access::inside(pool).checked(); }
 
 }  // namespace detail
 }  // namespace tensorhop
+
+#ifndef TENSORHOP_COMPILED
+#include <tensorhop/detail/pool/pool_cold.ipp>
+#endif

@@ -1,12 +1,15 @@
 #pragma once
 
 #include <memory>
-#include <tensorhop/detail/workers/supervisor.hpp>
 #include <tensorhop/pool.hpp>
 #include <tensorhop/worker_options.hpp>
 #include <vector>
 
 namespace tensorhop {
+
+namespace detail {
+class Supervisor;
+}
 
 /// Worker processes that share a pool with this one. They never outlive this process, and do
 /// outlive the thread that started them.
@@ -14,66 +17,59 @@ class Workers {
  public:
   /// Returns once each is ready. If one fails first, it stops them all and throws `peer_lost` with
   /// the exit status, or `not_found` for a missing program, or `timeout`, or `cancelled`.
-  Workers(const Pool& pool, WorkerOptions options) {
-    static_cast<void>(detail::attachment_of(pool));
-    supervisor_.reset(new detail::Supervisor(detail::Access::inside(pool)));
-    supervisor_->replace(std::move(options));
-  }
+  Workers(const Pool& pool, WorkerOptions options);
 
   /// Starts or retires workers until there are `count`, and starts anew any that have failed for
   /// good. A worker that retires finishes its calls first. With none left, calls wait for the next
   /// change. If a new one does not start, nothing changes, and it throws as the constructor does.
   /// Any thread may call it, and changes take turns. After a stop it throws `closed`.
-  void resize(std::size_t count, const std::stop_token& cancel = {}) {
-    detail::checked(supervisor_).resize(count, cancel);
-  }
+  void resize(std::size_t count, const std::stop_token& cancel = {});
 
   /// Starts `options.count` new workers, and retires the old ones once all the new are ready. In
   /// all else it is like `resize`.
-  void replace(const WorkerOptions& options) { detail::checked(supervisor_).replace(options); }
+  void replace(const WorkerOptions& options);
 
   /// One for each worker, by index.
-  [[nodiscard]] std::vector<WorkerStatus> status() const {
-    return detail::checked(supervisor_).status();
-  }
+  [[nodiscard]] std::vector<WorkerStatus> status() const;
 
   /// Waits until all have exited. Then throws `peer_lost` for a failure that was not replaced.
   void wait() { static_cast<void>(try_wait(Wait::unlimited())); }
 
-  [[nodiscard]] bool try_wait(const Wait& wait = {}) {
-    detail::Deadline deadline(wait);
-    return detail::checked(supervisor_).wait(deadline);
-  }
+  [[nodiscard]] bool try_wait(const Wait& wait = {});
 
   /// Lets a serving worker finish its call, and sends the others SIGTERM; after `stop_timeout`,
   /// SIGKILL. Returns when all have exited. The destructor does the same.
-  void stop() { detail::checked(supervisor_).stop(); }
+  void stop();
 
   /// Begins the same, and does not wait.
-  void request_stop() { detail::checked(supervisor_).request_stop(); }
+  void request_stop();
 
  private:
-  std::unique_ptr<detail::Supervisor, detail::DeleteUnlessInherited> supervisor_;
+  struct Delete {
+    void operator()(detail::Supervisor* state) const noexcept;
+  };
+
+  std::unique_ptr<detail::Supervisor, Delete> supervisor_;
 };
 
 /// For a process that `Workers` started. Elsewhere these throw `not_found`.
 namespace this_worker {
 
-[[nodiscard]] inline std::size_t index() { return detail::Inheritance::require().index; }
+[[nodiscard]] std::size_t index();
 /// As it was when this process started.
-[[nodiscard]] inline std::size_t count() { return detail::Inheritance::require().count; }
+[[nodiscard]] std::size_t count();
 
 /// Tells the host that this worker has started. So does its first send, receive, close, accept,
 /// call or submit.
-inline void ready() { detail::inherit_pool()->mark_ready(); }
+void ready();
 
 /// Stops when the host asks this worker to. A worker that has taken it gets no SIGTERM, and has
 /// `stop_timeout` to end by itself. The first call starts a thread.
-[[nodiscard]] inline std::stop_token stop_token() {
-  if (detail::SeatWatch* watch = detail::SeatWatch::find()) return watch->token();
-  return detail::SeatWatch::start(*detail::inherit_pool(), detail::Inheritance::require(), false)
-      .token();
-}
+[[nodiscard]] std::stop_token stop_token();
 
 }  // namespace this_worker
 }  // namespace tensorhop
+
+#ifndef TENSORHOP_COMPILED
+#include <tensorhop/detail/workers/workers_cold.ipp>
+#endif

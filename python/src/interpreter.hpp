@@ -9,6 +9,7 @@
 #include <atomic>
 #include <cmath>
 #include <memory>
+#include <tensorhop/detail/pool/room_queue.hpp>
 #include <tensorhop/tensorhop.hpp>
 
 #include "free_threading.hpp"

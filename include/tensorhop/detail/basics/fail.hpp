@@ -8,6 +8,7 @@
 #include <initializer_list>
 #include <string>
 #include <string_view>
+#include <tensorhop/detail/basics/cold.hpp>
 #include <tensorhop/detail/basics/limits.hpp>
 #include <tensorhop/error.hpp>
 
@@ -33,38 +34,12 @@ class Piece {
   Piece(nanoseconds time) noexcept
       : kind_(Kind::time), number_(static_cast<std::uint64_t>(time.count())) {}
 
-  void append_to(std::string& out) const {
-    switch (kind_) {
-      case Kind::text:
-        out += text_;
-        break;
-      case Kind::natural:
-        out += std::to_string(number_);
-        break;
-      case Kind::integer:
-        out += std::to_string(static_cast<std::int64_t>(number_));
-        break;
-      case Kind::size:
-        append_scaled(out, 1024, {"B", "KiB", "MiB", "GiB", "TiB"});
-        break;
-      case Kind::time:
-        append_scaled(out, 1000, {"ns", "us", "ms", "s"});
-        break;
-    }
-  }
+  void append_to(std::string& out) const;
 
  private:
   enum class Kind : std::uint8_t { text, natural, integer, size, time };
 
-  void append_scaled(std::string& out, double step,
-                     std::initializer_list<const char*> units) const {
-    auto value = static_cast<double>(number_);
-    const auto* unit = units.begin();
-    for (; value >= step && unit + 1 != units.end(); ++unit) value /= step;
-    std::array<char, 32> digits{};
-    std::snprintf(digits.data(), digits.size(), "%.4g %s", value, *unit);
-    out += digits.data();
-  }
+  void append_scaled(std::string& out, double step, std::initializer_list<const char*> units) const;
 
   Kind kind_ = Kind::text;
   std::uint64_t number_ = 0;
@@ -73,22 +48,13 @@ class Piece {
 
 using Pieces = std::initializer_list<Piece>;
 
-[[gnu::cold, gnu::noinline]] inline std::string join(Pieces pieces) {
-  std::string out;
-  for (const Piece& piece : pieces) piece.append_to(out);
-  return out;
-}
+[[gnu::cold]] std::string join(Pieces pieces);
 
 /// The one way to fail.
-[[noreturn, gnu::cold, gnu::noinline]] inline void fail(Errc code, Pieces pieces) {
-  throw Error(code, join(pieces));
-}
+[[noreturn, gnu::cold]] void fail(Errc code, Pieces pieces);
 
 /// For a value in shared memory that cannot be right.
-[[noreturn, gnu::cold, gnu::noinline]] inline void fail_corrupt(const char* what) {
-  fail(Errc::corrupt, {"the pool is damaged: ", what,
-                       ". Look for a stray write in one of its processes, and restart them all."});
-}
+[[noreturn, gnu::cold]] void fail_corrupt(const char* what);
 
 inline void check_name_length(const char* kind, std::string_view name) {
   if (name.size() <= max_name_bytes) return;
@@ -97,3 +63,7 @@ inline void check_name_length(const char* kind, std::string_view name) {
 }
 
 }  // namespace tensorhop::detail
+
+#ifndef TENSORHOP_COMPILED
+#include <tensorhop/detail/basics/fail_cold.ipp>
+#endif

@@ -21,27 +21,10 @@ struct Claim {
 class Acceptor final : public Source, public std::enable_shared_from_this<Acceptor> {
  public:
   Acceptor(Attachment& pool, std::string_view name, std::string_view signature,
-           const ServiceOptions& options)
-      : service_(pool, name, signature) {
-    const std::string declared =
-        Declaration::pack({options.inputs, options.outputs}, service_.label());
-    pool.participants.refresh();
-    const PoolLock lock(pool);
-    const bool alone = service_.server_count() == 0;
-    if (!alone) check_agreement(declared);
-    index_ = service_.members().join(Role::consumer, service_.label());
-    if (alone || !declared.empty()) declaration_.write(declared, lock);
-    if (alone || options.max_queue != 0) state().max_queue.store(options.max_queue);
-    take_desk();
-  }
+           const ServiceOptions& options);
   Acceptor(const Acceptor&) = delete;
   Acceptor& operator=(const Acceptor&) = delete;
-  ~Acceptor() {
-    close();
-    if (serving_ && pool().seat() != nullptr) pool().seat()->serving.fetch_add(~0U);
-    service_.members().leave(index_);
-    pool().participants.note_change();
-  }
+  ~Acceptor();
 
   [[nodiscard]] Attachment& pool() const noexcept override { return service_.pool(); }
   [[nodiscard]] const Service& service() const noexcept { return service_; }
@@ -56,16 +39,10 @@ class Acceptor final : public Source, public std::enable_shared_from_this<Accept
   }
 
   /// Replaces the service's inputs and outputs.
-  void declare(const Declared& declared) const {
-    const std::string packed = Declaration::pack(declared, service_.label());
-    declaration_.write(packed, PoolLock(pool()));
-  }
+  void declare(const Declared& declared) const;
 
   /// For when the last `Server` has gone. Calls that it has accepted may go on.
-  void close() noexcept {
-    leave_selectors();
-    leave_desk();
-  }
+  void close() noexcept;
 
   /// Claims a call. False if the deadline ends first, or the host asks this worker to stop.
   [[nodiscard]] bool claim(Deadline& deadline, Claim& claim) {
@@ -107,33 +84,12 @@ class Acceptor final : public Source, public std::enable_shared_from_this<Accept
  private:
   [[nodiscard]] ServiceState& state() const noexcept { return service_.state(); }
 
-  void check_agreement(std::string_view declared) const {
-    const std::string_view stored = declaration_.stored();
-    if (declared.empty() || stored.empty() || declared == stored) return;
-    const Declared other = Declaration::unpack(stored);
-    fail(Errc::type_mismatch, {service_.label(), " has servers that take ", text_of(other.inputs),
-                               " and give ", text_of(other.outputs), ". Declare the same, stop ",
-                               "those first, or use another name."});
-  }
+  void check_agreement(std::string_view declared) const;
 
-  void take_desk() noexcept {
-    const std::uint64_t use = (desk().server.load() >> Desk::use_shift) + 1;
-    id_ = use << Desk::use_shift | std::uint64_t{index_} << participant_id_bits |
-          pool().participants.self();
-    desk().running.store(0);
-    desk().tags.store(0);
-    state().desks_used.raise_to(index_ + 1);
-    desk().server.store(id_);
-    state().roster.fetch_add(1);
-  }
+  void take_desk() noexcept;
 
   /// Its keys move on, and the calls that were for it alone fail.
-  void leave_desk() noexcept {
-    if (!desk().server.replace(id_, id_ >> Desk::use_shift << Desk::use_shift)) return;
-    state().roster.fetch_add(1);
-    pool().participants.note_change();
-    if (service_.has(ServicePart::routes)) pool().ready_sets.notify_all(state().filled);
-  }
+  void leave_desk() noexcept;
 
   [[nodiscard]] bool is_over() noexcept {
     if (!done()) [[likely]]
@@ -149,13 +105,7 @@ class Acceptor final : public Source, public std::enable_shared_from_this<Accept
     pool().mark_ready();
   }
 
-  bool wait(Deadline& deadline) {
-    const auto tag = static_cast<std::uint32_t>(own_futex_tag());
-    if ((desk().tags.load() & tag) == 0) desk().tags.fetch_or(tag);
-    return waiter_.wait(
-        state().filled.sleepers, deadline, [this] { return queue_.has_entry(id_); },
-        [this] { return done() || service_.removed(); });
-  }
+  bool wait(Deadline& deadline);
 
   Service service_;
   CallQueue queue_{service_};
@@ -190,3 +140,7 @@ std::shared_ptr<Acceptor> open_acceptor(Attachment& pool, std::string_view name,
 }
 
 }  // namespace tensorhop::detail
+
+#ifndef TENSORHOP_COMPILED
+#include <tensorhop/detail/call/acceptor_cold.ipp>
+#endif

@@ -92,13 +92,7 @@ class CallQueue {
   }
 
   /// Like `has_entry`, but it first skips what is known to be cancelled.
-  [[nodiscard]] bool has_call(ServerId server) const {
-    const auto routes = current_router();
-    for (std::uint32_t level = 0; level < priority_levels; ++level) {
-      if (const auto found = lane(level); found && found->oldest()) return true;
-    }
-    return routes && routes->has_entry(desk_of(server));
-  }
+  [[nodiscard]] bool has_call(ServerId server) const;
 
   /// Makes the call that is next for that server this participant's, and returns its index.
   [[nodiscard]] std::optional<std::uint32_t> claim(ServerId server) {
@@ -139,52 +133,13 @@ class CallQueue {
   }
 
   /// Empty also if its lists are out of date, and its lock is not to be had at once.
-  [[nodiscard]] std::optional<Router> current_router() const {
-    const auto routes = router();
-    Deadline at_once(over);
-    return routes && routes->size() != 0 && routes->refresh(at_once) ? routes : std::nullopt;
-  }
+  [[nodiscard]] std::optional<Router> current_router() const;
 
   /// Entries may be of cancelled calls, so this counts the records. A flood of calls that are all
   /// refused shares one count for a moment, while nothing is withdrawn.
-  [[nodiscard, gnu::noinline]] bool has_wanted(std::uint64_t limit) const {
-    const nanoseconds time = now();
-    const std::uint64_t withdrawals = service_->state().withdrawals.load();
-    if (time < exact_until_.load() && withdrawals == exact_at_) return true;
-    const std::size_t entries = size();
-    const std::size_t queued = count_calls(*service_).queued;
-    exact_at_ = withdrawals;
-    exact_until_ = queued >= entries ? time + std::chrono::microseconds(200) : over;
-    return queued >= limit;
-  }
+  [[nodiscard]] bool has_wanted(std::uint64_t limit) const;
 
-  [[nodiscard, gnu::noinline]] std::optional<std::uint32_t> claim_by_priority(ServerId server) {
-    for (std::optional<Router> routes = current_router();;) {
-      std::array<Front, priority_levels> fronts;
-      std::optional<std::uint32_t> chosen;
-      for (std::uint32_t level = priority_levels; level-- > 0;) {
-        const auto found = lane(level);
-        const auto common = found ? found->oldest() : std::nullopt;
-        const auto own = routes ? routes->oldest(desk_of(server), level) : std::nullopt;
-        fronts[level] = {common || own, own && (!common || *own <= *common)};
-        if (fronts[level].waits && (!chosen || passes_[level] >= most_passes)) chosen = level;
-      }
-      if (!chosen) return std::nullopt;
-      std::optional<std::uint32_t> call;
-      if (Deadline at_once(over); routes && fronts[*chosen].routed) {
-        if (!routes->claim(server, *chosen, at_once, call)) routes.reset();
-      } else if (const auto found = lane(*chosen)) {
-        call = found->claim();
-      }
-      if (!call) continue;
-      for (std::uint32_t level = 0; level < priority_levels; ++level) {
-        const std::uint32_t before = passes_[level];
-        const std::uint32_t after = fronts[level].waits && level != *chosen ? before + 1 : 0;
-        if (after != before) passes_[level] = after;
-      }
-      return call;
-    }
-  }
+  [[nodiscard]] std::optional<std::uint32_t> claim_by_priority(ServerId server);
 
   const Service* service_;
   mutable std::array<std::atomic<std::uint64_t>, priority_levels> heads_seen_{};
@@ -194,3 +149,7 @@ class CallQueue {
 };
 
 }  // namespace tensorhop::detail
+
+#ifndef TENSORHOP_COMPILED
+#include <tensorhop/detail/call/call_queue_cold.ipp>
+#endif

@@ -32,33 +32,16 @@ class Caller {
 
   /// Waits until a call would not be refused for `max_queue`, or would fail for another reason.
   /// Returns false if the deadline ends first.
-  bool wait_for_room(Deadline& deadline) {
-    return !queue_.is_full() ||
-           sleep_until(service_.state().emptied, deadline, [this](nanoseconds time) {
-             pool().participants.keep_watch(time);
-             return !queue_.is_full() || service_.removed() || service_.orphaned() ? over : tick;
-           });
-  }
+  bool wait_for_room(Deadline& deadline);
 
   /// The servers that a call to all goes to. It is one 0, for any server, while there are none.
-  [[nodiscard]] std::vector<ServerId> all_servers() const {
-    pool().participants.refresh();
-    std::vector<ServerId> servers = service_.servers();
-    if (servers.empty()) servers.push_back(0);
-    return servers;
-  }
+  [[nodiscard]] std::vector<ServerId> all_servers() const;
 
   // A client has no thread to retry its calls. Whoever waits for one call does it for all.
 
-  [[nodiscard]] std::list<Retry>::iterator enlist(Retry retry) {
-    const std::lock_guard lock(mutex_);
-    return retries_.insert(retries_.end(), std::move(retry));
-  }
+  [[nodiscard]] std::list<Retry>::iterator enlist(Retry retry);
 
-  void unlist(std::list<Retry>::iterator retry) noexcept {
-    const std::lock_guard lock(mutex_);
-    retries_.erase(retry);
-  }
+  void unlist(std::list<Retry>::iterator retry) noexcept;
 
   /// No call's mutex may be held.
   void retry_after_losses() {
@@ -80,9 +63,11 @@ class Caller {
   Notifier notifier_{pool()};
 };
 
-inline std::shared_ptr<Caller> open_caller(Attachment& pool, std::string_view name,
-                                           std::string_view signature) {
-  return {new Caller(pool, name, signature), DeleteUnlessInherited()};
-}
+std::shared_ptr<Caller> open_caller(Attachment& pool, std::string_view name,
+                                    std::string_view signature);
 
 }  // namespace tensorhop::detail
+
+#ifndef TENSORHOP_COMPILED
+#include <tensorhop/detail/call/caller_cold.ipp>
+#endif

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <deque>
 #include <iterator>
 #include <tensorhop/detail/call/client_call.hpp>
 #include <unordered_map>
@@ -15,48 +16,21 @@ class Window {
     std::exception_ptr error;  // if it could not be submitted
   };
 
-  Window(std::shared_ptr<Caller> caller, bool ordered) : caller_(std::move(caller)) {
-    if (!ordered) selector_.emplace(caller_->pool());
-  }
+  Window(std::shared_ptr<Caller> caller, bool ordered);
 
   [[nodiscard]] const std::shared_ptr<Caller>& caller() const noexcept { return caller_; }
   [[nodiscard]] std::size_t size() const noexcept { return in_order_.size() + watched_.size(); }
 
-  void add(Item item) {
-    if (!selector_ || !item.call) return in_order_.push_back(std::move(item));
-    selector_->add(*item.call, item.index);
-    watched_.emplace(item.index, std::move(item));
-  }
+  void add(Item item);
 
   /// Whether `take` would give an item that has its answer.
-  [[nodiscard]] bool has_ready() {
-    if (in_order_.empty() && !watched_.empty()) {
-      Deadline at_once(over);
-      selector_->wait(at_once, answered_);
-      line_up_answered();
-    }
-    return !in_order_.empty() && (!in_order_.front().call || in_order_.front().call->poll());
-  }
+  [[nodiscard]] bool has_ready();
 
   /// The next item. The window is not empty.
-  [[nodiscard]] Item take() {
-    if (in_order_.empty()) {
-      Deadline never = Deadline::never();
-      selector_->wait(never, answered_);
-      line_up_answered();
-    }
-    Item item = std::move(in_order_.front());
-    in_order_.pop_front();
-    return item;
-  }
+  [[nodiscard]] Item take();
 
  private:
-  void line_up_answered() {
-    for (const std::uint64_t index : answered_) {
-      selector_->remove(index);
-      in_order_.push_back(std::move(watched_.extract(index).mapped()));
-    }
-  }
+  void line_up_answered();
 
   std::shared_ptr<Caller> caller_;
   std::optional<Selector> selector_;  // if the order is that of the answers
@@ -65,16 +39,7 @@ class Window {
   std::unordered_map<std::size_t, Item> watched_;
 };
 
-[[noreturn, gnu::cold, gnu::noinline]] inline void fail_item(std::size_t index,
-                                                             const std::exception_ptr& error) {
-  try {
-    std::rethrow_exception(error);
-  } catch (const Error& cause) {
-    const auto code = static_cast<Errc>(cause.code().value());
-    const std::string text = join({"item ", index, ": ", cause.what()});
-    throw cause.is_remote() ? Error(FromHandler{}, code, text) : Error(code, text);
-  }
-}
+[[noreturn, gnu::cold]] void fail_item(std::size_t index, const std::exception_ptr& error);
 
 /// The lazy, single-pass range that `map` and `map_unordered` return. `Input` is a reference unless
 /// the range owns its input.
@@ -223,3 +188,7 @@ class MapRange {
 };
 
 }  // namespace tensorhop::detail
+
+#ifndef TENSORHOP_COMPILED
+#include <tensorhop/detail/call/map_range_cold.ipp>
+#endif

@@ -25,7 +25,7 @@ class StreamRing {
   [[nodiscard, gnu::noinline]] bool create(Attachment& pool, CallRecord& record, Owner attempt,
                                            Deadline& deadline, OnTimeout on_timeout) {
     const std::size_t bytes = measure(record);
-    const BlockId block = Allocation(pool, Arena::system, bytes, deadline, on_timeout).run();
+    const BlockId block = allocate_afresh(pool, Arena::system, bytes, deadline, on_timeout);
     if (block == 0) return false;
     attach(pool, block, attempt, bytes);
     zero_shared(state_, bytes);

@@ -9,25 +9,11 @@ namespace tensorhop::detail {
 class BroadcastingEnd final : public Source {
  public:
   BroadcastingEnd(Attachment& pool, std::string_view name, std::string_view signature,
-                  std::size_t history, std::optional<std::size_t> broadcasters)
-      : open_(pool, name, signature) {
-    open_.check_range("BroadcastOptions::history", history, 0, max_subscriber_depth);
-    if (broadcasters) choose_broadcasters(*broadcasters);
-    if (const auto length = static_cast<std::uint32_t>(history); length > state().history.load()) {
-      open_.with_cells_for(length,
-                           [&](const LockGuard& lock) { open_.topic.raise_history(length, lock); });
-    }
-    join();
-  }
+                  std::size_t history, std::optional<std::size_t> broadcasters);
 
   BroadcastingEnd(const BroadcastingEnd&) = delete;
   BroadcastingEnd& operator=(const BroadcastingEnd&) = delete;
-  ~BroadcastingEnd() {
-    leave_selectors();
-    if (pool().birthplace.inherited() || closed_) return;
-    open_.broadcasters.leave(index_);
-    pool().ready_sets.notify_all(state().filled);
-  }
+  ~BroadcastingEnd();
 
   [[nodiscard]] Attachment& pool() const noexcept override { return *open_.pool; }
   [[nodiscard]] const std::string& label() const noexcept { return open_.label; }
@@ -57,13 +43,7 @@ class BroadcastingEnd final : public Source {
     return true;
   }
 
-  void close() noexcept {
-    pool().mark_ready();
-    if (closed_.exchange(true)) return;
-    open_.broadcasters.close(index_);
-    pool().ready_sets.notify_all(state().filled);
-    pool().ready_sets.notify_all(state().emptied);  // Other threads may be sending.
-  }
+  void close() noexcept;
 
   [[nodiscard]] std::size_t subscribers() const noexcept {
     pool().participants.refresh();
@@ -71,27 +51,11 @@ class BroadcastingEnd final : public Source {
   }
 
   /// Whether a wait for this many subscribers is over. Throws `closed`.
-  [[nodiscard]] bool has_subscribers(std::size_t count) const {
-    check_open();
-    open_.check_range("the count of subscribers", count, 0, max_subscribers);
-    return known_subscribers() >= count && subscribers() >= count;
-  }
+  [[nodiscard]] bool has_subscribers(std::size_t count) const;
 
-  [[nodiscard]] bool wait_for_subscribers(std::size_t count, Deadline& deadline) {
-    pool().mark_ready();
-    return !deadline.stopped() &&
-           (has_subscribers(count) || open_.waiter.wait(
-                                          state().emptied.sleepers, deadline, [] { return false; },
-                                          [&] { return has_subscribers(count); }));
-  }
+  [[nodiscard]] bool wait_for_subscribers(std::size_t count, Deadline& deadline);
 
-  [[nodiscard]] std::string held_up_by() const {
-    const Topic::Fullest fullest = open_.topic.soonest_full(false);
-    if (fullest.position > state().tail.load()) return {};
-    const ParticipantId id = state().subscriptions[fullest.index].participant.load();
-    return detail::join({"subscriber ", fullest.index, pool().participants.describe(id), " has ",
-                         open_.topic.lag(fullest.index), " unread"});
-  }
+  [[nodiscard]] std::string held_up_by() const;
 
   [[nodiscard]] bool is_ready() override {
     recover_from_deaths();
@@ -105,27 +69,9 @@ class BroadcastingEnd final : public Source {
 
   [[nodiscard]] TopicState& state() const noexcept { return open_.topic.state(); }
 
-  void choose_broadcasters(std::size_t count) const {
-    open_.check_range("BroadcastOptions::broadcasters", count, 1, max_producers);
-    open_.broadcasters.choose_producers(count);
-    if (const std::size_t fixed = open_.broadcasters.fixed_producers().value_or(count);
-        fixed != count) {
-      fail(Errc::incompatible, {label(), " has ", fixed, " broadcasters, not ", count,
-                                ". Give each the same value, or leave it unset."});
-    }
-  }
+  void choose_broadcasters(std::size_t count) const;
 
-  void join() {
-    try {
-      const PoolLock lock(pool());
-      index_ = open_.broadcasters.join(Role::producer, label());
-    } catch (const Error& error) {
-      if (error.code() != Errc::closed) throw;
-      fail(Errc::closed, {label(), ": its stream has ended. Use another name, or close its other ",
-                          "endpoints first; or raise BroadcastOptions::broadcasters."});
-    }
-    closed_ = index_ == Members::after_the_end;
-  }
+  void join();
 
   void check_open() const {
     if (closed_) [[unlikely]]
@@ -142,30 +88,13 @@ class BroadcastingEnd final : public Source {
     return count;
   }
 
-  void recover_from_deaths() {
-    const std::uint64_t deaths = pool().participants.deaths();
-    if (deaths_seen_ != deaths && deaths_seen_.exchange(deaths) != deaths) open_.topic.recover();
-  }
+  void recover_from_deaths();
 
   /// A sender that follows right behind its subscribers takes their cursors' cache lines from them
   /// at each message. So when a long queue is full, it first lets them work some of it off.
-  void stand_back(const Deadline& deadline) const {
-    const Topic::Fullest fullest = open_.topic.soonest_full(false);
-    if (fullest.index == Topic::nobody || deadline.timeout() == over ||
-        state().emptied.sleepers.last_woken_from_this_cpu()) {
-      return;
-    }
-    const std::uint32_t depth = state().subscriptions[fullest.index].depth.load();
-    if (depth < 16) return;
-    for (const nanoseconds end = now() + head_start; now() < end;) relax();
-  }
+  void stand_back(const Deadline& deadline) const;
 
-  [[gnu::noinline]] bool wait_for_room(Deadline& deadline) {
-    stand_back(deadline);
-    return open_.waiter.wait(
-        state().emptied.sleepers, deadline, [this] { return open_.topic.has_room(); },
-        [this] { return is_ready(); });
-  }
+  bool wait_for_room(Deadline& deadline);
 
   OpenTopic open_;
   std::uint32_t index_ = 0;
@@ -174,3 +103,7 @@ class BroadcastingEnd final : public Source {
 };
 
 }  // namespace tensorhop::detail
+
+#ifndef TENSORHOP_COMPILED
+#include <tensorhop/detail/channel/broadcasting_cold.ipp>
+#endif

@@ -10,18 +10,9 @@
 namespace tensorhop::detail {
 
 /// Frees the name and the messages of a channel whose ring has been removed, unless that is done.
-inline void unbind_channel(const Attachment& pool, const NamedBlock& block) {
-  const PoolLock lock(pool);
-  if (!pool.directory.is_current(block.owner)) return;
-  pool.ring(block.as<ChannelState>().ring, block.owner).discard_all();
-  unbind_named(pool, block.owner);
-}
+void unbind_channel(const Attachment& pool, const NamedBlock& block);
 
-inline void remove_channel(Attachment& pool, const NamedBlock& block, std::string_view label) {
-  Deadline deadline(pool.allocate_timeout());
-  pool.ring(block.as<ChannelState>().ring, block.owner).remove(deadline, label);
-  unbind_channel(pool, block);
-}
+void remove_channel(Attachment& pool, const NamedBlock& block, std::string_view label);
 
 /// One end of a channel, whatever its message type.
 class Endpoint final : public Source {
@@ -34,31 +25,11 @@ class Endpoint final : public Source {
   };
 
   Endpoint(Attachment& pool, std::string_view name, Role role, std::string_view signature,
-           const Wishes& wishes)
-      : pool_((pool.retain(), &pool)),
-        label_(label_for("channel", name)),
-        block_(open(name, signature, wishes)),
-        ring_(pool.ring(block_.as<ChannelState>().ring, block_.owner)),
-        members_(block_.as<ChannelState>().members, pool),
-        peers_(members_, role == Role::producer ? Role::consumer : Role::producer),
-        waiter_(pool.participants, wishes.spin),
-        role_(role) {
-    check_signature(block_.as<ChannelState>().signature, signature, label_);
-    grant(wishes);
-    if (wishes.temporary) make_temporary(block_.as<ChannelState>());
-    const PoolLock lock(pool);
-    index_ = members_.join(role, label_);
-    closed_ = index_ == Members::after_the_end;
-  }
+           const Wishes& wishes);
 
   Endpoint(const Endpoint&) = delete;
   Endpoint& operator=(const Endpoint&) = delete;
-  ~Endpoint() {
-    leave_selectors();
-    if (pool_->birthplace.inherited() || closed_) return;
-    members_.leave(index_);
-    tell_other_side();
-  }
+  ~Endpoint();
 
   [[nodiscard]] Attachment& pool() const noexcept override { return *pool_; }
   [[nodiscard]] const std::string& label() const noexcept { return label_; }
@@ -85,21 +56,7 @@ class Endpoint final : public Source {
 
   /// Returns false if the deadline ends first. With `OnTimeout::fail`, the wait for memory or the
   /// pool lock is the pool's `allocate_timeout` instead.
-  [[gnu::flatten, gnu::noinline]] bool send(Outgoing& message, Transfer transfer,
-                                            Deadline& deadline, OnTimeout on_timeout) {
-    if (closed_) [[unlikely]]
-      fail_closed();
-    if (!message.prepare_at_once(transfer, Slot::room) &&
-        !prepare(message, transfer, deadline, on_timeout)) [[unlikely]] {
-      return false;
-    }
-    const Outcome outcome = push(deadline, [&](std::byte* to, Owner owner) {
-      message.write(to, owner);
-      return true;
-    });
-    if (outcome == Outcome::done) message.sent();
-    return outcome == Outcome::done;
-  }
+  bool send(Outgoing& message, Transfer transfer, Deadline& deadline, OnTimeout on_timeout);
 
   /// Returns false if the deadline or the stream ends first.
   bool receive(Reader& message, ParcelStore& store, Deadline& deadline) {
@@ -122,13 +79,7 @@ class Endpoint final : public Source {
     }
   }
 
-  void close() noexcept {
-    pool_->mark_ready();
-    if (closed_.exchange(true)) return;
-    members_.close(index_);
-    tell_other_side();
-    pool_->ready_sets.notify_all(signal());  // Other threads may be sending.
-  }
+  void close() noexcept;
 
   void expect_replacement() noexcept { peers_.expect_replacement(); }
 
@@ -159,70 +110,21 @@ class Endpoint final : public Source {
   static constexpr nanoseconds head_start{1500};
 
   [[nodiscard]] OpenBlock open(std::string_view name, std::string_view signature,
-                               const Wishes& wishes) const {
-    check_range("depth", wishes.depth, max_depth);
-    check_range("producers", wishes.producers, max_producers);
-    for (;;) {
-      OpenBlock block =
-          OpenBlock::open<ChannelState, NameKind::channel>(*pool_, name, [&](ChannelState& state) {
-            write_signature(state.signature, signature);
-            if (wishes.temporary) make_temporary(state);
-          });
-      if (block.as<ChannelState>().ring.removed.load() == 0) return block;
-      unbind_channel(*pool_, block);  // Its remover has not got this far, and may never.
-    }
-  }
+                               const Wishes& wishes) const;
 
-  void make_temporary(ChannelState& state) const noexcept {
-    state.ring.temporary.exchange(1);
-    Members(state.members, *pool_).ignore_restarts();
-  }
+  void make_temporary(ChannelState& state) const noexcept;
 
-  void check_range(const char* option, std::optional<std::size_t> value, std::size_t limit) const {
-    if (!value || (*value != 0 && *value <= limit)) return;
-    fail(*value == 0 ? Errc::invalid_argument : Errc::limit_exceeded,
-         {label_, ": ChannelOptions::", option, " is ", *value, ". Use 1 to ", limit, "."});
-  }
+  void check_range(const char* option, std::optional<std::size_t> value, std::size_t limit) const;
 
   void check_agrees(const char* option, std::optional<std::size_t> wish,
-                    std::optional<std::size_t> fixed) const {
-    if (!wish || !fixed || *wish == *fixed) return;
-    fail(Errc::incompatible, {label_, " has ", option, " ", *fixed, ", not ", *wish,
-                              ". Give both ends the same value, or leave one of them unset."});
-  }
+                    std::optional<std::size_t> fixed) const;
 
-  void grant(const Wishes& wishes) const {
-    check_agrees("producers", wishes.producers, members_.fixed_producers());
-    if (wishes.depth && ring_.depth_is_open())
-      choose_depth(static_cast<std::uint32_t>(*wishes.depth));
-    if (ring_.removed()) return;
-    check_agrees("depth", wishes.depth, ring_.depth());
-    if (wishes.producers) members_.choose_producers(*wishes.producers);
-    check_agrees("producers", wishes.producers, members_.fixed_producers());
-  }
+  void grant(const Wishes& wishes) const;
 
-  void choose_depth(std::uint32_t depth) const {
-    Deadline deadline(pool_->allocate_timeout());
-    if (depth <= RingState::default_depth) {
-      ring_.choose_depth(depth, 0, deadline, label_);
-      return;
-    }
-    const std::size_t bytes = std::bit_ceil(depth) * sizeof(Slot);
-    const BlockId block = Allocation(*pool_, Arena::system, bytes, deadline, OnTimeout::fail).run();
-    bool given = false;
-    const ScopeExit settle([&] {
-      if (!given) pool_->leases.release(block);
-    });
-    zero_shared(pool_->leases.data_of(pool_->leases.records()[block], bytes), bytes);
-    given = ring_.choose_depth(depth, block, deadline, label_);
-  }
+  void choose_depth(std::uint32_t depth) const;
 
-  [[gnu::noinline]] bool prepare(Outgoing& message, Transfer transfer, Deadline& deadline,
-                                 OnTimeout on_timeout) const {
-    Deadline for_memory(pool_->allocate_timeout());
-    return message.prepare(transfer, Slot::room,
-                           on_timeout == OnTimeout::fail ? for_memory : deadline, on_timeout);
-  }
+  bool prepare(Outgoing& message, Transfer transfer, Deadline& deadline,
+               OnTimeout on_timeout) const;
 
   /// What this end waits for.
   [[nodiscard]] Signal<max_watches>& signal() const noexcept {
@@ -250,62 +152,14 @@ class Endpoint final : public Source {
 
   /// In a fast stream, two ends that work on the same slot spend their time taking its cache lines
   /// from each other. So the one that has caught up lets the other get ahead.
-  void stand_back(Deadline& deadline) const {
-    if (ring_.depth() >= 16 && deadline.timeout() != over &&
-        !signal().sleepers.last_woken_from_this_cpu()) {
-      for (const nanoseconds end = now() + head_start; now() < end;) relax();
-    }
-  }
+  void stand_back(Deadline& deadline) const;
 
-  [[gnu::noinline]] bool wait_for_room(Deadline& deadline) {
-    stand_back(deadline);
-    return waiter_.wait(
-        signal().sleepers, deadline, [this] { return ring_.has_room(); },
-        [this] {
-          if (closed_ || ring_.removed()) fail_closed();
-          const Peers::Verdict consumers = peers_.judge();
-          if (consumers.kind == Members::Verdict::lost && !ring_.has_room()) {
-            peers_.report(consumers, {label_, " is full, and all its consumers have gone. Start ",
-                                      "another; the queued messages are kept for it."});
-          }
-          return false;
-        });
-  }
+  bool wait_for_room(Deadline& deadline);
 
   /// Returns false if the deadline or the stream ends first.
-  [[gnu::noinline]] bool wait_for_message(Deadline& deadline) {
-    if (run_.load(std::memory_order_relaxed) == long_run) stand_back(deadline);
-    run_.store(0, std::memory_order_relaxed);
-    bool ended = false;
-    const auto settled = [&] {
-      if (ring_.removed()) fail_closed();
-      const Peers::Verdict producers = peers_.judge();
-      if (producers.kind == Members::Verdict::lost && !ring_.has_message()) {
-        peers_.report(producers,
-                      {label_, ": a producer", pool_->participants.describe(producers.who),
-                       " died or left without close(), and none remains. Start another, ",
-                       "or call close() to end the stream."});
-      }
-      return ended = producers.kind == Members::Verdict::ended && drained();
-    };
-    return waiter_.wait(
-               signal().sleepers, deadline,
-               [this] {
-                 const Slot* slot = ring_.next_message();
-                 if (slot == nullptr) return false;
-                 prefetch_parcel(*pool_, slot->bytes.data());
-                 prefetch_for_write(&ring_.state().head);
-                 return true;
-               },
-               settled) &&
-           !ended;
-  }
+  bool wait_for_message(Deadline& deadline);
 
-  [[noreturn, gnu::cold, gnu::noinline]] void fail_closed() const {
-    fail(Errc::closed,
-         {label_, ring_.removed() ? " has been removed. Open it again."
-                                  : ": this producer is closed. Send before close()."});
-  }
+  [[noreturn, gnu::cold]] void fail_closed() const;
 
   AttachmentRef pool_;
   std::string label_;
@@ -322,3 +176,7 @@ class Endpoint final : public Source {
 };
 
 }  // namespace tensorhop::detail
+
+#ifndef TENSORHOP_COMPILED
+#include <tensorhop/detail/channel/endpoint_cold.ipp>
+#endif

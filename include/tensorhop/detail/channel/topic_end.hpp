@@ -43,7 +43,7 @@ struct OpenTopic {
       work(lock);
       return true;
     })) {
-      shelf = Allocation(*pool, Arena::system, bytes, deadline, OnTimeout::fail).run();
+      shelf = allocate_afresh(*pool, Arena::system, bytes, deadline, OnTimeout::fail);
       zero_shared(pool->leases.data_of(pool->leases.records()[shelf], bytes), bytes);
     }
   }

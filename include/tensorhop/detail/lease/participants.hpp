@@ -56,16 +56,7 @@ class Participants {
   }
 
   /// Like `is_gone`, but asks the kernel, and records a death for everyone.
-  bool probe(ParticipantId id) const noexcept {
-    if (is_gone(id)) return true;
-    if (id == self_) return false;
-    if (holds_lock(id)) {
-      watch_processes(now());
-    } else {
-      record_death(id, 0);
-    }
-    return is_gone(id);
-  }
+  bool probe(ParticipantId id) const noexcept;
 
   [[nodiscard]] bool is_gone(ParticipantId id, bool ask_kernel) const noexcept {
     return ask_kernel ? probe(id) : is_gone(id);
@@ -82,13 +73,7 @@ class Participants {
 
   /// Asks the kernel about everyone. That costs by the square of their number, so it is for what is
   /// rare, such as being about to fail.
-  void probe_all() const noexcept {
-    for_each([this](ParticipantId id) { probe(id); });
-    for (ParticipantSlot& entry : slots_in_use()) {
-      end_lingering(entry);
-      announce_death(entry);
-    }
-  }
+  void probe_all() const noexcept;
 
   /// Probes everyone, unless somebody has within the last tick. Whoever waits, or works on for
   /// long, calls this.
@@ -163,10 +148,7 @@ class Participants {
   }
 
   /// " (pid 4121)", or nothing if its slot has since been reused.
-  [[nodiscard]] std::string describe(ParticipantId id) const {
-    const bool known = owner::participant_of(slot(id).word.load()) == id;
-    return known ? join({" (pid ", pid_of(id), ")"}) : "";
-  }
+  [[nodiscard]] std::string describe(ParticipantId id) const;
 
  private:
   /// A time that is too far ahead to be right has come.
@@ -177,18 +159,7 @@ class Participants {
   }
 
   /// If the prober is killed or stopped, the probe is due again after a moment.
-  [[gnu::noinline]] void take_turn_to_probe() const noexcept {
-    constexpr nanoseconds moment = std::chrono::milliseconds(5);
-    Lookout& lookout = header_->lookout;
-    const std::uint64_t next = lookout.next_probe.load();
-    const nanoseconds time = now();
-    const std::uint64_t under_way = static_cast<std::uint64_t>((time + moment).count()) | 1;
-    if (until_probe(next, time) != over || !lookout.next_probe.replace(next, under_way)) return;
-    probe_all();
-    lookout.sleeps.store(0);
-    lookout.next_probe.replace(under_way,
-                               static_cast<std::uint64_t>((time + tick).count()) / 2 * 2);
-  }
+  void take_turn_to_probe() const noexcept;
 
   [[nodiscard]] bool holds_lock(ParticipantId id) const noexcept {
     return region_->file().is_locked(id / max_participants, 1);
@@ -200,39 +171,15 @@ class Participants {
   }
 
   /// A close look is slow, so it takes one at no more than one slot, which the clock picks.
-  [[gnu::noinline]] void look_at_processes() const noexcept {
-    const std::size_t turns = std::max<std::size_t>(slots_in_use().size(), 8);
-    const auto chosen = static_cast<std::size_t>(now() / std::chrono::microseconds(1)) % turns;
-    for_each([&](ParticipantId id) {
-      if (!processes_.has_ended(slot(id), id, slot_of(id) == chosen)) return;
-      record_death(id, holds_lock(id) ? ParticipantSlot::lingering : 0);
-    });
-  }
+  void look_at_processes() const noexcept;
 
-  void record_death(ParticipantId id, std::uint64_t flags) const noexcept {
-    while (!is_gone(id)) {
-      const std::uint64_t alive = id | (slot(id).word.load() & ParticipantSlot::unannounced);
-      slot(id).word.replace(alive,
-                            id | flags | ParticipantSlot::gone | ParticipantSlot::unannounced);
-    }
-    announce_death(slot(id));
-  }
+  void record_death(ParticipantId id, std::uint64_t flags) const noexcept;
 
   /// The end of the lock counts as one more death, so that what had to wait for it is swept.
-  void end_lingering(ParticipantSlot& entry) const noexcept {
-    const std::uint64_t word = entry.word.load();
-    if ((word & ParticipantSlot::lingering) == 0 || holds_lock(owner::participant_of(word))) return;
-    entry.word.replace(word, (word & ~ParticipantSlot::lingering) | ParticipantSlot::unannounced);
-  }
+  void end_lingering(ParticipantSlot& entry) const noexcept;
 
   /// Anyone may finish this for a prober that was killed or stopped. Counting twice is harmless.
-  void announce_death(ParticipantSlot& entry) const noexcept {
-    const std::uint64_t word = entry.word.load();
-    if ((word & ParticipantSlot::unannounced) == 0) return;
-    header_->lookout.deaths.fetch_add(1);
-    note_change();
-    entry.word.replace(word, word & ~ParticipantSlot::unannounced);
-  }
+  void announce_death(ParticipantSlot& entry) const noexcept;
 
   [[nodiscard]] ParticipantSlot& slot(ParticipantId id) const noexcept {
     return header_->participants[slot_of(id)];
@@ -241,27 +188,7 @@ class Participants {
     return {header_->participants, std::min(header_->slots_used.load(), max_participants)};
   }
 
-  bool try_enter(std::uint64_t serial) {
-    for (std::uint32_t index = 0; index < max_participants;) {
-      ParticipantSlot& entry = header_->participants[index];
-      const std::uint64_t word = entry.word.load();
-      const bool left = (word & ParticipantSlot::gone) != 0;
-      if (word != 0 && (!left || (word & ParticipantSlot::lingering) != 0)) {
-        ++index;
-        continue;
-      }
-      header_->slots_used.raise_to(index + 1);
-      const ParticipantId id = serial * max_participants + index;
-      if (!entry.word.replace(word, id | (word & ParticipantSlot::unannounced))) continue;
-      self_ = id;
-      entry.pid.store(own_pid());
-      entry.pins.store(0);
-      entry.trims.store(0);
-      entry.adders.store(0);
-      return true;
-    }
-    return false;
-  }
+  bool try_enter(std::uint64_t serial);
 
   const Region* region_;
   Header* header_;
@@ -270,3 +197,7 @@ class Participants {
 };
 
 }  // namespace tensorhop::detail
+
+#ifndef TENSORHOP_COMPILED
+#include <tensorhop/detail/lease/participants_cold.ipp>
+#endif

@@ -1,10 +1,6 @@
 #pragma once
 
-#include <condition_variable>
 #include <tensorhop/detail/notify/selector.hpp>
-#include <tensorhop/detail/os/ready_flag.hpp>
-#include <tensorhop/detail/os/thread.hpp>
-#include <thread>
 
 /// A selector as a file descriptor.
 ///
@@ -13,87 +9,33 @@
 /// that finds something raises the flag again by itself, so a busy loop never wakes the thread.
 namespace tensorhop::detail {
 
-/// The flag, and the thread that raises it.
-class Sentry {
- public:
-  explicit Sentry(Selector& selector) : selector_(&selector) {
-    thread_ = start_thread([this](const std::stop_token& stop) { run(stop); });
-  }
-  Sentry(const Sentry&) = delete;
-  Sentry& operator=(const Sentry&) = delete;
-  ~Sentry() {
-    thread_.request_stop();
-    lower();
-  }
-
-  [[nodiscard]] int descriptor() const noexcept { return flag_.descriptor(); }
-
-  void raise() {
-    const std::lock_guard lock(mutex_);
-    raised_ = true;
-    flag_.raise();
-  }
-
-  /// The thread raises it again at once if the selector has had news meanwhile.
-  void lower() {
-    {
-      const std::lock_guard lock(mutex_);
-      if (!std::exchange(raised_, false)) return;
-      flag_.lower();
-    }
-    lowered_.notify_one();
-  }
-
- private:
-  void run(const std::stop_token& stop) {
-    const Wait until_stopped(stop);
-    Deadline deadline(until_stopped);
-    while (!stop.stop_requested() && selector_->wait_for_news(deadline)) {
-      std::unique_lock lock(mutex_);
-      if (!std::exchange(raised_, true)) flag_.raise();
-      lowered_.wait(lock, [&] { return !raised_ || stop.stop_requested(); });
-    }
-  }
-
-  Selector* selector_;
-  ReadyFlag flag_;
-  std::mutex mutex_;
-  std::condition_variable lowered_;
-  bool raised_ = false;
-  std::jthread thread_;  // It comes last, so that it is joined first.
-};
+class Sentry;
 
 /// A selector that has a descriptor once it is asked for one. Threads may share it.
 class Pollable {
  public:
-  explicit Pollable(Attachment& pool) : selector_(pool) {}
+  explicit Pollable(Attachment& pool);
+  Pollable(const Pollable&) = delete;
+  Pollable& operator=(const Pollable&) = delete;
+  ~Pollable();
 
   [[nodiscard]] Attachment& pool() const noexcept { return selector_.pool(); }
   [[nodiscard]] Selector& selector() noexcept { return selector_; }
 
   /// The keys of the ready sources, or none if the deadline ends first.
-  [[nodiscard]] std::vector<std::uint64_t> wait(Deadline& deadline) {
-    pool().mark_ready();
-    std::vector<std::uint64_t> keys;
-    if (deadline.stopped()) return keys;
-    const bool ready = selector_.wait(deadline, keys);
-    if (has_sentry_) ready ? sentry_->raise() : sentry_->lower();
-    return keys;
-  }
+  [[nodiscard]] std::vector<std::uint64_t> wait(Deadline& deadline);
 
-  [[nodiscard]] int descriptor() {
-    pool().mark_ready();
-    const std::lock_guard lock(starting_);
-    if (!sentry_) sentry_.emplace(selector_);
-    has_sentry_ = true;
-    return sentry_->descriptor();
-  }
+  [[nodiscard]] int descriptor();
 
  private:
   Selector selector_;
   std::mutex starting_;
-  std::optional<Sentry> sentry_;
+  std::unique_ptr<Sentry> sentry_;
   std::atomic<bool> has_sentry_{false};
 };
 
 }  // namespace tensorhop::detail
+
+#ifndef TENSORHOP_COMPILED
+#include <tensorhop/detail/notify/pollable_cold.ipp>
+#endif

@@ -17,12 +17,7 @@ namespace tensorhop::detail {
 /// a user, threads count their holds apart.
 class Attachment : public SharedPool {
  public:
-  Attachment(File file, const Identity& identity, std::string name)
-      : SharedPool(std::move(file), identity, std::move(name)) {
-    users_.store(1);
-    const std::lock_guard listed(*registry_->guard);
-    next_ = std::exchange(registry_->first, this);
-  }
+  Attachment(File file, const Identity& identity, std::string name);
 
   /// For a caller that has a reference of either kind.
   void retain() noexcept {
@@ -124,35 +119,14 @@ class Attachment : public SharedPool {
 
   /// Notes the driver, for shared libraries that lack it, and keeps `resource` until this
   /// participant has left. The mapping outlasts it.
-  void keep(const DeviceDriver& driver, std::shared_ptr<void> resource) {
-    driver_ = &driver;
-    const std::lock_guard listed(*registry_->guard);
-    resources_.push_back(std::move(resource));
-  }
+  void keep(const DeviceDriver& driver, std::shared_ptr<void> resource);
 
   /// Waits for this process's work on a device's buffer.
-  [[gnu::noinline]] void settle(const Hold& hold) const {
-    const Arena arena = arena_of(hold);
-    if (driver() != nullptr && on_device(arena)) driver()->settle(*this, arena);
-  }
+  void settle(const Hold& hold) const;
 
   /// Returns false if that work may still be running. The driver then has the lease, and a
   /// reference to this attachment.
-  [[gnu::noinline]] bool settle_or_defer(const Hold& hold) noexcept {
-    try {
-      settle(hold);
-    } catch (const Error& error) {
-      // After a fatal error nothing runs on that GPU any more, and the next use reports it.
-      if (error.code() == Errc::corrupt || driver()->defer == nullptr) return true;
-      retain();
-      driver()->defer(*this, hold.lease);
-      return false;
-    } catch (const std::exception&) {
-      retain();
-      return false;  // with no memory to note it in, the block stays until this process ends
-    }
-    return true;
-  }
+  bool settle_or_defer(const Hold& hold) noexcept;
 
   [[nodiscard]] bool same_pool(const Attachment& other) const noexcept {
     return this == &other || region.identity().id == other.region.identity().id;
@@ -164,21 +138,7 @@ class Attachment : public SharedPool {
   }
 
   /// The attachment of this pool and process that maps `pointer`, retained; or null.
-  Attachment* find_mapper(const void* pointer) {
-    if (maps(pointer)) {
-      retain();
-      return this;
-    }
-    const std::lock_guard listed(*registry_->guard);
-    for (Attachment* other = registry_->first; other != nullptr; other = other->next_) {
-      if (other->maps(pointer) && same_pool(*other) && !other->birthplace.inherited() &&
-          other->references_.increment_unless_zero()) {
-        if (!other->users_.increment()) static_cast<void>(other->references_.decrement());
-        return other;
-      }
-    }
-    return nullptr;
-  }
+  Attachment* find_mapper(const void* pointer);
 
   /// This process's seat, if it is a worker of this pool.
   [[nodiscard]] Seat* seat() const noexcept {
@@ -219,33 +179,11 @@ class Attachment : public SharedPool {
     block_cache.note_release(lease);
   }
 
-  [[gnu::noinline]] void let_go_atomically(Hold& hold) noexcept {
-    const LeaseId lease = hold.lease;
-    if (!hold.references.decrement()) return;
-    if (hold.data != nullptr || settle_or_defer(hold)) release(lease);
-    if (references_.decrement()) destroy();
-  }
+  void let_go_atomically(Hold& hold) noexcept;
 
-  [[gnu::noinline]] void announce() const noexcept {
-    seat()->ready.exchange(1);
-    header().seats_changed.notify_all();
-  }
+  void announce() const noexcept;
 
-  [[gnu::noinline]] void destroy() noexcept {
-    {
-      const std::lock_guard listed(*registry_->guard);
-      Attachment** link = &registry_->first;
-      while (*link != this) link = &(*link)->next_;
-      *link = next_;
-    }
-    participants.leave();
-    liveness_.drop();
-    try {
-      if (!region.name().empty()) named_file::remove_if_unused(region.file(), region.name());
-    } catch (const std::exception&) {  // NOLINT: the next `create` or `open` removes it instead
-    }
-    delete this;
-  }
+  void destroy() noexcept;
 
   LocalCount users_;
   ThreadCounts references_;
@@ -309,3 +247,7 @@ struct DeleteUnlessInherited {
 };
 
 }  // namespace tensorhop::detail
+
+#ifndef TENSORHOP_COMPILED
+#include <tensorhop/detail/pool/attachment_cold.ipp>
+#endif

@@ -87,12 +87,7 @@ class ThreadCounts {
 
   /// The caller has a reference. Returns false if the system has withdrawn its barrier; then the
   /// count never reaches zero.
-  bool unite() noexcept {
-    Mode mode = mode_.load();
-    if (mode == Mode::apart && mode_.compare_exchange_strong(mode, Mode::uniting)) add_up();
-    for (Backoff backoff; (mode = mode_.load()) == Mode::uniting;) backoff.sleep(tick);
-    return mode == Mode::united;
-  }
+  bool unite() noexcept;
 
  private:
   enum class Mode : std::uint8_t { apart, uniting, united, stuck };
@@ -104,20 +99,7 @@ class ThreadCounts {
     if (thread == 0) tally.thread.compare_exchange_strong(thread, thread_key());
   }
 
-  [[gnu::cold, gnu::noinline]] void add_up() noexcept {
-    // A thread that takes a tally after this look sees the new mode.
-    const bool alone = std::all_of(tallies_.begin(), tallies_.end(), [](const Tally& tally) {
-      return tally.thread.load() == 0 || tally.thread.load() == thread_key();
-    });
-    if (!alone && !impose_barrier()) return mode_.store(Mode::stuck);
-    std::int64_t sum = 0;
-    for (const Tally& tally : tallies_) {
-      std::int64_t word = 0;
-      for (Backoff backoff; (word = tally.word.load()) % 2 != 0;) backoff.sleep(tick);
-      sum += word / 2;
-    }
-    unite_with(sum);
-  }
+  [[gnu::cold]] void add_up() noexcept;
 
   void unite_with(std::int64_t sum) noexcept {
     count_.fetch_add(sum - unknown);
@@ -130,3 +112,7 @@ class ThreadCounts {
 };
 
 }  // namespace tensorhop::detail
+
+#ifndef TENSORHOP_COMPILED
+#include <tensorhop/detail/sync/thread_counts_cold.ipp>
+#endif

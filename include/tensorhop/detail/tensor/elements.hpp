@@ -41,22 +41,9 @@ constexpr DType dtype_of() noexcept {
   }
 }
 
-[[noreturn, gnu::cold, gnu::noinline]] inline void refuse_element(const View& view, DType asked) {
-  const DType held_as = facts_of(view.dtype).held_as;
-  if (held_as == asked || view.dtype == asked) {
-    view.refuse(Errc::invalid_argument,
-                {"it is read-only. Ask for const elements, or clone() it."});
-  }
-  view.refuse(
-      Errc::type_mismatch,
-      {"its elements are not ", facts_of(asked).name, ". Read them ",
-       held_as == DType::string ? "with string_at()" : join({"as ", facts_of(held_as).name}), "."});
-}
+[[noreturn, gnu::cold]] void refuse_element(const View& view, DType asked);
 
-[[noreturn, gnu::cold, gnu::noinline]] inline void refuse_strides(const View& view) {
-  view.refuse(Errc::invalid_argument, {"with strides ", text_of(view.strides),
-                                       " it is not contiguous. Use at() or contiguous()."});
-}
+[[noreturn, gnu::cold]] void refuse_strides(const View& view);
 
 /// Checks that the view's elements may be used as `T`.
 template <class T>
@@ -105,3 +92,7 @@ void write_strings(View& view, Text text, Allocate allocate) {
 }
 
 }  // namespace tensorhop::detail
+
+#ifndef TENSORHOP_COMPILED
+#include <tensorhop/detail/tensor/elements_cold.ipp>
+#endif

@@ -23,14 +23,9 @@ struct View {
   Shape shape;
   Shape strides;
 
-  [[nodiscard]] std::string text() const {
-    return join(
-        {name.view(), name.view().empty() ? "" : " ", facts_of(dtype).name, text_of(shape)});
-  }
+  [[nodiscard]] std::string text() const;
 
-  [[noreturn, gnu::cold, gnu::noinline]] void refuse(Errc code, Pieces why) const {
-    fail(code, {"tensor ", text(), ": ", join(why)});
-  }
+  [[noreturn, gnu::cold]] void refuse(Errc code, Pieces why) const;
 
   /// The quick way to give a new view, which has its dtype, a dense shape. Returns its bytes; or 0
   /// if there is anything unusual, and then the view needs a new shape and strides, and `measure`.
@@ -52,56 +47,10 @@ struct View {
 
   /// Checks the dtype and shape, and sets `count`. It sets row-major strides if there are none.
   /// Returns the bytes that a contiguous tensor needs.
-  [[gnu::noinline]] std::size_t measure(Errc code = Errc::invalid_argument) {
-    const auto element = static_cast<std::int64_t>(size_of(dtype));
-    if (element == 0) [[unlikely]]
-      refuse(code, {"that is no DType."});
-    const bool row_major = strides.empty();
-    if (row_major) strides = shape;
-    if (strides.size() != shape.size()) [[unlikely]] {
-      refuse(code, {"its strides are ", text_of(strides), ". Give one for each axis, or none."});
-    }
-    std::int64_t stride = 1;
-    std::int64_t bytes = element;
-    bool empty = false;
-    contiguous = true;
-    dense = byte_offset == 0;
-    for (std::size_t axis = shape.size(); axis-- > 0;) {
-      const std::int64_t extent = shape[axis];
-      if (extent < 0) [[unlikely]]
-        refuse(code, {"an extent is negative. Use zero or more."});
-      if (row_major) strides[axis] = stride;
-      if (extent == 0 || extent >> 32 != 0 || strides[axis] != stride) dense = false;
-      if (extent == 0) {
-        empty = true;
-        continue;
-      }
-      if (extent != 1 && strides[axis] != stride) contiguous = false;
-      if (__builtin_mul_overflow(bytes, extent, &bytes)) [[unlikely]] {
-        refuse(code, {"its size overflows 63 bits. Check the extents."});
-      }
-      stride *= extent;
-    }
-    contiguous = contiguous || empty;
-    count = empty ? 0 : static_cast<std::size_t>(stride);
-    return empty ? 0 : static_cast<std::size_t>(bytes);
-  }
+  std::size_t measure(Errc code = Errc::invalid_argument);
 
   /// Like `measure`, and checks that the elements are aligned and within the buffer.
-  void place(Errc code = Errc::invalid_argument) {
-    const std::size_t bytes = measure(code);
-    if ((byte_offset & (facts_of(dtype).alignment - 1U)) != 0) [[unlikely]] {
-      refuse(code, {"byte offset ", byte_offset, " is not a multiple of ",
-                    facts_of(dtype).alignment, ". Round it up."});
-    }
-    const bool fits = byte_offset <= buffer.size() &&
-                      (contiguous ? bytes <= buffer.size() - byte_offset
-                                  : strides_fit(byte_offset, buffer.size() - byte_offset));
-    if (!fits) [[unlikely]] {
-      refuse(code, {"with strides ", text_of(strides), " and byte offset ", byte_offset,
-                    " it leaves its buffer of ", buffer.size(), " bytes. Check those numbers."});
-    }
-  }
+  void place(Errc code = Errc::invalid_argument);
 
   [[nodiscard]] std::byte* first() const { return buffer.data() + byte_offset; }
 
@@ -164,3 +113,7 @@ struct View {
 };
 
 }  // namespace tensorhop::detail
+
+#ifndef TENSORHOP_COMPILED
+#include <tensorhop/detail/tensor/view_cold.ipp>
+#endif

@@ -168,24 +168,8 @@ class Outgoing {
             hold.size};
   }
 
-  [[nodiscard, gnu::cold, gnu::noinline]] ParcelRef unusual_range_of(const Hold& hold,
-                                                                     std::string_view label) const {
-    if (cargo_.size() == max_message_buffers) {
-      fail(Errc::limit_exceeded, {label, ": a message holds at most ", max_message_buffers,
-                                  " tensors. Send several messages."});
-    }
-    hold.attachment->birthplace.check();
-    if (!pool_->same_pool(*hold.attachment)) {
-      fail(Errc::invalid_argument, {label, ": the message holds a tensor of another pool. Copy ",
-                                    "it into this one with Tensor::from_memory()."});
-    }
-    if (hold.data != nullptr) return range_of(hold);
-    hold.attachment->settle(hold);
-    const Record& record = hold.attachment->record_of(hold);
-    const auto arena = static_cast<std::uint64_t>(LeaseTable::arena_of(record));
-    return {0, static_cast<std::uint32_t>(record.offset.load()),
-            arena << ParcelRef::arena_shift | hold.size};
-  }
+  [[nodiscard, gnu::cold]] ParcelRef unusual_range_of(const Hold& hold,
+                                                      std::string_view label) const;
 
   /// A buffer's own lease goes with the message if nothing else in the process refers to it.
   bool claim(Cargo& cargo, std::uint32_t references) const noexcept {
@@ -200,76 +184,12 @@ class Outgoing {
   }
 
   /// It may follow an attempt that got some of the leases.
-  [[gnu::noinline]] bool prepare_the_rest(std::size_t room, Deadline& deadline,
-                                          OnTimeout on_timeout) {
-    if (size_ <= room) return get_leases(deadline, on_timeout);
-    if (spill_.lease == 0) spill_.lease = allocate_block(*pool_, size_, deadline, on_timeout);
-    if (spill_.lease == 0 || !get_leases(deadline, on_timeout)) return false;
-    const std::uint64_t offset = pool_->leases.records().unchecked(spill_.lease).offset.load();
-    spill_ = {spill_.lease, static_cast<std::uint32_t>(offset), size_};
-    write_parcel(pool_->region.bytes(Arena::payload, offset, size_), pool_->self());
-    return true;
-  }
+  bool prepare_the_rest(std::size_t room, Deadline& deadline, OnTimeout on_timeout);
 
-  bool get_leases(Deadline& deadline, OnTimeout on_timeout) {
-    if (cargo_.size() > 1 || transfer_ == Transfer::move) merge_repeats();
-    const LeaseTable& leases = pool_->leases;
-    const auto lacks_lease = [](const Cargo& cargo) {
-      return cargo.ref.lease == 0 && !cargo.ref.repeats();
-    };
-    std::size_t crowded = 0;
-    for (Cargo& cargo : cargo_) {
-      if (!lacks_lease(cargo)) continue;
-      cargo.ref.lease = leases.try_share(leases.block_of(cargo.hold->lease), pool_->self());
-      if (cargo.ref.lease == 0) ++crowded;
-    }
-    if (crowded == 0) [[likely]]
-      return true;
-
-    const PoolLock lock(*pool_, deadline);
-    if (on_timeout == OnTimeout::fail) lock.require(*pool_);
-    if (!lock) return false;
-    pool_->make_room_for_leases(crowded, LeaseUse::tensors);
-    for (Cargo& cargo : cargo_) {
-      if (!lacks_lease(cargo)) continue;
-      cargo.ref.lease = leases.add_lease(leases.block_of(cargo.hold->lease), pool_->self());
-    }
-    return true;
-  }
+  bool get_leases(Deadline& deadline, OnTimeout on_timeout);
 
   /// Views of one buffer need one lease. It is the buffer's own if a moved message has them all.
-  [[gnu::noinline]] void merge_repeats() {
-    struct Group {
-      std::uint32_t first;  // 1 + an index of `cargo_`, or 0
-      std::uint32_t references;
-    };
-    const bool moved = transfer_ == Transfer::move;
-    const std::size_t count = std::bit_ceil(2 * cargo_.size());
-    SmallVector<Group, 32> groups;  // a hash table, by hold
-    std::fill_n(groups.extend(count), count, Group{});
-    for (std::uint32_t index = 0; index < cargo_.size(); ++index) {
-      Cargo& cargo = cargo_[index];
-      std::size_t at = reinterpret_cast<std::uintptr_t>(cargo.hold) * 0x9e37'79b9'7f4a'7c15 >> 40;
-      for (at &= count - 1; groups[at].first != 0; at = (at + 1) & (count - 1)) {
-        if (cargo_[groups[at].first - 1].hold == cargo.hold) break;
-      }
-      if (groups[at].first == 0) {
-        groups[at].first = index + 1;
-      } else {
-        cargo.ref = ParcelRef::repeat_of(groups[at].first - 1);
-      }
-      // Emptying it for a moment counts a member once that `fields` lists twice.
-      if (moved && *cargo.source) {
-        ++groups[at].references;
-        Access::disown(*cargo.source);
-      }
-    }
-    if (!moved) return;
-    for (const Cargo& cargo : cargo_) Access::adopt(*cargo.source, cargo.hold);
-    for (const Group& group : groups) {
-      if (group.first != 0) claim(cargo_[group.first - 1], group.references);
-    }
-  }
+  void merge_repeats();
 
   void give(LeaseId lease, Owner owner) const noexcept {
     if (lease != 0) pool_->leases.unchecked_owner_of(lease).store(owner);
@@ -288,22 +208,9 @@ class Outgoing {
     step(to, size_);
   }
 
-  [[gnu::noinline]] void empty_unclaimed(const Cargo& cargo) const noexcept {
-    if (cargo.ref.repeats() && cargo_[cargo.ref.offset].claimed != 0) Access::disown(*cargo.source);
-    cargo.source->reset();
-  }
+  void empty_unclaimed(const Cargo& cargo) const noexcept;
 
-  [[gnu::cold, gnu::noinline]] void undo() noexcept {
-    for (Cargo& cargo : cargo_) {
-      const LeaseId lease = std::exchange(cargo.ref.lease, 0);
-      if (cargo.claimed != 0) {
-        pool_->undo_claim(*cargo.hold, std::exchange(cargo.claimed, 0));
-      } else if (lease != 0) {
-        pool_->leases.release(lease);
-      }
-    }
-    if (spill_.lease != 0) pool_->leases.release(std::exchange(spill_.lease, 0));
-  }
+  [[gnu::cold]] void undo() noexcept;
 
   Attachment* pool_;
   const void* message_;
@@ -316,3 +223,7 @@ class Outgoing {
 };
 
 }  // namespace tensorhop::detail
+
+#ifndef TENSORHOP_COMPILED
+#include <tensorhop/detail/wire/outgoing_cold.ipp>
+#endif

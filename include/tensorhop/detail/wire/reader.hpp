@@ -152,17 +152,9 @@ class Reader {
     }
   }
 
-  [[gnu::noinline]] const std::byte* open_spill(Buffer& block) {
-    Hold* hold = buffer();
-    block = Access::buffer(hold);
-    finish();
-    if (hold->data == nullptr) fail_corrupt("a spilled message has no block");
-    return open_block(block, 0);
-  }
+  const std::byte* open_spill(Buffer& block);
 
-  [[gnu::noinline]] void take_spill(Buffer& block, Owner owner, Rivals rivals) {
-    take_leases(open_spill(block), owner, rivals);
-  }
+  void take_spill(Buffer& block, Owner owner, Rivals rivals);
 
   Hold* hold(const ParcelRef& ref, Arena arena, std::byte* data, std::uint64_t size) {
     const Record& record = pool_->leases.records()[pool_->leases.block_of(ref.lease)];
@@ -175,28 +167,10 @@ class Reader {
   }
 
   /// For one on a device, and one that the message has had before.
-  [[gnu::noinline]] Hold* unusual_buffer() {
-    const auto ref = read_as<ParcelRef>(next_ref_);
-    if (!ref.repeats()) {
-      if (!on_device(ref.arena())) fail_corrupt("a buffer lies outside its arena");
-      return hold(ref, ref.arena(), pool_->region.bytes(ref.arena(), ref.offset, ref.size()),
-                  ref.size());
-    }
-    const std::size_t earlier = std::size_t{ref.offset} * sizeof(ParcelRef);
-    Hold* hold = earlier < static_cast<std::size_t>(next_ref_ - refs_) && ref.lease == 0
-                     ? pool_->local_references.refer_to(read_as<LeaseId>(refs_ + earlier))
-                     : nullptr;
-    if (hold == nullptr) fail_corrupt("a message names a buffer that it does not hold");
-    next_ref_ += sizeof(ParcelRef);
-    return hold;
-  }
+  Hold* unusual_buffer();
 
-  [[gnu::cold, gnu::noinline]] static void release(const Attachment& pool, const std::byte* ref,
-                                                   const std::byte* end) noexcept {
-    for (; ref != end; ref += sizeof(ParcelRef)) {
-      pool.parcels.release(read_as<LeaseId>(ref), pool.self());
-    }
-  }
+  [[gnu::cold]] static void release(const Attachment& pool, const std::byte* ref,
+                                    const std::byte* end) noexcept;
 
   Attachment* pool_;
   const std::byte* refs_ = nullptr;
@@ -208,3 +182,7 @@ class Reader {
 };
 
 }  // namespace tensorhop::detail
+
+#ifndef TENSORHOP_COMPILED
+#include <tensorhop/detail/wire/reader_cold.ipp>
+#endif

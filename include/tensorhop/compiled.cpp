@@ -1,0 +1,39 @@
+// The library's cold code, for a program that would compile it once and not in each of its files.
+// Those files then need `TENSORHOP_COMPILED` defined. Other programs do not use this file.
+
+#ifndef TENSORHOP_COMPILED
+#define TENSORHOP_COMPILED
+#endif
+
+#include <tensorhop/detail/basics/fail_cold.ipp>
+#include <tensorhop/detail/batch/batcher_cold.ipp>
+#include <tensorhop/detail/cache/open_cache_cold.ipp>
+#include <tensorhop/detail/call/acceptor_cold.ipp>
+#include <tensorhop/detail/call/call_queue_cold.ipp>
+#include <tensorhop/detail/call/call_table_cold.ipp>
+#include <tensorhop/detail/call/caller_cold.ipp>
+#include <tensorhop/detail/call/declaration_cold.ipp>
+#include <tensorhop/detail/call/map_range_cold.ipp>
+#include <tensorhop/detail/call/notifier_cold.ipp>
+#include <tensorhop/detail/call/router_cold.ipp>
+#include <tensorhop/detail/call/service_cold.ipp>
+#include <tensorhop/detail/channel/broadcasting_cold.ipp>
+#include <tensorhop/detail/channel/endpoint_cold.ipp>
+#include <tensorhop/detail/channel/subscribing_cold.ipp>
+#include <tensorhop/detail/lease/lock_cold.ipp>
+#include <tensorhop/detail/lease/participants_cold.ipp>
+#include <tensorhop/detail/notify/pollable_cold.ipp>
+#include <tensorhop/detail/notify/selector_cold.ipp>
+#include <tensorhop/detail/os/clock_cold.ipp>
+#include <tensorhop/detail/os/machine_cold.ipp>
+#include <tensorhop/detail/pool/allocation_cold.ipp>
+#include <tensorhop/detail/pool/attachment_cold.ipp>
+#include <tensorhop/detail/pool/pool_cold.ipp>
+#include <tensorhop/detail/pool/shared_pool_cold.ipp>
+#include <tensorhop/detail/queue/ring_cold.ipp>
+#include <tensorhop/detail/sync/thread_counts_cold.ipp>
+#include <tensorhop/detail/tensor/elements_cold.ipp>
+#include <tensorhop/detail/tensor/view_cold.ipp>
+#include <tensorhop/detail/wire/outgoing_cold.ipp>
+#include <tensorhop/detail/wire/reader_cold.ipp>
+#include <tensorhop/detail/workers/workers_cold.ipp>

@@ -1,0 +1,256 @@
+#pragma once
+
+#include <tensorhop/detail/pool/allocation.hpp>
+#include <tensorhop/detail/pool/eviction.hpp>
+#include <tensorhop/detail/pool/room_queue.hpp>
+#include <tensorhop/detail/pool/trim.hpp>
+#include <tensorhop/detail/pool/usage.hpp>
+
+namespace tensorhop::detail {
+
+/// One request for memory that the block cache could not serve.
+class Allocation {
+ public:
+  Allocation(Attachment& pool, Arena arena, std::size_t bytes, Deadline& deadline,
+             OnTimeout on_timeout, std::uint64_t aligned_units) noexcept
+      : pool_(&pool),
+        deadline_(&deadline),
+        bytes_(bytes),
+        units_(units_for(bytes)),
+        slack_(aligned_units - 1),
+        arena_(arena),
+        on_timeout_(on_timeout),
+        own_place_(pool, arena, units_wanted()),
+        place_(&own_place_) {}
+
+  /// Returns a committed block that is this participant's, or 0.
+  BlockId run() {
+    if (on_device(arena_)) [[unlikely]]
+      check_device_owner(*pool_, arena_, false);
+    if (bytes_ > pool_->region.size_of(arena_)) [[unlikely]]
+      fail_too_large();
+    if (RoomPlace* kept = KeptPlace::find(*pool_, arena_, units_wanted())) place_ = kept;
+    if (attempt(Need::committed)) [[likely]]
+      return block_;
+    for (bool trimmed = false;; trimmed = true) {
+      if (!wait_for_block()) return 0;
+      if (committed_ || commit()) return block_;
+      if (deadline_->stopped()) return 0;
+      // Free pages elsewhere in the pool, and this attempt's own, may be what fills the system.
+      trim(*pool_, *deadline_, false);
+      if (trimmed && !evict()) pool_->region.fail_to_commit(bytes_);
+    }
+  }
+
+ private:
+  enum class Need : std::uint8_t {
+    committed,   // It takes only memory that is committed already.
+    or_evict,    // It reclaims from the dead first, and a limit is no error yet.
+    any,         // It reclaims from the dead first.
+    in_turn,     // And it joins the queue if it gets nothing.
+    last_chance  // It would throw next, so it passes older requests.
+  };
+
+  /// Returns whether it got a block.
+  bool attempt(Need need) {
+    const PoolLock lock(*pool_, *deadline_);
+    if (!lock) [[unlikely]] {
+      if (on_timeout_ == OnTimeout::fail) lock.require(*pool_);
+      locked_out_ = true;
+      return false;
+    }
+    const bool taken = take(need, lock);
+    if (!taken && need == Need::in_turn) {
+      place_->stay(lock);
+    } else if (taken && place_->is_contested()) [[unlikely]] {
+      place_->finish(lock);
+    }
+    return taken;
+  }
+
+  bool take(Need need, const PoolLock& lock) {
+    const LeaseTable& leases = pool_->leases;
+    if (need == Need::committed) {
+      leases.collect();
+    } else {
+      pool_->reclaim();
+    }
+    if (!choose()) {
+      leases.take_idle();
+      if (!choose() && need == Need::committed) return false;
+    }
+    if (at_limit()) [[unlikely]] {
+      if (need != Need::or_evict) fail_at_limit();
+      block_ = 0;
+    }
+    if (block_ == 0) return false;
+    if (place_->is_contested() && need != Need::last_chance && !place_->may_take(block_, lock)) {
+      return false;
+    }
+
+    leases.reserve_records();
+    const std::uint64_t skip = skip_in(block_);
+    if (!committed_ && arena_ == Arena::payload) {
+      Shared<std::uint64_t>& touched = pool_->header().touched_units;
+      touched.store(std::max(touched.load(), offset_of(block_) + skip + units_));
+    }
+    block_ = leases.free_lists(arena_).take_within(block_, skip, units_, pool_->self());
+    leases.records()[block_].bytes.store(bytes_);
+    // A remembered block can be retaken unchecked, so one that is not committed has to wait.
+    if (committed_ && arena_ == Arena::payload) pool_->block_cache.note(block_, units_);
+    return true;
+  }
+
+  /// Finds the best block. Returns whether it can be had without committing memory.
+  bool choose() {
+    const FreeLists lists = pool_->leases.free_lists(arena_);
+    block_ = lists.find(units_);
+    if (slack_ != 0 && block_ != 0 && !has_room_to_align(block_)) [[unlikely]] {
+      block_ = units_ + slack_ <= lists.units() ? lists.find(units_ + slack_) : 0;
+    }
+    committed_ = block_ != 0 &&
+                 pool_->region.is_committed(arena_, offset_of(block_) + skip_in(block_), units_);
+    return committed_ && !at_limit();
+  }
+
+  [[nodiscard]] std::uint64_t offset_of(BlockId block) const {
+    return pool_->leases.records()[block].offset.load();
+  }
+  /// How far into a free block the first aligned unit lies.
+  [[nodiscard]] std::uint64_t skip_in(BlockId block) const { return -offset_of(block) & slack_; }
+  [[nodiscard]] bool has_room_to_align(BlockId block) const {
+    return skip_in(block) + units_ <= pool_->leases.records()[block].units.load();
+  }
+  /// The size of a free block that is sure to do, or else that of the whole arena.
+  [[nodiscard]] std::uint64_t units_wanted() const noexcept {
+    return slack_ == 0 ? units_ : std::min(units_ + slack_, pool_->region.size_of(arena_) / unit);
+  }
+
+  [[nodiscard]] bool at_limit() const noexcept {
+    const std::uint32_t limit = arena_ == Arena::payload ? max_buffers : max_device_buffers;
+    return pool_->leases.free_lists(arena_).state().used_blocks.load() >= limit;
+  }
+
+  [[nodiscard]] bool may_evict() const noexcept {
+    return arena_ != Arena::system && Eviction::is_possible(*pool_);
+  }
+
+  [[gnu::noinline]] bool evict() const {
+    return may_evict() && Eviction(*pool_, arena_).free(units_ * unit);
+  }
+
+  /// Evicts from the caches for as long as no free block fits. Returns whether it got one.
+  bool attempt_with_eviction() {
+    if (!may_evict()) return false;
+    while (!attempt(Need::or_evict)) {
+      // A block that fits and was not taken is an older waiter's.
+      if (locked_out_ || block_ != 0 || deadline_->stopped() || !evict()) return false;
+    }
+    return true;
+  }
+
+  bool wait_for_block() {
+    if (locked_out_) return false;
+    const Participants& participants = pool_->participants;
+    const auto ends_wait = [this](Need need) {
+      if (on_device(arena_)) check_device_owner(*pool_, arena_, false);
+      if (!attempt_with_eviction() && !locked_out_ && !attempt(need)) return locked_out_;
+      if (may_evict()) pool_->header().room.notify();  // The next waiter may evict for itself.
+      return true;
+    };
+    participants.refresh();
+    const bool may_wait = arena_ != Arena::system && !deadline_->expired();
+    if (ends_wait(may_wait ? Need::in_turn : Need::any)) return !locked_out_;
+
+    const auto look = [&](nanoseconds time) {
+      participants.keep_watch(time);
+      if (place_->should_try(time) && ends_wait(Need::in_turn)) return over;
+      return place_->time_to_look(time);
+    };
+    const auto longest = [&](nanoseconds time) { return participants.time_to_sleep(time); };
+    if (may_wait && sleep_until(place_->event(), *deadline_, look, longest)) return !locked_out_;
+
+    // Keeping the order may leave a `try_` function empty-handed, but is no reason to throw.
+    if (on_timeout_ == OnTimeout::give_up && arena_ != Arena::system) return false;
+    participants.probe_all();
+    if (ends_wait(Need::last_chance)) return !locked_out_;
+    if (arena_ == Arena::system) fail_at_limit();
+    fail_no_room();
+  }
+
+  bool commit() {
+    bool done = false;
+    const ScopeExit undo([&] {
+      if (!done) pool_->leases.release(block_);
+    });
+    if (!pool_->region.commit(arena_, offset_of(block_), units_, *deadline_)) return false;
+    if (arena_ == Arena::payload) {
+      Deadline brief(over);
+      if (const PoolLock lock{*pool_, brief}) pool_->block_cache.note(block_, units_);
+    }
+    return done = true;
+  }
+
+  [[noreturn, gnu::cold, gnu::noinline]] void fail_too_large() const {
+    if (on_device(arena_)) fail_no_room();
+    const bool named = pool_->region.identity().named != 0;
+    fail(Errc::out_of_memory,
+         {pool_->label(), ": ", Size{bytes_}, " is more than its capacity of ",
+          Size{pool_->region.size_of(arena_)}, ". Raise PoolOptions::capacity",
+          named ? join({", and see that ", folder(), " holds that much."}) : "."});
+  }
+
+  [[noreturn, gnu::cold, gnu::noinline]] void fail_at_limit() const {
+    if (arena_ != Arena::system) {
+      fail(Errc::limit_exceeded, {pool_->label(), " has its limit of ",
+                                  on_device(arena_) ? max_device_buffers : max_buffers,
+                                  " buffers. Release some, or use views of fewer, larger ones."});
+    }
+    fail(Errc::limit_exceeded,
+         {pool_->label(), ": its channels, services and publications fill the ",
+          Size{system_arena_bytes}, " set aside for them. Remove some, or ",
+          "lower ChannelOptions::depth."});
+  }
+
+  [[noreturn, gnu::cold, gnu::noinline]] void fail_no_room() const {
+    const std::uint64_t used = pool_->leases.free_lists(arena_).state().used_units.load() * unit;
+    if (on_device(arena_)) {
+      fail(Errc::out_of_memory,
+           {pool_->label(), ": no room for ", Size{bytes_}, " on GPU ",
+            pool_->region.device(arena_).index.load(), ". ", Size{used}, " of ",
+            Size{pool_->region.size_of(arena_)}, " is in use", describe_holders(*pool_, arena_),
+            ". Release tensors sooner, or reserve more."});
+    }
+    fail(Errc::out_of_memory,
+         {pool_->label(), ": no room for ", Size{bytes_}, " after ", deadline_->timeout(), ". ",
+          Size{used}, " of ", Size{pool_->region.size_of(arena_)}, " is in use",
+          describe_holders(*pool_, arena_),
+          ". Release tensors sooner or raise PoolOptions::capacity",
+          pool_->region.identity().named != 0 ? join({", within what ", folder(), " holds."})
+                                              : "."});
+  }
+
+  [[nodiscard]] std::string folder() const { return named_file::folder_of(pool_->region.name()); }
+
+  Attachment* pool_;
+  Deadline* deadline_;
+  std::size_t bytes_;
+  std::uint64_t units_;
+  std::uint64_t slack_;  // the alignment in units, less one
+  BlockId block_ = 0;
+  Arena arena_;
+  OnTimeout on_timeout_;
+  bool committed_ = false;
+  bool locked_out_ = false;
+  RoomPlace own_place_;
+  RoomPlace* place_;
+};
+
+[[gnu::noinline]] TENSORHOP_COLD BlockId allocate_afresh(Attachment& pool, Arena arena,
+                                                         std::size_t bytes, Deadline& deadline,
+                                                         OnTimeout on_timeout,
+                                                         std::uint64_t aligned_units) {
+  return Allocation(pool, arena, bytes, deadline, on_timeout, aligned_units).run();
+}
+
+}  // namespace tensorhop::detail

@@ -1,0 +1,65 @@
+#pragma once
+
+#include <tensorhop/detail/tensor/view.hpp>
+
+namespace tensorhop::detail {
+
+TENSORHOP_COLD std::string View::text() const {
+  return join({name.view(), name.view().empty() ? "" : " ", facts_of(dtype).name, text_of(shape)});
+}
+
+[[gnu::noinline]] TENSORHOP_COLD void View::refuse(Errc code, Pieces why) const {
+  fail(code, {"tensor ", text(), ": ", join(why)});
+}
+
+[[gnu::noinline]] TENSORHOP_COLD std::size_t View::measure(Errc code) {
+  const auto element = static_cast<std::int64_t>(size_of(dtype));
+  if (element == 0) [[unlikely]]
+    refuse(code, {"that is no DType."});
+  const bool row_major = strides.empty();
+  if (row_major) strides = shape;
+  if (strides.size() != shape.size()) [[unlikely]] {
+    refuse(code, {"its strides are ", text_of(strides), ". Give one for each axis, or none."});
+  }
+  std::int64_t stride = 1;
+  std::int64_t bytes = element;
+  bool empty = false;
+  contiguous = true;
+  dense = byte_offset == 0;
+  for (std::size_t axis = shape.size(); axis-- > 0;) {
+    const std::int64_t extent = shape[axis];
+    if (extent < 0) [[unlikely]]
+      refuse(code, {"an extent is negative. Use zero or more."});
+    if (row_major) strides[axis] = stride;
+    if (extent == 0 || extent >> 32 != 0 || strides[axis] != stride) dense = false;
+    if (extent == 0) {
+      empty = true;
+      continue;
+    }
+    if (extent != 1 && strides[axis] != stride) contiguous = false;
+    if (__builtin_mul_overflow(bytes, extent, &bytes)) [[unlikely]] {
+      refuse(code, {"its size overflows 63 bits. Check the extents."});
+    }
+    stride *= extent;
+  }
+  contiguous = contiguous || empty;
+  count = empty ? 0 : static_cast<std::size_t>(stride);
+  return empty ? 0 : static_cast<std::size_t>(bytes);
+}
+
+TENSORHOP_COLD void View::place(Errc code) {
+  const std::size_t bytes = measure(code);
+  if ((byte_offset & (facts_of(dtype).alignment - 1U)) != 0) [[unlikely]] {
+    refuse(code, {"byte offset ", byte_offset, " is not a multiple of ", facts_of(dtype).alignment,
+                  ". Round it up."});
+  }
+  const bool fits = byte_offset <= buffer.size() &&
+                    (contiguous ? bytes <= buffer.size() - byte_offset
+                                : strides_fit(byte_offset, buffer.size() - byte_offset));
+  if (!fits) [[unlikely]] {
+    refuse(code, {"with strides ", text_of(strides), " and byte offset ", byte_offset,
+                  " it leaves its buffer of ", buffer.size(), " bytes. Check those numbers."});
+  }
+}
+
+}  // namespace tensorhop::detail
