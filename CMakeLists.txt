@@ -41,6 +41,7 @@ target_include_directories(tensorhop INTERFACE
   $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 # Before glibc 2.34, what Boost.Interprocess may call lives in librt.
 target_link_libraries(tensorhop INTERFACE tensorhop::boost Threads::Threads rt)
+include(cmake/tensorhop-compiled.cmake)
 
 if(TENSORHOP_INSTALL)
   include(cmake/Install.cmake)

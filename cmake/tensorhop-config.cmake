@@ -9,3 +9,4 @@ if(tensorhop_boost_problem)
 endif()
 
 include(${CMAKE_CURRENT_LIST_DIR}/tensorhop-targets.cmake)
+include(${CMAKE_CURRENT_LIST_DIR}/tensorhop-compiled.cmake)

@@ -36,6 +36,14 @@ target_link_libraries(api_tests PRIVATE ${CMAKE_DL_LIBS})
 set_target_properties(api_tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE ${batch})
 set_source_files_properties(support/probes.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
+# The harness stays header-only, so this also shows that one program can have files of both kinds.
+option(TENSORHOP_TEST_COMPILED "Build the API's tests with TENSORHOP_COMPILED" OFF)
+if(TENSORHOP_TEST_COMPILED)
+  tensorhop_add_compiled(tensorhop_compiled)
+  target_link_libraries(tensorhop_compiled PRIVATE tensorhop_dev)
+  target_link_libraries(api_tests PRIVATE tensorhop_compiled)
+endif()
+
 # The Threads suite alone, so that a ThreadSanitizer build need not compile the rest.
 file(GLOB threads_sources CONFIGURE_DEPENDS threads*_test.cpp)
 add_executable(threads_tests EXCLUDE_FROM_ALL ${threads_sources})

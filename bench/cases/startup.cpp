@@ -78,8 +78,17 @@ void add_startup_cases(std::vector<Case>& cases, const Settings& settings) {
                    0,
                    {include_only("tensorhop", "tensorhop/tensorhop.hpp"),
                     include_only("managed", "boost/interprocess/managed_shared_memory.hpp")}});
-  cases.push_back(
-      {"compile", "program", Unit::seconds, 0, {compile("tensorhop", {BENCH_COMPILE_PROBE})}});
+  cases.push_back({"compile",
+                   "program",
+                   Unit::seconds,
+                   0,
+                   {compile("tensorhop", {BENCH_COMPILE_PROBE}),
+                    compile("compiled", {"-DTENSORHOP_COMPILED", BENCH_COMPILE_PROBE})}});
+  cases.push_back({"compile",
+                   "library",
+                   Unit::seconds,
+                   0,
+                   {include_only("tensorhop", "tensorhop/compiled.cpp")}});
 }
 
 }  // namespace bench

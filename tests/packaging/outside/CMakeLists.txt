@@ -17,6 +17,12 @@ foreach(program IN ITEMS host worker)
   target_link_libraries(${program} PRIVATE tensorhop::tensorhop)
 endforeach()
 
+if(NOT WAY STREQUAL "FetchContent")
+  tensorhop_add_compiled(tensorhop_compiled)
+  add_executable(host_compiled host.cpp)
+  target_link_libraries(host_compiled PRIVATE tensorhop_compiled)
+endif()
+
 if(tensorhop_SOURCE_DIR)
   get_directory_property(targets DIRECTORY ${tensorhop_SOURCE_DIR} BUILDSYSTEM_TARGETS)
   get_directory_property(folders DIRECTORY ${tensorhop_SOURCE_DIR} SUBDIRECTORIES)

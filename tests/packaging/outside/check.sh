@@ -54,6 +54,10 @@ case $way in
     mv worker build
     # shellcheck disable=SC2046
     "$CXX" -std=c++20 host.cpp $(pkg-config --cflags --libs tensorhop) -o build/host
+    "$CXX" -std=c++20 -Iprefix/include -c prefix/include/tensorhop/compiled.cpp
+    "$CXX" -std=c++20 -Iprefix/include -DTENSORHOP_COMPILED -c host.cpp
+    nm -C host.o | grep ' U tensorhop::Pool::create(' >/dev/null
+    "$CXX" host.o compiled.o -o build/host_compiled
     ;;
 esac
 
@@ -63,4 +67,6 @@ if [[ $(find build -name 'tensorhop_command*' -o -name 'api_tests*') ]]; then
 fi
 
 cd build
-"$here/../expect.sh" 0 '^image float32\[3, 224, 224\] starts with 0\.2$' ./host
+expected='^image float32\[3, 224, 224\] starts with 0\.2$'
+"$here/../expect.sh" 0 "$expected" ./host
+[[ $way == FetchContent ]] || "$here/../expect.sh" 0 "$expected" ./host_compiled
