@@ -28,8 +28,11 @@ if(TENSORHOP_SANITIZE)
   target_link_options(tensorhop_dev INTERFACE -fsanitize=${TENSORHOP_SANITIZE})
 endif()
 
-# Gives a target the settings above and, when the many programs of the tests are being built, one
-# shared precompiled tensorhop.hpp. The target must add no compiler flags of its own.
+tensorhop_add_compiled(tensorhop_compiled)
+target_link_libraries(tensorhop_compiled PRIVATE tensorhop_dev)
+
+# Gives a target the settings above. When the many programs of the tests are being built, they share
+# the cold code and a precompiled tensorhop.hpp. The target must add no compiler flags of its own.
 function(tensorhop_use_library target)
   target_link_libraries(${target} PRIVATE tensorhop_dev)
   if(NOT TENSORHOP_BUILD_TESTS OR CMAKE_DISABLE_PRECOMPILE_HEADERS)
@@ -38,8 +41,9 @@ function(tensorhop_use_library target)
   if(NOT TARGET tensorhop_pch)
     file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/empty.cpp CONTENT "")
     add_library(tensorhop_pch OBJECT EXCLUDE_FROM_ALL ${PROJECT_BINARY_DIR}/empty.cpp)
-    target_link_libraries(tensorhop_pch PRIVATE tensorhop_dev)
+    target_link_libraries(tensorhop_pch PRIVATE tensorhop_dev tensorhop_compiled)
     target_precompile_headers(tensorhop_pch PRIVATE <tensorhop/tensorhop.hpp>)
   endif()
+  target_link_libraries(${target} PRIVATE tensorhop_compiled)
   target_precompile_headers(${target} REUSE_FROM tensorhop_pch)
 endfunction()

@@ -39,8 +39,6 @@ set_source_files_properties(support/probes.cpp PROPERTIES SKIP_UNITY_BUILD_INCLU
 # The harness stays header-only, so this also shows that one program can have files of both kinds.
 option(TENSORHOP_TEST_COMPILED "Build the API's tests with TENSORHOP_COMPILED" OFF)
 if(TENSORHOP_TEST_COMPILED)
-  tensorhop_add_compiled(tensorhop_compiled)
-  target_link_libraries(tensorhop_compiled PRIVATE tensorhop_dev)
   target_link_libraries(api_tests PRIVATE tensorhop_compiled)
 endif()
 

@@ -45,7 +45,7 @@ endforeach()
 
 # The same two translation units, as one program and as a program with a shared library.
 add_library(linking_main OBJECT linking_main.cpp)
-tensorhop_use_library(linking_main)
+target_link_libraries(linking_main PRIVATE tensorhop_dev)
 add_library(linking_other OBJECT linking_other.cpp)
 target_link_libraries(linking_other PRIVATE tensorhop_dev)
 set_target_properties(linking_other PROPERTIES
