@@ -108,10 +108,9 @@ class Ring {
         return Outcome::closed;
       slot.sequence.exchange(tail + 1);  // the send itself
       state.tail.store(tail + 1);
-      // Gets ready for the next message while this one travels.
-      const std::uint64_t end = state.head_seen.load() + places.depth;
-      if (tail + 2 < end) prefetch_for_write(&places[tail + 2]);
-      if (tail + 1 == end) state.head_seen.store(state.head.load());
+      // It fetches a later slot while this message travels, but not the head: the receiver is
+      // about to write that.
+      if (tail + 2 < state.head_seen.load() + places.depth) prefetch_for_write(&places[tail + 2]);
     }
     ready_sets_->notify_one(state.filled);
     return Outcome::done;
