@@ -28,8 +28,11 @@ if(TENSORHOP_SANITIZE)
   target_link_options(tensorhop_dev INTERFACE -fsanitize=${TENSORHOP_SANITIZE})
 endif()
 
-tensorhop_add_compiled(tensorhop_compiled)
-target_link_libraries(tensorhop_compiled PRIVATE tensorhop_dev)
+# The cold code, for targets that have just those flags.
+add_library(tensorhop_compiled STATIC EXCLUDE_FROM_ALL)
+target_link_libraries(tensorhop_compiled PUBLIC tensorhop_dev)
+tensorhop_compile_once(tensorhop_compiled)
+target_compile_definitions(tensorhop_compiled INTERFACE TENSORHOP_COMPILED)
 
 # Gives a target the settings above. When the many programs of the tests are being built, they share
 # the cold code and a precompiled tensorhop.hpp. The target must add no compiler flags of its own.

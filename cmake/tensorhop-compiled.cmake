@@ -1,10 +1,9 @@
-# tensorhop_add_compiled(NAME): makes a static library to link in place of tensorhop::tensorhop.
-# It compiles the cold code once, with the calling project's flags.
-function(tensorhop_add_compiled name)
-  set(source ${CMAKE_CURRENT_BINARY_DIR}/${name}.cpp)
+# tensorhop_compile_once(TARGET): compiles the cold code in one more file of TARGET, and not in each
+# of its others. A library of its own could be built with another ABI or another visibility, and
+# would then link, but disagree with TARGET on layouts or on which static variables they share.
+function(tensorhop_compile_once target)
+  set(source ${CMAKE_CURRENT_BINARY_DIR}/tensorhop_compiled.cpp)
   file(CONFIGURE OUTPUT ${source} CONTENT "#include <tensorhop/compiled.cpp>\n")
-  add_library(${name} STATIC EXCLUDE_FROM_ALL ${source})
-  target_link_libraries(${name} PUBLIC tensorhop::tensorhop)
-  target_compile_definitions(${name} PUBLIC TENSORHOP_COMPILED)
-  set_target_properties(${name} PROPERTIES POSITION_INDEPENDENT_CODE ON)
+  target_sources(${target} PRIVATE ${source})
+  target_compile_definitions(${target} PRIVATE TENSORHOP_COMPILED)
 endfunction()

@@ -18,9 +18,12 @@ foreach(program IN ITEMS host worker)
 endforeach()
 
 if(NOT WAY STREQUAL "FetchContent")
-  tensorhop_add_compiled(tensorhop_compiled)
   add_executable(host_compiled host.cpp)
-  target_link_libraries(host_compiled PRIVATE tensorhop_compiled)
+  target_link_libraries(host_compiled PRIVATE tensorhop::tensorhop)
+  tensorhop_compile_once(host_compiled)
+  # The cold code must follow these: one changes layouts, and the others what the program exports.
+  target_compile_definitions(host_compiled PRIVATE _GLIBCXX_DEBUG)
+  set_target_properties(host_compiled PROPERTIES CXX_VISIBILITY_PRESET hidden ENABLE_EXPORTS ON)
 endif()
 
 if(tensorhop_SOURCE_DIR)

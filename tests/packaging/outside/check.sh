@@ -69,4 +69,9 @@ fi
 cd build
 expected='^image float32\[3, 224, 224\] starts with 0\.2$'
 "$here/../expect.sh" 0 "$expected" ./host
-[[ $way == FetchContent ]] || "$here/../expect.sh" 0 "$expected" ./host_compiled
+[[ $way != FetchContent ]] || exit 0
+"$here/../expect.sh" 0 "$expected" ./host_compiled
+if nm -DC host_compiled | grep ' T tensorhop::'; then
+  echo "the cold code is exported from a program that hides its symbols" >&2
+  exit 1
+fi
