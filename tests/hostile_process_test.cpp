@@ -4,6 +4,7 @@
 #include <sched.h>
 
 #include <fstream>
+#include <set>
 #include <tensorhop/detail/pool/pinning.hpp>
 #include <thread>
 
@@ -113,6 +114,18 @@ TEST(ProcessIdentity, APidThatIsInUseAgainHasEnded) {
   EXPECT_TRUE(own.has_outlived(other));
   ++other.pid_namespace;
   EXPECT_FALSE(own.has_outlived(other)) << "a pid of another namespace proves nothing";
+}
+
+TEST(ProcessIdentity, EverySlotGetsACloseLookUnderACoarseClock) {
+  for (const auto step : {1ms, 30ms, 32ms, 40ms}) {
+    for (const std::size_t slots : {8U, 10U, 64U}) {
+      std::set<std::size_t> seen;
+      for (std::size_t turn = 0; turn < 20 * slots; ++turn) {
+        seen.insert(hop::detail::ProcessWatch::slot_to_look_closely_at(step * turn, slots));
+      }
+      EXPECT_EQ(seen.size(), slots) << "with steps of " << step.count() << " ms";
+    }
+  }
 }
 
 /// The monotonic clock of the next Child is this far ahead.

@@ -170,7 +170,6 @@ class Participants {
       look_at_processes();
   }
 
-  /// A close look is slow, so it takes one at no more than one slot, which the clock picks.
   void look_at_processes() const noexcept;
 
   void record_death(ParticipantId id, std::uint64_t flags) const noexcept;

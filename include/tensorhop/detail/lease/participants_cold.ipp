@@ -41,8 +41,7 @@ TENSORHOP_COLD std::string Participants::describe(ParticipantId id) const {
 }
 
 [[gnu::noinline]] TENSORHOP_COLD void Participants::look_at_processes() const noexcept {
-  const std::size_t turns = std::max<std::size_t>(slots_in_use().size(), 8);
-  const auto chosen = static_cast<std::size_t>(now() / std::chrono::microseconds(1)) % turns;
+  const std::size_t chosen = ProcessWatch::slot_to_look_closely_at(now(), slots_in_use().size());
   for_each([&](ParticipantId id) {
     if (!processes_.has_ended(slot(id), id, slot_of(id) == chosen)) return;
     record_death(id, holds_lock(id) ? ParticipantSlot::lingering : 0);
