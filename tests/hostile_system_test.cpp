@@ -6,6 +6,7 @@
 #include <sys/time.h>
 
 #include <filesystem>
+#include <tensorhop/detail/pool/pinning.hpp>
 
 #include "support/tensors.hpp"
 
@@ -55,6 +56,20 @@ TEST(Sandbox, TrimsNothingWithoutHolePunching) {
     pool.allocate(8 * mib).reset();
     EXPECT_EQ(pool.trim(), 0U);
     EXPECT_TRUE(pool.try_allocate(8 * mib));
+  });
+}
+
+TEST(Sandbox, PinsAPoolOrSaysThatItDoesNotFitWithoutAdviceToPopulate) {
+  in_child([] {
+    if (!mount_private_tmpfs("/dev/shm", 16 * mib)) GTEST_SKIP() << "needs a private /dev/shm";
+    constexpr std::uint32_t advice_from_16_on = 16;
+    if (!refuse(SYS_madvise, 2, advice_from_16_on, EINVAL)) GTEST_SKIP() << "no seccomp";
+    const auto fits = hop::Pool::create("fits", {.capacity = 8 * mib});
+    const auto second = hop::Pool::create("second", {.capacity = 8 * mib});
+    hop::detail::pin_payload(hop::detail::attachment_of(fits));
+    EXPECT_GE(fits.stats().committed_bytes, 8 * mib);
+    EXPECT_ERROR_SAYING(out_of_memory, "has no room",
+                        hop::detail::pin_payload(hop::detail::attachment_of(second)));
   });
 }
 

@@ -112,7 +112,7 @@ class Region {
   [[nodiscard]] bool commit_unleased() const noexcept {
     const std::uint64_t end = (layout_.size - layout_.system_arena) / layout_.granule;
     for (std::uint64_t first = system_arena_bytes / layout_.granule; first < end; ++first) {
-      if (!populate(first, first + 1)) return false;
+      if (!mapping_.populate(offset_of(first), layout_.granule, /*committed=*/false)) return false;
       word_of(first).fetch_or(std::uint64_t{1} << first % 64);
     }
     return true;

@@ -1,6 +1,9 @@
 #pragma once
 
+#include <linux/futex.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include <boost/interprocess/mapped_region.hpp>
 #include <tensorhop/detail/os/pages.hpp>
@@ -42,15 +45,20 @@ class Mapping {
     }
   }
 
-  /// Faults in committed pages. Returns false if the memory is not there after all.
-  [[nodiscard]] bool populate(std::uint64_t offset, std::uint64_t size) const noexcept {
+  /// Faults in pages, which should be `committed`: others are slower where the system cannot be
+  /// asked to populate. Returns false if the memory is not there.
+  [[nodiscard]] bool populate(std::uint64_t offset, std::uint64_t size,
+                              bool committed = true) const noexcept {
     constexpr int populate_write = 23;  // MADV_POPULATE_WRITE, from Linux 5.14
     while (heeds_advice_) {
       if (::madvise(data() + offset, size, populate_write) == 0) return true;
       if (errno == EINVAL) break;
       if (errno != EINTR) return false;
     }
-    for (std::uint64_t at = 0; at < size; at += 4096) touch(data() + offset + at);
+    for (std::uint64_t at = offset; at < offset + size; at += 4096) {
+      if (!committed && !kernel_can_read(data() + at)) return false;
+      touch(data() + at);
+    }
     return true;
   }
 
@@ -83,6 +91,12 @@ class Mapping {
       fail_to_map(error.get_native_error(), size_);
     }
     data_ = static_cast<std::byte*>(region_.get_address());
+  }
+
+  /// A wait of no length reads its word, and gets an error where the process would get `SIGBUS`.
+  static bool kernel_can_read(const std::byte* at) noexcept {
+    constexpr timespec no_time{};
+    return ::syscall(SYS_futex, at, FUTEX_WAIT_PRIVATE, 1, &no_time) == 0 || errno != EFAULT;
   }
 
   // The value is dropped, so it does not matter that the page's owner may be writing it.
