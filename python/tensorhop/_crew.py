@@ -19,6 +19,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ._errors import ClosedError, LimitExceededError, PeerLostError, RemoteError
 from ._parcels import Line, Parcel
+from ._signals import SIGNAL_POLL
 from ._worker import NOTE, Orders, work
 
 if TYPE_CHECKING:
@@ -106,7 +107,8 @@ class Crew:
 
     def wait_until_ready(self) -> None:
         with self._changed:
-            self._changed.wait_for(lambda: self._start_error or len(self._ready) == self.count)
+            while self._start_error is None and len(self._ready) != self.count:
+                self._changed.wait(SIGNAL_POLL)
             if self._start_error is not None:
                 raise self._start_error
 
@@ -162,8 +164,8 @@ class Crew:
     def join(self) -> None:
         watcher, collector, feeder = self._threads
         for thread in watcher, collector:
-            if thread is not threading.current_thread():
-                thread.join()
+            while thread is not threading.current_thread() and thread.is_alive():
+                thread.join(SIGNAL_POLL)
         if feeder is not threading.current_thread():
             feeder.join(0.2)  # After terminate(), it may be waiting for an input for ever.
 

@@ -15,6 +15,7 @@ from ._cache import CacheStats
 from ._errors import ForkedError, InvalidArgumentError, TimeoutError, check_counts
 from ._functions import command_for
 from ._pool import Pool
+from ._signals import SIGNAL_POLL
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -35,16 +36,22 @@ def _interruptibly(work: Callable[[], None], cancel: Callable[[], None] | None =
         finally:
             finished.set()
 
+    def wait() -> None:
+        while not finished.wait(SIGNAL_POLL):
+            pass
+
+    thread = threading.Thread(target=run, name="tensorhop", daemon=True)
     try:
-        threading.Thread(target=run, name="tensorhop", daemon=True).start()
-    except RuntimeError:  # the interpreter is exiting
-        return work()
-    try:
-        finished.wait()
+        try:
+            thread.start()
+        except RuntimeError:  # the interpreter is exiting
+            return work()
+        wait()
     except BaseException:
         if cancel is not None:
             cancel()
-            finished.wait()
+            if thread.ident is not None:  # Otherwise it never starts, or finds itself cancelled.
+                wait()
         raise
     if errors:
         raise errors.pop()

@@ -19,6 +19,7 @@ from ._errors import ClosedError, InvalidArgumentError
 from ._parcels import LARGE_ARRAY, pool_of
 from ._pool import Pool
 from ._results import Results
+from ._signals import SIGNAL_POLL
 from .multiprocessing.pool import Pool as StandardPool
 from .multiprocessing.pool import chunks
 
@@ -98,7 +99,8 @@ class ProcessPool(StandardPool):
         self.close()
         if self._state == "CLOSE":
             for result in list(self._cache.values()):
-                result.wait()
+                while not result.ready():
+                    result.wait(SIGNAL_POLL)
             self._crew.cancel(None)
             if not self._crew.is_busy():
                 self._crew.close()

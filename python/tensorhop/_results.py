@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from ._crew import Crew, Outcome, Task
 from ._errors import Error
 from ._map import Replies
+from ._signals import SIGNAL_POLL
 from ._worker import call_each
 
 if TYPE_CHECKING:
@@ -95,8 +96,8 @@ class Results(Replies[_Result]):
                 raise error or StopIteration
             if self._number_due() is not None:
                 return self._give()
-            left = None if end is None else end - time.monotonic()
-            if left is not None and left <= 0:
+            left = SIGNAL_POLL if end is None else min(SIGNAL_POLL, end - time.monotonic())
+            if left <= 0:
                 raise multiprocessing.TimeoutError
             if wants_room:
                 self._crew.tasks.mailbox.wait(True, _ROOM_POLL)

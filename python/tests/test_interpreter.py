@@ -3,6 +3,7 @@
 import os
 import signal
 import threading
+import time
 import uuid
 from collections.abc import Callable
 from pathlib import Path
@@ -66,6 +67,31 @@ def test_a_wait_lets_other_threads_run_and_answers_ctrl_c(pool: hop.Pool, name: 
     wait = WAITS[name](pool)
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
     interrupter = threading.Timer(0.02, os.kill, (os.getpid(), signal.SIGINT))
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            interrupter.start()
+            wait()
+    finally:
+        interrupter.join()
+        signal.signal(signal.SIGINT, before)
+
+
+def busy_processes(_: hop.Pool) -> Callable[[], object]:
+    processes = hop.ProcessPool(1)
+
+    def wait() -> None:
+        with processes:
+            processes.map(time.sleep, [1000])
+
+    return wait
+
+
+@pytest.mark.timeout(PATIENCE, method="thread")
+@pytest.mark.parametrize("name", [*WAITS, "processes"])
+def test_a_wait_answers_a_ctrl_c_that_another_thread_took(pool: hop.Pool, name: str) -> None:
+    wait = WAITS.get(name, busy_processes)(pool)
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    interrupter = threading.Timer(0.02, signal.raise_signal, (signal.SIGINT,))
     try:
         with pytest.raises(KeyboardInterrupt):
             interrupter.start()

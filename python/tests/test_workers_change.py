@@ -78,6 +78,25 @@ def test_ctrl_c_calls_a_roll_out_off(pool: hop.Pool) -> None:
         assert serving(hop.Client(pool, "service")) == [1]
 
 
+def test_ctrl_c_calls_off_a_roll_out_that_has_only_just_begun(
+    pool: hop.Pool, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    def start_and_interrupt(thread: threading.Thread) -> None:
+        monkeypatch.undo()
+        thread.start()
+        started.append(thread)
+        raise KeyboardInterrupt
+
+    started: list[threading.Thread] = []
+    with hop.Workers(pool, VERSIONED, environment={"VERSION": "1"}) as workers:
+        monkeypatch.setattr(threading.Thread, "start", start_and_interrupt)
+        with pytest.raises(KeyboardInterrupt):
+            workers.replace(["sleep", "100"])
+        started[0].join(PATIENCE)
+        assert not started[0].is_alive()
+        assert serving(hop.Client(pool, "service")) == [1]
+
+
 def heed_stop(version: int, pool: hop.Pool) -> None:
     stop = hop.this_worker.stop_token()
     pool.set_label(f"version {version}")
