@@ -44,9 +44,9 @@ class ProcessWatch {
   /// A close look is slow, so a turn takes one at no more than one slot. The time picks it, and is
   /// scrambled first, since some clocks move in whole milliseconds.
   [[nodiscard]] static std::size_t slot_to_look_closely_at(nanoseconds time,
-                                                           std::size_t slots) noexcept {
+                                                           std::size_t count) noexcept {
     const std::uint64_t mixed = static_cast<std::uint64_t>(time.count()) * 0x9e37'79b9'7f4a'7c15;
-    return (mixed >> 32) % std::max<std::size_t>(slots, 8);
+    return (mixed >> 32) % std::max<std::size_t>(count, 8);
   }
 
   /// If the slot passes on meanwhile, the answer may be wrong, but then `id` has gone anyway. Only
