@@ -1,4 +1,5 @@
 import os
+import signal
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -9,6 +10,9 @@ import tensorhop as hop
 
 # Spares each of the many child processes a pool of threads.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+# A shell's background job starts with SIGINT ignored, and so would its children.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture

@@ -65,7 +65,6 @@ WAITS: dict[str, Callable[[hop.Pool], Callable[[], object]]] = {
 @pytest.mark.parametrize("name", WAITS)
 def test_a_wait_lets_other_threads_run_and_answers_ctrl_c(pool: hop.Pool, name: str) -> None:
     wait = WAITS[name](pool)
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
     interrupter = threading.Timer(0.02, os.kill, (os.getpid(), signal.SIGINT))
     try:
         with pytest.raises(KeyboardInterrupt):
@@ -73,7 +72,6 @@ def test_a_wait_lets_other_threads_run_and_answers_ctrl_c(pool: hop.Pool, name: 
             wait()
     finally:
         interrupter.join()
-        signal.signal(signal.SIGINT, before)
 
 
 def busy_processes(_: hop.Pool) -> Callable[[], object]:
@@ -90,7 +88,6 @@ def busy_processes(_: hop.Pool) -> Callable[[], object]:
 @pytest.mark.parametrize("name", [*WAITS, "processes"])
 def test_a_wait_answers_a_ctrl_c_that_another_thread_took(pool: hop.Pool, name: str) -> None:
     wait = WAITS.get(name, busy_processes)(pool)
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
     interrupter = threading.Timer(0.02, signal.raise_signal, (signal.SIGINT,))
     try:
         with pytest.raises(KeyboardInterrupt):
@@ -98,7 +95,6 @@ def test_a_wait_answers_a_ctrl_c_that_another_thread_took(pool: hop.Pool, name: 
             wait()
     finally:
         interrupter.join()
-        signal.signal(signal.SIGINT, before)
 
 
 def test_ctrl_c_in_a_handler_fails_its_call_and_ends_serve(pool: hop.Pool) -> None:
