@@ -115,9 +115,9 @@ inline void add_participants(Metrics& metrics, const Report& report) {
                 report.count(state));
   }
   for (const auto& [number, participant] : report.participants) {
-    metrics.add("participant_info", "A participant's state and command.",
+    metrics.add("participant_info", "A participant's state and program.",
                 who(report, number) + label("state", participant.state) +
-                    label("command", participant.command.value_or("")) +
+                    label("command", participant.program) +
                     (participant.label ? label("label", *participant.label) : ""),
                 1);
   }

@@ -61,6 +61,7 @@ class Census {
         participant->state = process->stopped ? "stopped" : "running";
         participant->pid = process->pid;
         participant->command = process->command;
+        participant->program = process->program;
       }
     }
   }

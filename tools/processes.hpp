@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <filesystem>
 #include <fstream>
 #include <map>
 #include <optional>
@@ -42,6 +43,7 @@ struct Process {
   std::uint64_t pid = 0;  // as /proc numbers it here
   bool stopped = false;
   std::string command{};
+  std::string program{};  // the name of its file, which no argument or title can change
 };
 
 /// The processes that are visible at one moment.
@@ -71,7 +73,12 @@ class Processes {
       if (found || count < participants) return std::nullopt;
       found = at->second;
     }
-    if (found) found->command = command_of(found->pid);
+    if (found) {
+      found->command = command_of(found->pid);
+      std::error_code gone;
+      found->program =
+          std::filesystem::read_symlink(folder_of(found->pid) + "/exe", gone).filename();
+    }
     return found;
   }
 

@@ -22,6 +22,7 @@ struct Participant {
   std::optional<std::uint64_t> pid{};      // here, if its process was identified
   std::optional<std::uint64_t> own_pid{};  // in its own PID namespace
   std::optional<std::string> command{};
+  std::string program{};  // For metrics, which leave the machine: arguments may be secrets.
   std::optional<std::string> label{};
 };
 

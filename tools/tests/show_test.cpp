@@ -9,6 +9,22 @@ hop::Tensor bytes_in(const hop::Pool& pool, std::size_t count) {
   return {pool, "bytes", hop::DType::uint8, {count}};
 }
 
+const Role with_a_secret("with_a_secret", [](const Arguments&) {
+  const auto pool = hop::Pool::inherit();
+  hop::this_worker::ready();
+  stay_until_killed();
+});
+
+TEST(Show, MetricsNameAProgramAndNeverItsArguments) {
+  const auto pool = hop::Pool::create();
+  const hop::Workers workers(pool, {.command = with_a_secret.command({"--token=open-sesame"}),
+                                    .start_timeout = patience()});
+  const std::string metrics = output({"show", pool.address(), "--prometheus"});
+  EXPECT_TRUE(has(metrics, {R"(command="command_tests")"}));
+  EXPECT_EQ(metrics.find("sesame"), std::string::npos);
+  EXPECT_TRUE(has(output({"show", pool.address(), "--json"}), {"open-sesame"}));
+}
+
 TEST(Show, GivesMemoryAndWhoHoldsIt) {
   const auto pool = hop::Pool::create({.capacity = 16 * mib});
   const Child other = holder_of(pool.address(), 3 * mib);
