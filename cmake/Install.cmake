@@ -10,7 +10,7 @@ install(EXPORT tensorhop-targets NAMESPACE tensorhop:: DESTINATION ${package_dir
 
 # Until 1.0, a minor release may change the interface.
 write_basic_package_version_file(tensorhop-config-version.cmake
-  COMPATIBILITY SameMinorVersion ARCH_INDEPENDENT)
+  COMPATIBILITY SameMajorVersion ARCH_INDEPENDENT)
 install(FILES cmake/tensorhop-config.cmake cmake/tensorhop-boost.cmake cmake/tensorhop-compiled.cmake
   ${PROJECT_BINARY_DIR}/tensorhop-config-version.cmake DESTINATION ${package_dir})
 

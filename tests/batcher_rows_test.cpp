@@ -23,7 +23,7 @@ Values negate_next(Desk& desk) {
   auto call = desk.next();
   Values given = values_of(call.request().at("x"));
   for (std::int32_t& value : call.request().at("x").data<std::int32_t>()) value = -value;
-  call.reply(call.request());
+  call.reply(std::move(call.request()));
   return given;
 }
 

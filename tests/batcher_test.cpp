@@ -32,10 +32,11 @@ TEST(Batcher, AnswersEachCallerWithAViewOfItsOwnRows) {
 TEST(Batcher, PassesALoneRequestThroughUncopiedAndAtOnce) {
   Desk desk({.max_delay = 1h, .pad = {{"x", 0}}, .trim = {"x"}});
   for (const int rows : {1, 32, 3}) {
-    const hop::Tensor request = desk.x({rows, 4});
-    auto future = desk.client.submit({request});
-    EXPECT_EQ(desk.echo().at("x").raw(), request.raw());
-    EXPECT_EQ(future.get().at("x").raw(), request.raw());
+    hop::Tensor request = desk.x({rows, 4});
+    const std::byte* address = request.raw();
+    auto future = desk.client.submit({std::move(request)});
+    EXPECT_EQ(desk.echo().at("x").raw(), address);
+    EXPECT_EQ(future.get().at("x").raw(), address);
   }
 }
 
@@ -223,11 +224,13 @@ TEST(Batcher, SplitsALargeRequestIntoViewsAndPutsItTogetherAgain) {
        {hop::BatchOptions{.max_rows = 4}, {.max_elements = 9, .pad = {{"x", 0}}}}) {
     Desk desk(options);
     const hop::Tensor request = desk.x({10, 2});
-    auto future = desk.client.submit({request});
+    hop::Tensor sent = request.clone();
+    const auto* first = sent.data<const std::int32_t>().data();
+    auto future = desk.client.submit({std::move(sent)});
     for (const int row : {0, 4, 8}) {
       const hop::Tensor part = desk.echo().at("x");
       EXPECT_EQ(part.shape(), hop::Shape(std::min(4, 10 - row), 2));
-      EXPECT_EQ(part.raw(), request.slice(0, row, 10).raw());
+      EXPECT_EQ(part.data<const std::int32_t>().data(), first + std::ptrdiff_t{2} * row);
     }
     const hop::Tensor reply = future.get().at("x");
     EXPECT_EQ(reply.shape(), request.shape());

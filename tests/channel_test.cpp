@@ -181,7 +181,7 @@ TEST_F(Channel, MovingATensorSparesTheSendersOtherViews) {
 TEST_F(Channel, SharesOneTensorWithManyProcesses) {
   auto tensor = counting(pool, {3});
   hop::Producer<hop::Tensor> out(pool, "frames");
-  for (int i = 0; i < 3; ++i) out.send(tensor);
+  for (int i = 0; i < 3; ++i) out.send(tensor.share_writable());
   EXPECT_EQ(pool.stats().buffers, 1U);
   for (int i = 0; i < 3; ++i) {
     in_child([&] {
@@ -268,7 +268,7 @@ TEST_F(Channel, CarriesAFiveGibibyteTensor) {
   huge.at<std::uint8_t>(0, gib - 1) = 1;
   huge.at<std::uint8_t>(4, gib - 1) = 2;
   hop::Producer<hop::Tensor> out(pool, "frames");
-  out.send(huge);
+  out.send(huge.share_writable());
   out.send(huge.slice(0, 4, 5));
   in_child([&] {
     hop::Consumer<hop::Tensor> in(hop::Pool::open(address), "frames");

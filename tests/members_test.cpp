@@ -89,6 +89,7 @@ TEST_F(Members, AProducerReplacesOneThatHasJustDiedInACrowdedPool) {
     EXPECT_FALSE(in.try_receive());
     first.kill();
     hop::Producer<int>(pool, "numbers").close();
+    EXPECT_ERROR_SAYING(peer_lost, "opened since", in.receive());
     EXPECT_FALSE(in.receive());
     hop::remove_channel(pool, "numbers");
   }

@@ -91,7 +91,7 @@ TEST_F(Message, CarriesEmptyMembers) {
 }
 
 TEST_F(Message, CarriesTensorsAtAnyDepthWithoutCopying) {
-  auto base = counting(pool, {4});
+  auto base = counting(pool, {4}).share_writable();
   Mixed received = carried(Mixed{.buffer = base.buffer(),
                                  .tensors = {base.slice(0, 0, 2), counting(pool, {1}, 9)},
                                  .bundle = hop::Bundle{base.slice(0, 2, 4)},

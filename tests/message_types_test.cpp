@@ -76,7 +76,7 @@ TEST_F(MessageTypes, AVariantWithoutAValueIsRefusedAndNothingIsLost) {
 
 TEST_F(MessageTypes, AMapCarriesTensorsWithoutCopying) {
   using Layers = std::map<std::string, std::variant<int, hop::Tensor>>;
-  hop::Tensor base = counting(pool, {4});
+  hop::Tensor base = counting(pool, {4}).share_writable();
   Layers received =
       carried(Layers{{"bias", base.slice(0, 2, 4)}, {"own", counting(pool, {1}, 9)}, {"step", 3}});
   base.at<std::int32_t>(3) = 30;

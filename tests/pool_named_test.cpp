@@ -217,4 +217,27 @@ TEST_F(NamedPool, RefusesAFileThatWasCutOff) {
   }
 }
 
+TEST_F(NamedPool, IsNotJoinedWhileItIsMoreOpenThanAsked) {
+  const auto pool = hop::Pool::create(name, {.mode = 0660});
+  EXPECT_ERROR_SAYING(incompatible, "has mode 0660", hop::Pool::open_or_create(name));
+  EXPECT_EQ(hop::Pool::open_or_create(name, {.mode = 0666}).stats().participants, 2U);
+  EXPECT_EQ(hop::Pool::open(name).stats().participants, 2U);
+}
+
+TEST_F(NamedPool, OfAnotherUserIsJoinedOnlyByThoseWhoSaySo) {
+  const auto pool = create();
+  if (chown(name.path().c_str(), 61001, 61001) != 0) GTEST_SKIP() << "needs root";
+  EXPECT_ERROR_SAYING(incompatible, "user 61001", hop::Pool::open_or_create(name));
+  ASSERT_EQ(chmod(name.path().c_str(), 0666), 0);
+  EXPECT_ERROR_SAYING(incompatible, "anybody", hop::Pool::open(name));
+  EXPECT_EQ(hop::Pool::open_or_create(name, {.mode = 0666}).stats().participants, 2U);
+}
+
+TEST_F(NamedPool, IsReplacedOnceDeadHoweverOpenItWas) {
+  abandon();
+  ASSERT_EQ(chmod(name.path().c_str(), 0666), 0);
+  const auto pool = hop::Pool::open_or_create(name);
+  EXPECT_EQ(std::filesystem::status(name.path()).permissions(), std::filesystem::perms{0600});
+}
+
 }  // namespace

@@ -18,7 +18,7 @@ TEST_F(Publish, SharesOneReadOnlyCopy) {
   const auto found = weights();
   EXPECT_EQ(found.raw(), original.raw());
   EXPECT_FALSE(found.writable());
-  EXPECT_TRUE(original.writable());
+  EXPECT_FALSE(original.writable());
   in_child([&] {
     EXPECT_EQ(values_of(hop::lookup<hop::Tensor>(hop::Pool::open(address), "weights")),
               (Values{0, 1, 2}));

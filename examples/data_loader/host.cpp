@@ -18,7 +18,7 @@ void train(const hop::Bundle& batch, const std::vector<std::size_t>& order, std:
   for (std::size_t row = 0; row < batch.at("labels").size(); ++row) {
     const std::size_t sample = order.at(first + row);
     const auto values = tokens.slice(0, std::int64_t(row), std::int64_t(row) + 1);
-    const auto found = std::ranges::count(values.data<std::uint64_t>(), sample + 1);
+    const auto found = std::ranges::count(values.data<const std::uint64_t>(), sample + 1);
     if (batch.at("labels").string_at(row) != label_of(sample) ||
         static_cast<std::size_t>(found) != length_of(sample)) {
       throw std::runtime_error("expected " + label_of(sample));

@@ -44,7 +44,7 @@ int main() {
   const bool same_bytes = street.at("boxes").raw() == written_at;
   std::cout << "street: " << street.at("boxes") << (same_bytes ? ", not copied, " : ", copied, ")
             << street.at("areas") << '\n';
-  bool right = same_bytes && street.at("areas").at<float>(2) == 15;
+  bool right = same_bytes && street.at("areas").at<const float>(2) == 15;
 
   hop::Future<hop::Bundle> foggy = measure.submit("fog");
   hop::Future<hop::Bundle> missing = measure.submit("moon");

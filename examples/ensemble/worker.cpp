@@ -7,7 +7,7 @@ namespace hop = tensorhop;
 hop::Tensor areas_of(const hop::Pool& pool, const hop::Tensor& boxes) {
   hop::Tensor areas(pool, "areas", hop::DType::float32, {boxes.shape()[0]});
   for (std::size_t box = 0; box < areas.size(); ++box) {
-    areas.at<float>(box) = boxes.at<float>(box, 2) * boxes.at<float>(box, 3);
+    areas.at<float>(box) = boxes.at<const float>(box, 2) * boxes.at<const float>(box, 3);
   }
   return areas;
 }

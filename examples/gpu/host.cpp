@@ -22,7 +22,8 @@ int main() try {
   images.close();
 
   while (auto crop = crops.receive()) {
-    std::cout << *crop << " starts with " << hop::cuda::to_host(*crop).at<float>(0, 0) << '\n';
+    std::cout << *crop << " starts with " << hop::cuda::to_host(*crop).at<const float>(0, 0)
+              << '\n';
   }
   workers.wait();
 } catch (const std::exception& error) {

@@ -33,7 +33,7 @@ void views(const hop::Pool& pool) {
   hop::Tensor rows = grid.slice(0, 1, 3);      // rows 1 and 2, in the same bytes
   hop::Tensor columns = rows.transpose(0, 1);  // still the same bytes
   hop::Tensor packed = columns.contiguous();   // a copy, since the strides demand one
-  std::cout << columns << ' ' << packed.at<float>(5, 0) << '\n';  // grid float32[6, 2] 11
+  std::cout << columns << ' ' << packed.at<const float>(5, 0) << '\n';  // grid float32[6, 2] 11
 }
 
 void shape_comes_later(const hop::Pool& pool) {
@@ -70,12 +70,16 @@ void fan_out(const hop::Pool& pool) {
   hop::Producer<hop::Tensor> recorder(pool, "recorder");
   hop::Tensor frame(pool, "frame", hop::DType::uint8, {720, 1280, 3});
 
-  detector.send(frame);             // shares: `frame` is still ours
-  recorder.send(std::move(frame));  // hands over
+  detector.send(frame);             // shares: `frame` is still ours, and now read-only
+  recorder.send(std::move(frame));  // so the recorder gets it read-only too
 
-  const auto first = hop::Consumer<hop::Tensor>(pool, "detector").receive();
+  auto first = hop::Consumer<hop::Tensor>(pool, "detector").receive();
   const auto second = hop::Consumer<hop::Tensor>(pool, "recorder").receive();
   std::cout << (first.value().raw() == second.value().raw() ? "one copy\n" : "two copies\n");
+
+  hop::Tensor& image = first.value();
+  image.make_writable();  // a copy, since the recorder holds it too
+  std::ranges::fill(image.data<std::uint8_t>(), 0);
 }
 
 void poll(hop::Consumer<int>& scores, const std::stop_token& stop) {

@@ -14,7 +14,7 @@ namespace {
 
 void with_opencv(const hop::Pool& pool) {
   const hop::Tensor frame(pool, "frame", hop::DType::uint8, {480, 640, 3});
-  cv::Mat image(480, 640, CV_8UC3, frame.raw());  // keep `frame` as long as `image`
+  cv::Mat image(480, 640, CV_8UC3, frame.data<std::uint8_t>().data());  // `frame` must last
   image = cv::Scalar(10, 20, 30);
 
   const cv::Mat part = image(cv::Rect(100, 50, 224, 224));
@@ -22,7 +22,7 @@ void with_opencv(const hop::Pool& pool) {
                                                     part.data, {part.step1(), 3, 1});
 
   std::cout << crop << " starts at byte " << crop.raw() - frame.raw() << " and ends with "
-            << int{crop.at<std::uint8_t>(223, 223, 2)} << '\n';
+            << int{crop.at<const std::uint8_t>(223, 223, 2)} << '\n';
 }
 
 void with_eigen(const hop::Pool& pool) {
@@ -31,7 +31,7 @@ void with_eigen(const hop::Pool& pool) {
   Eigen::Map<Matrix> matrix(weights.data<float>().data(), 2, 3);
   matrix << 1, 2, 3, 4, 5, 6;
 
-  std::cout << weights << " has " << weights.at<float>(1, 0) << " in its second row\n";
+  std::cout << weights << " has " << weights.at<const float>(1, 0) << " in its second row\n";
 }
 
 void with_libtorch(const hop::Pool& pool) {
@@ -40,8 +40,8 @@ void with_libtorch(const hop::Pool& pool) {
   shared.fill_(2);
   const hop::Tensor output = hop::from_dlpack(pool, "output", at::toDLPack(shared.sum(1)));
 
-  std::cout << input << " of " << input.at<float>(1, 2) << "s sums to " << output << " of "
-            << output.at<float>(0) << "s\n";
+  std::cout << input << " of " << input.at<const float>(1, 2) << "s sums to " << output << " of "
+            << output.at<const float>(0) << "s\n";
 }
 
 }  // namespace

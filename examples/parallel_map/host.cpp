@@ -25,10 +25,12 @@ bool is_right(const Embedded& reply, int batch, const hop::Tensor& weights) {
   for (std::size_t row = 0; row < texts.size(); ++row) {
     std::string decoded;
     for (std::size_t at = 0; at < texts[1].size(); ++at) {
-      const auto id = reply.input_ids.at<std::int64_t>(row, at);
-      if (reply.attention_mask.at<std::int64_t>(row, at) == 1) decoded += static_cast<char>(id);
+      const auto id = reply.input_ids.at<const std::int64_t>(row, at);
+      if (reply.attention_mask.at<const std::int64_t>(row, at) == 1)
+        decoded += static_cast<char>(id);
       for (int k = 0; k < width; ++k) {
-        if (reply.output.at<float>(row, at, k) != weights.at<float>(id, k)) return false;
+        if (reply.output.at<const float>(row, at, k) != weights.at<const float>(id, k))
+          return false;
       }
     }
     if (decoded != texts[row]) return false;

@@ -16,7 +16,7 @@ with hop.Workers(pool, command) as workers:
     with hop.Producer(pool, "images") as images:
         image = pool.empty((3, 224, 224), "float32")
         image[:] = 51
-        images.send(image)
+        images.send(hop.move(image))
     for result in results:
         print(result, "starts with", result.numpy()[0, 0, 0])
     workers.wait()

@@ -7,4 +7,4 @@ with hop.Producer(pool, "results") as results:
     for image in hop.Consumer(pool, "images"):
         pixels = image.numpy()
         pixels /= 255
-        results.send(pixels)
+        results.send(hop.move(pixels))

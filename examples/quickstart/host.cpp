@@ -17,7 +17,7 @@ int main() {
   images.close();
 
   while (auto result = results.receive()) {
-    std::cout << *result << " starts with " << result->at<float>(0, 0, 0) << '\n';
+    std::cout << *result << " starts with " << result->at<const float>(0, 0, 0) << '\n';
   }
   workers.wait();
 }

@@ -11,7 +11,8 @@
 
 namespace tensorhop {
 
-/// What a send does when a subscriber's queue is full.
+/// What a send does when a subscriber's queue is full. With `drop_oldest`, its unread messages also
+/// give way to an allocation that finds the pool full.
 enum class WhenFull { block, drop_oldest };
 
 struct BroadcastOptions {
@@ -43,7 +44,7 @@ class Broadcaster {
   /// throws, to none. With no subscriber it succeeds. Throws `closed` after `close()`.
   void send(T&& message) { detail::send_moved(detail::checked(end_), message, nullptr); }
 
-  /// The same, but the sender keeps its tensors, and should not write to them any more.
+  /// The same, but the sender keeps its tensors, which are read-only from then on.
   void send(const T& message) {
     detail::send(detail::checked(end_), message, detail::Transfer::share, nullptr);
   }
@@ -93,17 +94,17 @@ class Subscriber {
   }
 
   /// Waits for a message; empty at the clean end of the stream. Once its queue is drained, throws
-  /// `peer_lost` if no broadcaster is attached and one left without closing.
-  [[nodiscard]] std::optional<T> receive() {
-    return detail::receive<T>(detail::checked(end_), nullptr);
-  }
+  /// `peer_lost` if no broadcaster is attached and one left without closing. If one died or
+  /// failed and another has opened since, it throws that once, and the stream then goes on.
+  [[nodiscard]] Received<T> receive() { return detail::receive<T>(detail::checked(end_), nullptr); }
 
   /// Empty also when the wait runs out; `done()` tells which.
-  [[nodiscard]] std::optional<T> try_receive(const Wait& wait = {}) {
+  [[nodiscard]] Received<T> try_receive(const Wait& wait = {}) {
     return detail::receive<T>(detail::checked(end_), &wait);
   }
 
   /// After `peer_lost`: waits go on until another broadcaster has come, and do not throw again.
+  /// Before it: the next loss is not reported if a broadcaster has replaced it.
   void expect_replacement() { detail::checked(end_).expect_replacement(); }
 
   /// Whether the stream has ended cleanly, and this subscriber's queue is drained.

@@ -10,14 +10,35 @@ namespace tensorhop {
 
 /// Named tensors in order. A copy has its own list, and shares the tensors' bytes.
 class Bundle {
+  /// A braced list is const and lasts to the end of its statement, so it would keep its tensors.
+  struct Listed {
+    // NOLINTNEXTLINE(google-explicit-constructor)
+    Listed(Tensor given) noexcept : tensor(std::move(given)) {}
+    Listed(const Pool& pool, std::string_view name, DType dtype, const Shape& shape)
+        : tensor(pool, name, dtype, shape) {}
+    Listed(std::string_view name, DType dtype, const Shape& shape, Buffer buffer,
+           std::size_t byte_offset = 0)
+        : tensor(name, dtype, shape, std::move(buffer), byte_offset) {}
+    Listed(const Pool& pool, const TensorDescriptor& descriptor) : tensor(pool, descriptor) {}
+
+    mutable Tensor tensor;
+  };
+
  public:
   using value_type = Tensor;
   using const_iterator = std::vector<Tensor>::const_iterator;
   using iterator = const_iterator;
 
   Bundle() noexcept = default;
-  Bundle(std::initializer_list<Tensor> tensors) {
+  /// `{a, std::move(b)}` shares `a` and takes `b`.
+  Bundle(std::initializer_list<Listed> tensors) {
     inside_.reserve(tensors.size());
+    for (const Listed& listed : tensors) add(std::move(listed.tensor));
+  }
+
+  /// The same for a list that has a type already, as in `optional.emplace({a, b})`.
+  template <std::same_as<std::initializer_list<Tensor>> List>
+  Bundle(List tensors) {  // NOLINT(google-explicit-constructor)
     for (const Tensor& tensor : tensors) add(tensor);
   }
 
@@ -31,7 +52,7 @@ class Bundle {
   }
 
   /// Throws `not_found`, listing the names that there are.
-  [[nodiscard]] const Tensor& at(std::string_view name) const {
+  [[nodiscard]] const Tensor& at(std::string_view name) const& {
     if (const auto found = find(name); found != end()) return *found;
     std::string names;
     for (const Tensor& tensor : inside_) {
@@ -39,6 +60,17 @@ class Bundle {
     }
     detail::fail(Errc::not_found, {"the bundle has no tensor \"", name, "\". It has ",
                                    empty() ? "none" : names, "."});
+  }
+  [[nodiscard]] const Tensor&& at(std::string_view name) const&& {
+    return static_cast<const Tensor&&>(at(name));
+  }
+
+  /// Calls `Tensor::make_writable` on each tensor that is read-only.
+  Bundle& make_writable() {
+    for (Tensor& tensor : inside_) {
+      if (!tensor.writable()) tensor.make_writable();
+    }
+    return *this;
   }
 
   [[nodiscard]] bool contains(std::string_view name) const noexcept { return find(name) != end(); }

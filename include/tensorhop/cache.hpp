@@ -28,19 +28,19 @@ class Cache {
                                      options)) {}
 
   /// The value, with its tensors read-only and uncopied. They stay valid after an eviction.
-  [[nodiscard]] std::optional<T> find(std::string_view key) const {
+  [[nodiscard]] Received<T> find(std::string_view key) const {
     detail::Deadline deadline = open().patience();
     return find(key, deadline, detail::OnTimeout::fail);
   }
 
   /// Also empty if the wait for the lock ends first.
-  [[nodiscard]] std::optional<T> try_find(std::string_view key, const Wait& wait = {}) const {
+  [[nodiscard]] Received<T> try_find(std::string_view key, const Wait& wait = {}) const {
     detail::Deadline deadline(wait);
-    return deadline.stopped() ? std::nullopt : find(key, deadline, detail::OnTimeout::give_up);
+    return deadline.stopped() ? Received<T>() : find(key, deadline, detail::OnTimeout::give_up);
   }
 
-  /// Keeps the value, in the place of any earlier one. Its tensors are shared, so finish writing
-  /// them first. Throws `limit_exceeded` if it is larger than the whole cache, and `out_of_memory`
+  /// Keeps the value, in the place of any earlier one. Its tensors are shared, and so become
+  /// read-only. Throws `limit_exceeded` if it is larger than the whole cache, and `out_of_memory`
   /// if the pool has no room for the key.
   void put(std::string_view key, const T& value) const {
     detail::Deadline deadline = open().patience();
@@ -54,7 +54,8 @@ class Cache {
 
   /// Finds the value, or calls `compute()` and puts its result. Of all who miss one key, one
   /// computes and the rest wait; if it throws or dies, another takes over. A result that does not
-  /// fit, or whose key is put or erased meanwhile, is returned without being kept.
+  /// fit, or whose key is put or erased meanwhile, is returned without being kept. It is
+  /// read-only either way.
   template <std::invocable Compute>
   T find_or_compute(std::string_view key, Compute compute) const {
     return *try_find_or_compute(key, std::move(compute), Wait::unlimited());  // NOLINT: never empty
@@ -62,11 +63,11 @@ class Cache {
 
   /// Empty if the wait ends while another is computing. It does not bound `compute` itself.
   template <std::invocable Compute>
-  [[nodiscard]] std::optional<T> try_find_or_compute(std::string_view key, Compute compute,
-                                                     const Wait& wait = {}) const {
+  [[nodiscard]] Received<T> try_find_or_compute(std::string_view key, Compute compute,
+                                                const Wait& wait = {}) const {
     detail::Deadline deadline(wait);
     detail::CacheClaim claim;
-    std::optional<T> value;
+    Received<T> value;
     if (detail::Incoming in(open().pool()); open().find_or_claim(key, in, claim, deadline)) {
       detail::decode(in, value.emplace());
     } else if (claim) {
@@ -84,9 +85,9 @@ class Cache {
  private:
   [[nodiscard]] detail::OpenCache& open() const { return detail::checked(cache_); }
 
-  std::optional<T> find(std::string_view key, detail::Deadline& deadline,
-                        detail::OnTimeout on_timeout) const {
-    std::optional<T> value;
+  Received<T> find(std::string_view key, detail::Deadline& deadline,
+                   detail::OnTimeout on_timeout) const {
+    Received<T> value;
     detail::Incoming in(open().pool());
     if (open().find(key, in, deadline, on_timeout) == detail::Found::hit) {
       detail::decode(in, value.emplace());

@@ -50,7 +50,7 @@ class Producer {
   /// `peer_lost` if it would wait and all consumers have gone; the message is then untouched.
   void send(T&& message) { detail::send_moved(detail::checked(endpoint_), message, nullptr); }
 
-  /// The same, but shares the buffers: the sender keeps its tensors.
+  /// The same, but shares the buffers: the sender keeps its tensors, and both sides' are read-only.
   void send(const T& message) { detail::send_shared(detail::checked(endpoint_), message, nullptr); }
 
   /// False leaves the message untouched.
@@ -72,7 +72,7 @@ class Producer {
 
  private:
   friend struct detail::Access;
-  [[nodiscard]] detail::Source& source() const { return detail::checked(endpoint_); }
+  [[nodiscard]] detail::Endpoint& source() const { return detail::checked(endpoint_); }
 
   std::unique_ptr<detail::Endpoint> endpoint_;
 };
@@ -86,18 +86,19 @@ class Consumer {
       : endpoint_(detail::open_endpoint<T>(pool, name, detail::Role::consumer, options)) {}
 
   /// Waits for a message; empty at the clean end of the stream. Once the channel is drained, throws
-  /// `peer_lost` if no producer is attached and one left without closing.
-  [[nodiscard]] std::optional<T> receive() {
+  /// `peer_lost` if no producer is attached and one left without closing. If one died or
+  /// failed and another has opened since, it throws that once, and the stream then goes on.
+  [[nodiscard]] Received<T> receive() {
     return detail::receive<T>(detail::checked(endpoint_), nullptr);
   }
 
   /// Empty also when the wait runs out; `done()` tells which.
-  [[nodiscard]] std::optional<T> try_receive(const Wait& wait = {}) {
+  [[nodiscard]] Received<T> try_receive(const Wait& wait = {}) {
     return detail::receive<T>(detail::checked(endpoint_), &wait);
   }
 
   /// After `peer_lost`: receiving waits for another producer, and does not throw until that is lost
-  /// too.
+  /// too. Before it: the next loss is not reported if a producer has replaced it.
   void expect_replacement() { detail::checked(endpoint_).expect_replacement(); }
 
   /// Whether the stream has ended cleanly, and is drained.

@@ -65,7 +65,8 @@ class Client {
       : caller_(detail::open_caller(detail::attachment_of(pool), service,
                                     detail::service_signature<Request, Reply>())) {}
 
-  /// `submit`, then `Future::get`. Move the request in, or its tensors are shared.
+  /// `submit`, then `Future::get`. Move the request in, or its tensors are shared, and so become
+  /// read-only on both sides. So they do with `retries`.
   Reply call(Request request, const CallOptions& options = {}) const {
     return detail::ClientCall(caller(), request, options).get<Reply>();
   }

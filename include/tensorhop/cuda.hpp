@@ -8,8 +8,9 @@
 
 /// Tensors in a GPU's memory, which travel like any others. Link the CUDA runtime, 12 or later.
 ///
-/// A process that has a pool's memory on a GPU open waits for all its work on that GPU before it
-/// sends, publishes, names by handle or releases a buffer there.
+/// A process that has a pool's memory on a GPU open waits for its work on that GPU before it sends,
+/// publishes, names by handle or releases a buffer there. That covers the primary context, which
+/// the runtime uses, and the calling thread's current one.
 ///
 /// A `device` is this process's number for a GPU, and each thread's current device is left as it
 /// was. These functions throw `not_found` without a driver or a GPU, and `forked` after a `fork`

@@ -51,7 +51,8 @@ template <detail::dlpack::Managed Managed = DLManagedTensor>
 [[nodiscard]] Managed* to_dlpack(Tensor tensor);
 
 /// A view if the elements are aligned and lie in a buffer that this process holds; else a writable,
-/// row-major copy. `source` stays the caller's, and may go at once.
+/// row-major copy. A view of a read-only buffer is read-only. `source` stays the caller's, and may
+/// go at once.
 ///
 /// Throws `type_mismatch` for a dtype that no tensor has, and `invalid_argument` for device memory
 /// that is not the pool's.
@@ -155,8 +156,24 @@ inline DLTensor describe(Tensor& tensor) {
           .byte_offset = 0};
 }
 
-/// Gives the view the held block that is `offset` bytes into a GPU's region, if there is one.
+/// Gives the view this attachment's own hold that is `offset` bytes into a GPU's region, if any.
+inline bool find_own_in_region(Attachment& pool, Arena arena, std::uint64_t offset, View& view) {
+  pool.search(0, [&](Hold& hold) {
+    if (!view.buffer && hold.data == nullptr && pool.arena_of(hold) == arena) {
+      const std::uint64_t inside = offset - pool.record_of(hold).offset.load() * unit;
+      if (inside < hold.size && hold.join()) {
+        Access::adopt(view.buffer, &hold);
+        view.byte_offset = inside;
+      }
+    }
+    return static_cast<bool>(view.buffer);
+  });
+  return static_cast<bool>(view.buffer);
+}
+
+/// The same for a block that anybody holds.
 inline bool find_in_region(Attachment& pool, Arena arena, std::uint64_t offset, View& view) {
+  if (find_own_in_region(pool, arena, offset, view)) return true;
   const PoolLock lock(pool);
   pool.reclaim();
   const Records& records = pool.leases.records();
@@ -192,10 +209,9 @@ inline bool find_on_gpu(Attachment& pool, std::int32_t device, const std::byte* 
 }
 
 inline bool find_on_host(const Pool& pool, const std::byte* first, View& view) {
-  std::optional<Buffer> buffer = pool.find(first);
-  if (!buffer) return false;
-  view.byte_offset = static_cast<std::size_t>(first - buffer->data());
-  view.buffer = *std::move(buffer);
+  view.buffer = find_buffer(attachment_of(pool), first, Rows::right);
+  if (!view.buffer) return false;
+  view.byte_offset = static_cast<std::size_t>(first - view.buffer.data());
   return true;
 }
 
@@ -283,7 +299,8 @@ Managed* to_dlpack(Tensor tensor) {
   } else if (!kept->tensor.writable()) {
     detail::Access::inside(kept->tensor)
         .refuse(Errc::invalid_argument,
-                {"it is read-only, which a DLManagedTensor cannot say. Export a clone(), or use ",
+                {"it is read-only, which a DLManagedTensor cannot say. Call make_writable() first, "
+                 "or use ",
                  "to_dlpack<DLManagedTensorVersioned>() with dlpack.h 1.0 or later."});
   }
   managed.deleter = [](Managed* self) {

@@ -6,6 +6,7 @@
 #include <string_view>
 #include <tensorhop/buffer.hpp>
 #include <tensorhop/detail/pool/allocation.hpp>
+#include <tensorhop/detail/pool/finding.hpp>
 #include <tensorhop/error.hpp>
 #include <tensorhop/pool_options.hpp>
 #include <tensorhop/version.hpp>
@@ -36,10 +37,13 @@ class Pool {
   }
 
   /// Opens the pool of that name, or creates it if none is alive, so either side may start first.
-  /// The options are those of whoever creates it.
+  /// The options are those of whoever creates it. Throws `incompatible` if it is open to users whom
+  /// `mode` leaves out. The last process to leave waits up to `allocate_timeout` for the first
+  /// consumer of a channel that has messages.
   [[nodiscard]] static Pool open_or_create(std::string_view name, PoolOptions options = {});
 
   /// Opens a pool by its name or `address()`. Throws `not_found`, `incompatible` or `corrupt`.
+  /// Another user's pool that is open to all is `incompatible`.
   [[nodiscard]] static Pool open(std::string_view address);
 
   /// Like `open`, but waits for the pool to appear.
@@ -118,19 +122,8 @@ inline std::optional<Buffer> Pool::try_allocate(std::size_t bytes, std::size_t a
 }
 
 inline std::optional<Buffer> Pool::find(const void* pointer) const {
-  const detail::AttachmentRef mapper(inside_.checked().find_mapper(pointer));
-  std::optional<Buffer> found;
-  if (!mapper) return found;
-  const auto address = reinterpret_cast<std::uintptr_t>(pointer);
-  mapper->search(address, [&](detail::Hold* hold) {
-    Buffer buffer = detail::Access::buffer(hold);
-    if (!found && address - reinterpret_cast<std::uintptr_t>(hold->data) <
-                      std::max<std::size_t>(hold->size, 1)) {
-      found = std::move(buffer);
-    }
-    return found.has_value();
-  });
-  return found;
+  Buffer found = detail::find_buffer(inside_.checked(), pointer, detail::Rows::any);
+  return found ? std::optional(std::move(found)) : std::nullopt;
 }
 
 namespace detail {

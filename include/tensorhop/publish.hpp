@@ -8,7 +8,7 @@
 namespace tensorhop {
 
 /// Keeps a message under a name, in the place of any earlier one, even after this process has
-/// gone. Its tensors are shared, not copied.
+/// gone. Its tensors are shared, not copied, and so become read-only.
 template <Message T>
 void publish(const Pool& pool, std::string_view name, const T& message) {
   const std::string label = detail::label_for("publication", name);

@@ -40,10 +40,10 @@ class Stream {
 
   /// Waits for the next item. Empty at the end. It throws what `Future::get` would, and is `done()`
   /// after that.
-  [[nodiscard]] std::optional<Reply> receive() { return try_receive(Wait::unlimited()); }
+  [[nodiscard]] Received<Reply> receive() { return try_receive(Wait::unlimited()); }
 
   /// Empty also if the wait ends first, which leaves the call running.
-  [[nodiscard]] std::optional<Reply> try_receive(const Wait& wait = {}) {
+  [[nodiscard]] Received<Reply> try_receive(const Wait& wait = {}) {
     detail::ClientCall& call = detail::checked(call_);
     detail::Deadline deadline(wait);
     if (deadline.stopped()) return std::nullopt;
@@ -68,13 +68,13 @@ class Stream {
 
   [[nodiscard]] detail::Source& source() const { return detail::checked(call_); }
 
-  std::optional<Reply>& current() {
+  Received<Reply>& current() {
     if (!current_) current_ = receive();
     return current_;
   }
 
   detail::CallPointer call_;
-  std::optional<Reply> current_;  // the one that an iterator stands at
+  Received<Reply> current_;  // the one that an iterator stands at
 };
 
 }  // namespace tensorhop

@@ -6,6 +6,7 @@
 #include <string>
 #include <string_view>
 #include <tensorhop/detail/tensor/elements.hpp>
+#include <tensorhop/detail/tensor/lasting_span.hpp>
 #include <tensorhop/dtype.hpp>
 #include <tensorhop/pool.hpp>
 #include <tensorhop/shape.hpp>
@@ -29,6 +30,10 @@ struct TensorDescriptor {
 
 /// A name, a dtype and a shape over a `Buffer`. Copies and views share the bytes, and constness is
 /// shallow. A shape, stride or offset that makes no sense is `invalid_argument`.
+///
+/// Nobody sees another's write unless they asked to. A sender that keeps nothing of a buffer hands
+/// it over, and the receiver may write. If the sender, or the library for it, keeps any copy or
+/// view, all of them and the receiver's are read-only from then on.
 class Tensor {
  public:
   /// Has no elements and no buffer, like a tensor that has been moved from or sent.
@@ -54,7 +59,8 @@ class Tensor {
                                                         DType dtype, const Shape& shape,
                                                         const Wait& wait = {});
 
-  /// A view if `data` is aligned and lies in a buffer that this process holds; else a copy.
+  /// A view if `data` is aligned and lies in a buffer that this process holds; else a copy. A view
+  /// of a read-only buffer is read-only.
   [[nodiscard]] static Tensor from_memory(const Pool& pool, std::string_view name, DType dtype,
                                           const Shape& shape, const void* data);
 
@@ -79,30 +85,22 @@ class Tensor {
   [[nodiscard]] std::size_t size() const noexcept { return inside_.buffer ? inside_.count : 0; }
   [[nodiscard]] std::size_t nbytes() const noexcept { return size() * size_of(dtype()); }
   [[nodiscard]] bool is_contiguous() const noexcept { return inside_.contiguous; }
-  [[nodiscard]] bool writable() const noexcept { return inside_.writable; }
+  [[nodiscard]] bool writable() const noexcept { return inside_.may_write(); }
   [[nodiscard]] const Buffer& buffer() const noexcept { return inside_.buffer; }
   [[nodiscard]] TensorDescriptor descriptor() const;
 
   /// All elements. Throws `type_mismatch` for the wrong `T`, and `invalid_argument` unless it is
   /// contiguous, and writable or `T` is const. The 16-bit floats are `std::uint16_t`, and the 8-bit
   /// ones `std::uint8_t`.
-  /// The span keeps nothing alive: `for (float x : in.receive()->data<float>())` reads freed
-  /// memory.
-#ifdef __clang__  // which warns of that, but not for a temporary view, whose bytes another may hold
   template <class T>
-  [[nodiscard]] std::span<T> data() const& [[clang::lifetimebound]] {
+  [[nodiscard]] std::span<T> data() const& {
     return elements<T>();
   }
+  /// A temporary gives a class derived from `std::span`, which keeps the elements alive.
   template <class T>
-  [[nodiscard]] std::span<T> data() const&& {
-    return elements<T>();
+  [[nodiscard]] detail::LastingSpan<T> data() const&& {
+    return {elements<T>(), buffer()};
   }
-#else
-  template <class T>
-  [[nodiscard]] std::span<T> data() const {
-    return elements<T>();
-  }
-#endif
 
   /// One element, checked as by `data`, at any strides. A bad index is `invalid_argument`.
   template <class T>
@@ -120,17 +118,35 @@ class Tensor {
   /// A string tensor's element, counted in row-major order. It lasts as long as the buffer.
   [[nodiscard]] std::string_view string_at(std::size_t index) const;
 
-  /// A view of `begin` up to `end` along an axis.
-  [[nodiscard]] Tensor slice(std::size_t axis, std::int64_t begin, std::int64_t end) const;
+  /// A view of `begin` up to `end` along an axis. Like those below, it takes over from a tensor
+  /// that is moved or temporary, so that the view can be handed over.
+  [[nodiscard]] Tensor slice(std::size_t axis, std::int64_t begin, std::int64_t end) &&;
+  [[nodiscard]] Tensor slice(std::size_t axis, std::int64_t begin, std::int64_t end) const& {
+    return Tensor(*this).slice(axis, begin, end);
+  }
   /// A view of a contiguous tensor, with as many elements.
-  [[nodiscard]] Tensor reshape(const Shape& shape) const;
+  [[nodiscard]] Tensor reshape(const Shape& shape) &&;
+  [[nodiscard]] Tensor reshape(const Shape& shape) const& { return Tensor(*this).reshape(shape); }
   /// A view with two axes swapped.
-  [[nodiscard]] Tensor transpose(std::size_t first, std::size_t second) const;
-  [[nodiscard]] Tensor renamed(std::string_view name) const;
-  [[nodiscard]] Tensor read_only() const;
-
+  [[nodiscard]] Tensor transpose(std::size_t first, std::size_t second) &&;
+  [[nodiscard]] Tensor transpose(std::size_t first, std::size_t second) const& {
+    return Tensor(*this).transpose(first, second);
+  }
+  [[nodiscard]] Tensor renamed(std::string_view name) &&;
+  [[nodiscard]] Tensor renamed(std::string_view name) const& { return Tensor(*this).renamed(name); }
+  [[nodiscard]] Tensor read_only() &&;
+  [[nodiscard]] Tensor read_only() const& { return Tensor(*this).read_only(); }
   /// Itself if it is contiguous; else a clone.
-  [[nodiscard]] Tensor contiguous() const { return is_contiguous() ? *this : clone(); }
+  [[nodiscard]] Tensor contiguous() && { return is_contiguous() ? std::move(*this) : clone(); }
+  [[nodiscard]] Tensor contiguous() const& { return Tensor(*this).contiguous(); }
+
+  /// Makes this `Tensor` writable. That takes no copy if it is its buffer's only holder, or may
+  /// write by `share_writable`. Otherwise it becomes a clone, on the device that it is on.
+  Tensor& make_writable();
+  /// A view to which every holder may write, however it is sent; the program orders the writes. It
+  /// marks the whole buffer. Throws `invalid_argument` if this tensor is read-only.
+  [[nodiscard]] Tensor share_writable() const;
+
   /// A writable, row-major copy in the same pool.
   [[nodiscard]] Tensor clone() const;
 
@@ -142,6 +158,7 @@ class Tensor {
   template <class T>
   [[nodiscard]] std::span<T> elements() const;
   void check_axis(std::size_t axis) const;
+  void copy_on_device();
   [[nodiscard]] std::byte* locate(std::initializer_list<std::int64_t> index) const;
 
   detail::View inside_;

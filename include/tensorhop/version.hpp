@@ -3,10 +3,10 @@
 // The release of these headers. The build reads it from here. They are macros so that `#if` can.
 // NOLINTBEGIN(modernize-macro-to-enum)
 #define TENSORHOP_VERSION_MAJOR 0
-#define TENSORHOP_VERSION_MINOR 1
+#define TENSORHOP_VERSION_MINOR 2
 #define TENSORHOP_VERSION_PATCH 0
 // NOLINTEND(modernize-macro-to-enum)
-#define TENSORHOP_VERSION "0.1.0"
+#define TENSORHOP_VERSION "0.2.0"
 
 /// 1.2.3 is 10203.
 #define TENSORHOP_VERSION_NUMBER \

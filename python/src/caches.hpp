@@ -43,17 +43,17 @@ class CacheHandle {
     const std::string_view bytes = view_of(key);
     Deadline copying(duration_of(timeout));
     with_kind(is_dict_, [&]<class T>(std::type_identity<T>) {
-      const T value = from_python<T>(pool_, object, label_, copying);
+      Outbound<T> value = from_python<T>(pool_, nb::borrow(object), label_, copying);
       const auto attempt = [&](const Wait& wait, detail::OnTimeout on_timeout) {
         Deadline slice(wait);
-        return cache().put(bytes, value, slice, on_timeout);
+        return cache().put(bytes, value.message(), slice, on_timeout);
       };
       Deadline deadline = timeout ? copying : bounded(timeout);
-      if (wait_for(deadline,
-                   [&](const Wait& wait) { return attempt(wait, detail::OnTimeout::give_up); })) {
-        return;
+      if (!wait_for(deadline,
+                    [&](const Wait& wait) { return attempt(wait, detail::OnTimeout::give_up); })) {
+        unlocked([&] { return attempt(Wait(), detail::OnTimeout::fail); });  // It names the cause.
       }
-      unlocked([&] { return attempt(Wait(), detail::OnTimeout::fail); });  // It names the cause.
+      value.sent();
     });
   }
 
@@ -71,12 +71,13 @@ class CacheHandle {
       if (!settled) fail_late("the value that another is computing", deadline);
       if (!claim) return decode(*in);
     }
-    const nb::object computed = call(compute);
+    nb::object computed = call(compute);
     return with_kind(is_dict_, [&]<class T>(std::type_identity<T>) {
       Deadline never = Deadline::never();
-      T value = from_python<T>(pool_, computed, label_, never);
-      return to_python(
-          unlocked([&] { return cache().complete(claim, bytes, std::move(value), deadline); }));
+      Outbound<T> value = from_python<T>(pool_, std::move(computed), label_, never);
+      value.sent();  // The result is read-only whether or not it is kept.
+      return to_python(unlocked(
+          [&] { return cache().complete(claim, bytes, std::move(value.message()), deadline); }));
     });
   }
 

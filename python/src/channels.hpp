@@ -25,8 +25,9 @@ inline void bind_channels(nb::module_& module) {
       [](PoolHandle& handle, std::string_view name, nb::handle object, bool is_dict) {
         with_kind(is_dict, [&, pool = handle.get()]<class T>(std::type_identity<T>) {
           Deadline never = Deadline::never();
-          const T message = from_python<T>(pool, object, name, never);
-          unlocked([&] { publish(pool, name, message); });
+          Outbound<T> outbound = from_python<T>(pool, nb::borrow(object), name, never);
+          unlocked([&] { publish(pool, name, outbound.message()); });
+          outbound.sent();
         });
       },
       "pool"_a, "name"_a, "message"_a.none(), "is_dict"_a);

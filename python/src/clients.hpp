@@ -7,6 +7,11 @@
 /// kinds.
 namespace tensorhop::python {
 
+/// Counts the calls of one client that run on although their futures are gone.
+struct Strays {
+  std::shared_ptr<std::atomic<std::size_t>> left = std::make_shared<std::atomic<std::size_t>>(0);
+};
+
 /// A client's side of one call, whether that is streamed or not.
 class FutureHandle {
  public:
@@ -35,6 +40,24 @@ class FutureHandle {
   }
 
   void cancel() const { detail::checked(call_).cancel(); }
+
+  /// Leaves the call to the client's thread for callbacks, which drops it once it has ended. This
+  /// object is of no more use.
+  void let_run(const Strays& strays) {
+    detail::ClientCall& call = detail::checked(call_);
+    if (call.poll()) return;
+    auto kept = std::make_shared<detail::CallPointer>(std::move(call_));
+    ++*strays.left;
+    try {
+      call.on_ready([kept, left = strays.left] {
+        kept->reset();
+        --*left;
+      });
+    } catch (...) {
+      --*strays.left;
+      throw;
+    }
+  }
 
   /// A stream's next item. None at the end, and if the time runs out.
   [[nodiscard]] nb::object next(Timeout timeout) const {
@@ -99,45 +122,45 @@ inline void make_terms(CallTerms* self, std::size_t retries, int level,
                        {.stream = window.has_value(), .patient = patient}};
 }
 
+inline bool was_sent(const detail::CallPointer& call) { return call->was_sent(); }
+inline bool was_sent(const std::vector<detail::CallPointer>& calls) {
+  return std::ranges::any_of(calls, &detail::ClientCall::was_sent);
+}
+
 /// Converts the request, and calls `send(client, request, options)` without the GIL.
 template <class Send>
 auto send_request(const ClientHandle& self, nb::handle object, Timeout timeout,
                   const CallTerms& terms, Send send) {
   const auto client = self.get();
   Deadline deadline(duration_of(timeout));
+  Deadline at_once(detail::over);
   return with_kind(client->takes_dict, [&]<class T>(std::type_identity<T>) {
-    T request = from_python<T>(client->pool, object, self.label(), deadline);
+    Outbound<T> request = from_python<T>(client->pool, nb::borrow(object), self.label(),
+                                         terms.kind.hurried ? at_once : deadline);
     CallOptions options = terms.options;
     if (timeout) options.timeout = deadline.left(detail::now());
-    const Unlocked scope;
-    return send(*client, request, options);
+    auto calls = unlocked([&] { return send(*client, request.message(), options); });
+    if (was_sent(calls)) request.sent();
+    return calls;
   });
 }
 
 inline FutureHandle submit(const ClientHandle& self, nb::handle object, Timeout timeout,
                            const CallTerms& terms) {
+  const bool gives_dict = self.peek().gives_dict;
   const auto send = [&](const OpenClient& client, auto& request, const CallOptions& options) {
-    return FutureHandle(detail::make_call(client.caller, request, options, terms.kind),
-                        client.gives_dict);
+    return detail::make_call(client.caller, request, options, terms.kind);
   };
-  return send_request(self, object, timeout, terms, send);
+  return {send_request(self, object, timeout, terms, send), gives_dict};
 }
 
 /// Empty where `submit` would wait for memory.
 inline std::optional<FutureHandle> try_submit(const ClientHandle& self, nb::handle object,
                                               Timeout timeout, const CallTerms& terms) {
-  const auto client = self.get();
   CallTerms hurried = terms;
   hurried.kind.hurried = true;
-  if (timeout) hurried.options.timeout = duration_of(timeout);
-  Deadline at_once(detail::over);
   try {
-    return with_kind(client->takes_dict, [&]<class T>(std::type_identity<T>) {
-      T request = from_python<T>(client->pool, object, self.label(), at_once);
-      const Unlocked scope;
-      return FutureHandle(detail::make_call(client->caller, request, hurried.options, hurried.kind),
-                          client->gives_dict);
-    });
+    return submit(self, object, timeout, hurried);
   } catch (const detail::NoRoomYet&) {
     return std::nullopt;
   } catch (const Error& error) {
@@ -146,13 +169,15 @@ inline std::optional<FutureHandle> try_submit(const ClientHandle& self, nb::hand
   }
 }
 
-/// The request as tensors. Those that do not lie in the client's pool are copied into `spare`.
-inline nb::object set_aside(const ClientHandle& self, nb::handle object, PoolHandle& spare) {
+/// Takes the request from its sender, for later. What has to be copied goes into `spare`.
+inline Draft set_aside(const ClientHandle& self, nb::handle object, PoolHandle& spare) {
   const auto client = self.get();
   const Pool copies = spare.get();
   Deadline never = Deadline::never();
   return with_kind(client->takes_dict, [&]<class T>(std::type_identity<T>) {
-    return to_python(from_python<T>(client->pool, object, self.label(), never, &copies));
+    Outbound<T> request(client->pool, object, self.label(), never, &copies);
+    request.decide(never).sent();
+    return Draft{copies, std::move(request)};
   });
 }
 
@@ -214,7 +239,11 @@ inline void bind_clients(nb::module_& module) {
       .def("next", &FutureHandle::next)
       .def("has_ended", &FutureHandle::has_ended)
       .def("cancel", &FutureHandle::cancel)
+      .def("let_run", &FutureHandle::let_run)
       .def("_source", &FutureHandle::source);
+  nb::class_<Strays>(module, "Strays")
+      .def(nb::init<>())
+      .def_prop_ro("left", [](const Strays& self) { return self.left->load(); });
   nb::class_<ClientHandle>(module, "Client")
       .def("__init__", open_client)
       .def("__init__", [](ClientHandle* self,

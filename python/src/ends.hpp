@@ -77,14 +77,18 @@ inline void send(const SenderHandle& self, nb::handle object, Timeout timeout) {
   const auto opened = self.get();
   Deadline deadline(duration_of(timeout));
   const auto send = [&]<template <class> class End, class T>(End<T>& sender) {
-    T message = from_python<T>(opened->pool, object, self.label(), deadline);
+    Outbound<T> outbound = from_python<T>(opened->pool, nb::borrow(object), self.label(), deadline);
+    T& message = outbound.message();
     const auto attempt = [&](const Wait& wait) {
       self.check();
       return sender.try_send(std::move(message), wait);
     };
-    if (attempt(Wait())) return true;
-    wait_for_room_to_spill(opened->pool, message, self.label(), deadline);
-    return wait_for(deadline, attempt);
+    if (!attempt(Wait())) {
+      wait_for_room_to_spill(opened->pool, message, self.label(), deadline);
+      if (!wait_for(deadline, attempt)) return false;
+    }
+    outbound.sent();
+    return true;
   };
   if (std::visit(send, opened->end)) return;
   fail(Errc::timeout, {self.label(), ": no room for the message within ", deadline.timeout(), ". ",
@@ -192,10 +196,15 @@ inline void bind_senders(nb::module_& module) {
                                    BroadcastOptions{history, broadcasters});
            })
       .def("send", encode_and_send, "message"_a.none(), "timeout"_a = nb::none(),
-           "Waits for room. An array in the pool is shared, not copied: write before you send.")
+           "Waits for room. An array in the pool is shared, and so becomes read-only, unless it "
+           "is handed over with move().")
       .def("_send", send, "message"_a.none(), "timeout"_a.none())
       .def("_no_room", no_room)
       .def("_close", [](Self self) { with_end<void>(self, [](auto& end) { end.close(); }); })
+      .def("_mark_failed",
+           [](Self self) {
+             with_end<void>(self, [](auto& end) { detail::Access::source(end).mark_failed(); });
+           })
       .def("_size",
            [](Self self) {
              return with_end<std::size_t>(self,

@@ -1,8 +1,9 @@
 #pragma once
 
 #include "importing.hpp"
+#include "readers.hpp"
 
-/// Tensors as Python's arrays, through the buffer protocol and DLPack. Neither copies.
+/// Tensors as Python's arrays, through the buffer protocol and DLPack.
 namespace tensorhop::python {
 
 /// Throws in a forked child, and for a tensor that C++ made with no buffer.
@@ -22,11 +23,14 @@ inline void check_on_cpu(const Tensor& tensor) {
       Errc::invalid_argument, {"it is on a GPU, so the CPU cannot read it. Forward it as it is."});
 }
 
-inline Tensor clone(const Tensor& tensor) {
-  if (!tensor.buffer() || tensor.device() != Device{})
-    return unlocked([&] { return tensor.clone(); });
+/// It takes the object by value, since another thread may change the original during the copy.
+inline TensorObject clone(TensorObject object) {
+  const Tensor& tensor = object.checked();
+  if (!tensor.buffer() || tensor.device() != Device{}) {
+    return {unlocked([&] { return tensor.clone(); })};
+  }
   Deadline never = Deadline::never();
-  return Importer(attachment_of(tensor), tensor.name(), never).copy(tensor);
+  return {Importer(attachment_of(tensor), tensor.name(), never).copy(object)};
 }
 
 [[noreturn]] inline void refuse_export(const Tensor& tensor, const char* why) {
@@ -35,22 +39,39 @@ inline Tensor clone(const Tensor& tensor) {
   throw nb::python_error();
 }
 
-inline void fill_buffer(const Tensor& tensor, Py_buffer& view, int flags) {
+/// What a `Py_buffer` points into.
+struct Lent {
+  explicit Lent(const TensorObject& lender) : object(lender), source(source_of(lender)) {
+    if (!object.pages) opening.emplace(object.tensor.buffer());
+  }
+
+  TensorObject object;
+  Source source;
+  std::optional<Opening> opening;
+};
+
+inline void fill_buffer(const TensorObject& object, Py_buffer& view, int flags) {
+  const Tensor& tensor = object.checked();
   const auto wants = [flags](int flag) { return (flags & flag) == flag; };
   check_on_cpu(tensor);
   const char* format = format_of(tensor.dtype());
   if (format == nullptr) refuse_export(tensor, "a buffer has no such format. Use numpy().");
-  if (wants(PyBUF_WRITABLE) && !tensor.writable()) refuse_export(tensor, "it is read-only.");
-  auto source = std::make_unique<Source>(source_of(tensor));
-  view = {.buf = tensor.raw(),
+  if (wants(PyBUF_WRITABLE) && !object.writable()) {
+    refuse_export(tensor, "it is read-only. Call make_writable() first.");
+  }
+  if (!wants(PyBUF_FORMAT) && called_from<5>("libtorch")) {
+    refuse_export(tensor, "PyTorch would take its bytes for other values. Use torch().");
+  }
+  auto lent = std::make_unique<Lent>(object);
+  view = {.buf = object.first(),
           .obj = nullptr,
           .len = static_cast<Py_ssize_t>(tensor.nbytes()),
           .itemsize = static_cast<Py_ssize_t>(size_of(tensor.dtype())),
-          .readonly = tensor.writable() ? 0 : 1,
+          .readonly = object.writable() ? 0 : 1,
           .ndim = static_cast<int>(tensor.shape().size()),
           .format = wants(PyBUF_FORMAT) ? const_cast<char*>(format) : nullptr,
-          .shape = &source->shape[0],
-          .strides = &source->steps[0],
+          .shape = &lent->source.shape[0],
+          .strides = &lent->source.steps[0],
           .suboffsets = nullptr,
           .internal = nullptr};
   const char order = !wants(PyBUF_STRIDES) || wants(PyBUF_C_CONTIGUOUS) ? 'C'
@@ -63,16 +84,16 @@ inline void fill_buffer(const Tensor& tensor, Py_buffer& view, int flags) {
   if (!wants(PyBUF_STRIDES) || view.ndim == 0) view.strides = nullptr;
   if (!wants(PyBUF_ND) || view.ndim == 0) view.shape = nullptr;
   if (!wants(PyBUF_ND)) view.ndim = 1;
-  view.internal = source.release();
+  view.internal = lent.release();
 }
 
 inline int get_buffer(PyObject* self, Py_buffer* view, int flags) noexcept {
   const Alone alone;
   view->obj = nullptr;
   try {
-    const auto& tensor = nb::cast<const Tensor&>(nb::handle(self));
-    fill_buffer(tensor, *view, flags);
-    note_export(self, tensor);
+    const auto& object = nb::cast<const TensorObject&>(nb::handle(self));
+    fill_buffer(object, *view, flags);
+    ShownBuffers::add(self, object.tensor.buffer());
     view->obj = Py_NewRef(self);
     return 0;
   } catch (nb::python_error& error) {
@@ -84,27 +105,49 @@ inline int get_buffer(PyObject* self, Py_buffer* view, int flags) noexcept {
 }
 
 inline void release_buffer(PyObject* /*self*/, Py_buffer* view) noexcept {
-  delete static_cast<Source*>(view->internal);
+  delete static_cast<Lent*>(view->internal);
 }
 
-/// `buffer` is the tensor's, which is in the CPU's memory and has a dtype with a buffer format.
-inline nb::object array_over(const detail::View& view, Buffer buffer) {
-  std::array<std::int64_t, detail::max_rank>
-      steps;  // NOLINT(*-member-init): as many as it has axes
+/// The view is in the CPU's memory. Its dtype has a buffer format, or NumPy's is `described`.
+inline nb::object array_at(std::byte* first, const detail::View& view, bool writable,
+                           nb::object base, nb::handle described = {}) {
+  std::array<std::int64_t, detail::max_rank> steps;  // NOLINT(*-member-init): one for each axis
   for (std::size_t axis = 0; axis < view.strides.size(); ++axis) {
     steps[axis] = view.strides[axis] * static_cast<std::int64_t>(size_of(view.dtype));
   }
-  std::byte* first = buffer.data() + view.byte_offset;
-  return numpy_api.view(first, view.dtype, view.shape, steps.data(), view.writable,
-                        ArrayBase::make(std::move(buffer), view.writable));
+  return numpy_api.view(first, view.dtype, view.shape, steps.data(), writable, std::move(base),
+                        described);
 }
 
-inline nb::object to_numpy(const Tensor& tensor) {
+/// The same in the pool. `buffer` is the view's.
+inline nb::object array_over(const detail::View& view, Buffer buffer, nb::handle described = {}) {
+  std::byte* first = buffer.data() + view.byte_offset;
+  const bool writable = view.writable && !detail::Access::hold(buffer)->sharing.is_read_only();
+  return ArrayBase::make_array(std::move(buffer), writable, [&](nb::object base) {
+    return array_at(first, view, writable, std::move(base), described);
+  });
+}
+
+inline nb::object to_numpy(const TensorObject& object) {
+  const Tensor& tensor = object.checked();
   check_on_cpu(tensor);
+  if (tensor.dtype() == DType::string)
+    return call(imports.arrays.attr("strings_of"), nb::cast(object));
+  nb::object described;
   if (format_of(tensor.dtype()) == nullptr) {
-    return call(imports.arrays.attr("to_numpy"), nb::cast(tensor));
+    described = call(imports.arrays.attr("narrow_float"), to_str(name_of(tensor.dtype())));
   }
-  return array_over(detail::Access::inside(tensor), tensor.buffer());
+  const detail::View& view = detail::Access::inside(tensor);
+  return object.pages ? array_at(object.first(), view, false, nb::cast(object), described)
+                      : array_over(view, tensor.buffer(), described);
+}
+
+/// An array for PyTorch to take, and so one that may be written.
+inline nb::object to_numpy_for_torch(TensorObject& object) {
+  check_on_cpu(object.checked());
+  object.make_private_if_read_only();
+  if (!object.pages) return to_numpy(object);
+  return array_at(object.first(), detail::Access::inside(object.tensor), true, nb::cast(object));
 }
 
 inline nb::dlpack::device dlpack_device(const Tensor& tensor) {
@@ -112,27 +155,21 @@ inline nb::dlpack::device dlpack_device(const Tensor& tensor) {
   return {nb::device::cuda::value, tensor.device().index};
 }
 
-/// It holds the buffer and no Python object, so any thread may release it, without the GIL and even
-/// after the interpreter has gone.
-template <class Capsule>
-nb::object to_capsule(Tensor tensor, std::uint64_t flags) {
-  struct Export {
-    explicit Export(Tensor given) : tensor(std::move(given)), exported(tensor.buffer()) {}
-
-    Tensor tensor;
-    Exported exported;
-    Capsule capsule{};
-  };
+inline void check_can_export(const Tensor& tensor) {
   attachment_of(tensor);
   if (tensor.dtype() == DType::string) refuse_export(tensor, "DLPack has no strings. Use numpy().");
   if (tensor.raw() == nullptr) {
     refuse_export(tensor, "it is on a GPU that this process has not opened. Forward it as it is.");
   }
-  auto owner = std::make_unique<Export>(std::move(tensor));
-  const Tensor& kept = owner->tensor;
+}
+
+template <class Capsule>
+nb::object to_capsule(TensorObject object, std::uint64_t flags) {
+  auto owner = std::make_unique<Export<Capsule>>(std::move(object));
+  const Tensor& kept = owner->object.tensor;
   const Code code = spellings[static_cast<std::size_t>(kept.dtype())].code;
   Capsule& capsule = owner->capsule;
-  capsule.tensor = {.data = kept.raw(),
+  capsule.tensor = {.data = owner->object.first(),
                     .device = dlpack_device(kept),
                     .ndim = static_cast<std::int32_t>(kept.shape().size()),
                     .dtype = {static_cast<std::uint8_t>(code),
@@ -140,7 +177,7 @@ nb::object to_capsule(Tensor tensor, std::uint64_t flags) {
                     .shape = const_cast<std::int64_t*>(kept.shape().data()),
                     .strides = const_cast<std::int64_t*>(kept.strides().data())};
   if constexpr (std::same_as<Capsule, VersionedCapsule>) capsule.flags = flags;
-  capsule.deleter = [](Capsule* self) { delete static_cast<Export*>(self->owner); };
+  capsule.deleter = Export<Capsule>::release;
   nb::object result = owned(PyCapsule_New(&capsule, Capsule::name, [](PyObject* self) {
     if (PyCapsule_IsValid(self, Capsule::name) == 0) return;  // its consumer renamed it
     auto* unused = static_cast<Capsule*>(PyCapsule_GetPointer(self, Capsule::name));
@@ -150,36 +187,47 @@ nb::object to_capsule(Tensor tensor, std::uint64_t flags) {
   return result;
 }
 
-/// PyTorch aborts the process when it is given negative strides, and DLPack has no way to ask an
-/// importer what it can take.
-inline bool called_by_torch() {
-  PyObject* globals = PyEval_GetGlobals();
-  const nb::handle name = globals != nullptr ? PyDict_GetItemString(globals, "__name__") : nullptr;
-  return name && nb::isinstance<nb::str>(name) && from_str(name).starts_with("torch.");
+/// A view, with `bool` and the narrow floats as unsigned integers.
+inline TensorObject bits_of(TensorObject object) {
+  detail::View& view = detail::Access::inside(object.tensor);
+  view.dtype = view.dtype == DType::boolean ? DType::uint8 : detail::facts_of(view.dtype).held_as;
+  return object;
 }
 
-inline nb::object to_dlpack(const Tensor& tensor, nb::handle /*stream*/, nb::handle max_version,
+/// A capsule that any version of PyTorch takes, and may write to.
+inline nb::object to_capsule_for_torch(TensorObject& object, bool as_bits) {
+  check_can_export(object.checked());
+  object.make_private_if_read_only();
+  return to_capsule<PlainCapsule>(as_bits ? bits_of(object) : object, 0);
+}
+
+inline nb::object to_dlpack(TensorObject& object, nb::handle /*stream*/, nb::handle max_version,
                             nb::handle device, std::optional<bool> copy) {
+  const Tensor& tensor = object.checked();
   const nb::dlpack::device own = dlpack_device(tensor);
   if (!device.is_none() &&
       !nb::tuple(device).equal(nb::make_tuple(own.device_type, own.device_id))) {
     refuse_export(tensor, "it is on another device. Export it where it is, then move it.");
   }
+  check_can_export(tensor);
+  // PyTorch aborts the process when it is given negative strides.
   const bool backwards = std::ranges::any_of(tensor.strides(), [](auto step) { return step < 0; });
   const bool must_copy = backwards && called_by_torch();
   if (must_copy && copy == false) refuse_export(tensor, "PyTorch cannot view negative strides.");
   const bool copied = must_copy || copy == true;
-  Tensor given = copied ? clone(tensor) : tensor;
+  const bool versioned = !max_version.is_none() && nb::cast<int>(max_version[0]) >= 1;
+  if (!copied && !object.writable()) {
+    if (!versioned && !called_by_torch()) {
+      refuse_export(tensor,
+                    "it is read-only, which DLPack before 1.0 cannot say. Use torch() or numpy().");
+    }
+    if (!called_by_numpy()) object.make_private_if_read_only();
+  }
+  TensorObject given = copied ? clone(object) : object;
   const std::uint64_t flags = (given.writable() ? 0 : VersionedCapsule::read_only) |
                               (copied ? VersionedCapsule::copied : 0);
-  if (!max_version.is_none() && nb::cast<int>(max_version[0]) >= 1) {
-    return to_capsule<VersionedCapsule>(std::move(given), flags);
-  }
-  if (!given.writable()) {
-    refuse_export(given,
-                  "it is read-only, which DLPack before 1.0 cannot say. Use torch() or numpy().");
-  }
-  return to_capsule<PlainCapsule>(std::move(given), flags);
+  return versioned ? to_capsule<VersionedCapsule>(std::move(given), flags)
+                   : to_capsule<PlainCapsule>(std::move(given), flags);
 }
 
 }  // namespace tensorhop::python

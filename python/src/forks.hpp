@@ -1,5 +1,6 @@
 #pragma once
 
+#include <list>
 #include <map>
 #include <unordered_map>
 
@@ -25,9 +26,8 @@ class Exported {
 
   [[nodiscard]] const Buffer& buffer() const noexcept { return buffer_; }
 
-  /// These run inside `fork`, with the GIL.
+  /// It runs inside `fork`, with the GIL.
   virtual void before_fork() noexcept {}
-  virtual void in_child() noexcept {}
 
  private:
   friend class Forks;
@@ -51,6 +51,9 @@ class Forks {
     }();
     return *forks;
   }
+
+  /// It is held all through a fork, so a child finds whole what it guards.
+  [[nodiscard]] std::mutex& mutex() noexcept { return mutex_; }
 
   void add(Exported& one) noexcept {
     const std::lock_guard lock(mutex_);
@@ -80,7 +83,6 @@ class Forks {
     const bool by_python = has_python_to_itself();
     if (by_python) std::erase_if(unkept_, is_unused);
     mutex_.lock();
-    by_python_ = by_python;
     if (!by_python) return;
     std::map<detail::Attachment*, Holds> held;
     for (Exported* one = first_; one != nullptr; one = one->next_) {
@@ -103,7 +105,6 @@ class Forks {
     tokens_.clear();
     unkept_.clear();
     last_serials_.clear();
-    for (Exported* one = first_; by_python_ && one != nullptr; one = one->next_) one->in_child();
     mutex_.unlock();
   }
 
@@ -173,10 +174,9 @@ class Forks {
     return unkept.serial != 0 && !pool.region.file().is_locked(unkept.serial, 1);
   }
 
-  std::mutex mutex_;  // It is held all through a fork.
+  std::mutex mutex_;
   Exported* first_ = nullptr;
   bool changed_ = false;
-  bool by_python_ = false;
   std::map<const detail::Attachment*, std::uint64_t> last_serials_;
   std::vector<detail::Mapping> tokens_;  // for the child that is being forked
   std::vector<detail::Mapping> inherited_tokens_;
@@ -189,12 +189,35 @@ inline Exported::Exported(Buffer buffer) : buffer_(std::move(buffer)) {
 
 inline Exported::~Exported() { Forks::instance().remove(*this); }
 
-/// Counts a Python `Tensor` as exported for the rest of its life: `numpy.asarray` and PyTorch keep
-/// the object itself, and not the `Py_buffer` that they got from it.
-inline void note_export(nb::handle object, const Tensor& tensor) {
-  static auto* const noted = new std::unordered_map<void*, Exported>;
-  if (!noted->try_emplace(object.ptr(), tensor.buffer()).second) return;
-  nb::keep_alive_cb(object, object.ptr(), [](void* key) noexcept { noted->erase(key); });
-}
+/// The buffers that each Python `Tensor` has shown by the buffer protocol. They count as exported
+/// for the rest of its life, since some readers keep the object and not the `Py_buffer`.
+class ShownBuffers {
+ public:
+  static void add(nb::handle object, const Buffer& buffer) {
+    const auto [entry, is_new] = all().try_emplace(object.ptr());
+    if (is_new)
+      nb::keep_alive_cb(object, object.ptr(), [](void* key) noexcept { all().erase(key); });
+    if (!ends_with(entry->second, buffer)) entry->second.emplace_back(buffer);
+  }
+
+  /// Returns whether it had been shown. The object must still hold it.
+  static bool remove(nb::handle object, const Buffer& buffer) noexcept {
+    const auto entry = all().find(object.ptr());
+    if (entry == all().end() || !ends_with(entry->second, buffer)) return false;
+    entry->second.pop_back();
+    return true;
+  }
+
+ private:
+  static std::unordered_map<void*, std::list<Exported>>& all() {
+    static auto* const shown = new std::unordered_map<void*, std::list<Exported>>;
+    return *shown;
+  }
+
+  static bool ends_with(const std::list<Exported>& list, const Buffer& buffer) noexcept {
+    return !list.empty() &&
+           detail::Access::hold(list.back().buffer()) == detail::Access::hold(buffer);
+  }
+};
 
 }  // namespace tensorhop::python

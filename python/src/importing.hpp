@@ -1,9 +1,10 @@
 #pragma once
 
 #include <algorithm>
-#include <map>
+#include <unordered_set>
 
 #include "bases.hpp"
+#include "tensor_object.hpp"
 
 /// Python's arrays as tensors: views if they lie in the pool, else copies.
 namespace tensorhop::python {
@@ -47,25 +48,6 @@ inline Buffer allocate(detail::Attachment& pool, std::size_t bytes, Deadline& de
   return wait_and_allocate(pool, bytes, deadline, alignment);
 }
 
-/// A block that arrays see at a second address. They are filed under that address, with the GIL.
-struct Alias {
-  std::size_t size;
-  const std::byte* block;
-};
-inline std::multimap<const std::byte*, Alias>& aliases() {
-  static auto* const all = new std::multimap<const std::byte*, Alias>;
-  return *all;
-}
-
-/// The address by which `Pool::find` knows a byte.
-inline const std::byte* unaliased(const std::byte* address) noexcept {
-  const auto after = aliases().upper_bound(address);
-  if (after == aliases().begin()) return address;
-  const auto& [start, alias] = *std::prev(after);
-  const auto offset = static_cast<std::size_t>(address - start);
-  return offset < alias.size ? alias.block + offset : address;
-}
-
 /// Elements in this process's memory.
 struct Source {
   const std::byte* first = nullptr;
@@ -76,8 +58,10 @@ struct Source {
   bool swapped = false;  // in the other byte order
 };
 
-inline Source source_of(const Tensor& tensor) {
-  Source source{tensor.raw(), tensor.dtype(), tensor.shape(), tensor.strides(), tensor.writable()};
+inline Source source_of(const TensorObject& object) {
+  const Tensor& tensor = object.tensor;
+  Source source{object.first(), tensor.dtype(), tensor.shape(), tensor.strides(),
+                object.writable()};
   for (std::size_t axis = 0; axis < source.steps.size(); ++axis) {
     source.steps[axis] *= static_cast<std::int64_t>(size_of(tensor.dtype()));
   }
@@ -90,6 +74,21 @@ inline void copy_elements(std::byte* to, const Source& source) {
       detail::Gather(source.shape, source.steps, size_of(source.dtype)).copy(to, source.first);
   const std::size_t part = detail::facts_of(source.dtype).alignment;  // half of a complex number
   for (; source.swapped && to != end; to += part) std::reverse(to, to + part);
+}
+
+/// The NumPy arrays that have been sent with `move()`, and are still alive. It needs the GIL.
+inline std::unordered_set<void*>& moved_arrays() {
+  static auto* const arrays = new std::unordered_set<void*>;
+  return *arrays;
+}
+
+/// Throws for an array that has been handed over, by itself or with its buffer.
+inline void check_not_moved(nb::handle object) {
+  const Buffer* buffer = ArrayBase::buffer_of(object);
+  if ((buffer != nullptr && detail::Access::hold(*buffer)->sharing.has(detail::sharing::gone)) ||
+      (!moved_arrays().empty() && moved_arrays().contains(object.ptr()))) {
+    refuse_moved("this array");
+  }
 }
 
 /// Makes tensors of one pool, under one name.
@@ -108,23 +107,37 @@ class Importer {
     return tensor;
   }
 
-  /// `tensor` is in the CPU's memory.
-  [[nodiscard]] Tensor copy(const Tensor& tensor) const {
-    if (tensor.dtype() != DType::string) return copy(source_of(tensor));
+  /// `object` is in the CPU's memory.
+  [[nodiscard]] Tensor copy(const TensorObject& object) const {
+    const Tensor& tensor = object.tensor;
+    if (tensor.dtype() != DType::string) return copy(source_of(object));
     return strings(tensor.shape(), [&](std::size_t index) { return tensor.string_at(index); });
   }
 
+  /// The same, for one that stands in for a share, and so is read-only.
+  [[nodiscard]] Tensor frozen_copy(const TensorObject& object) const {
+    Tensor tensor = copy(object);
+    detail::freeze(tensor);
+    return tensor;
+  }
+
   /// A view of what lies in `pool`, and a copy of anything else.
-  [[nodiscard]] Tensor from(const Pool& pool, nb::handle object) const {
+  [[nodiscard]] Tensor from(const Pool& pool, nb::handle object) {
+    check_not_moved(object);
+    known_ = ArrayBase::buffer_of(object);
+    if (known_ != nullptr &&
+        detail::Access::hold(*known_)->attachment != &detail::attachment_of(pool)) {
+      known_ = nullptr;
+    }
     Tensor tensor;
-    if (!view_dense(pool, object, tensor)) tensor = from_any(pool, object);
+    if (!view_dense(object, tensor)) tensor = from_any(pool, object);
     return tensor;
   }
 
  private:
   [[nodiscard, gnu::noinline]] Tensor from_any(const Pool& pool, nb::handle object) const {
     if (object.type().is(imports.ndarray)) {
-      const auto& array = *reinterpret_cast<const ArrayFields*>(object.ptr());
+      const ArrayFields& array = fields_of(object);
       if (const auto dtype = numpy_api.plain_dtype(array)) {
         const auto rank = static_cast<std::size_t>(array.rank);
         return view_or_copy(pool, {array.data, *dtype, std::span(array.shape, rank),
@@ -132,7 +145,8 @@ class Importer {
       }
       if (auto tensor = from_buffer(pool, object, std::nullopt)) return *std::move(tensor);
     }
-    if (nb::isinstance<Tensor>(object)) return from_tensor(pool, nb::cast<const Tensor&>(object));
+    if (nb::isinstance<TensorObject>(object))
+      return from_tensor(pool, nb::cast<const TensorObject&>(object));
     const nb::object simple = call(imports.arrays.attr("simplify"), object, to_str(name_));
     const nb::object data = simple[0];
     const nb::object extra = simple[1];
@@ -163,36 +177,26 @@ class Importer {
     return tensor;
   }
 
-  /// The buffer of the pool that an array was made over, if it is known without a search.
-  static const Buffer* known_buffer_of(const Pool& pool, const ArrayFields& array) {
-    const Buffer* buffer = ArrayBase::buffer_of(array);
-    if (buffer == nullptr) return nullptr;
-    const detail::Hold& hold = *detail::Access::hold(*buffer);
-    return hold.attachment == &detail::attachment_of(pool) && hold.data == array.data ? buffer
-                                                                                      : nullptr;
-  }
-
   /// Makes `tensor` a view of an array that is row-major from the start of a known buffer, as most
   /// messages are. Returns false for any other.
-  bool view_dense(const Pool& pool, nb::handle object, Tensor& tensor) const {
-    if (!object.type().is(imports.ndarray)) return false;
-    const auto& array = *reinterpret_cast<const ArrayFields*>(object.ptr());
-    const Buffer* buffer = known_buffer_of(pool, array);
+  bool view_dense(nb::handle object, Tensor& tensor) const {
+    if (known_ == nullptr) return false;
+    const ArrayFields& array = fields_of(object);
     const std::optional<DType> dtype = numpy_api.plain_dtype(array);
     const auto rank = static_cast<std::size_t>(array.rank);
-    if (buffer == nullptr || !dtype || rank > detail::max_rank) return false;
+    if (array.data != known_->data() || !dtype || rank > detail::max_rank) return false;
     detail::View& view = detail::Access::inside(tensor);
     view.dtype = *dtype;
     const std::size_t bytes =
         view.lay_out_dense(rank, [&](std::size_t axis) { return array.shape[axis]; });
-    if (bytes == 0 || bytes > buffer->size()) return false;
+    if (bytes == 0 || bytes > known_->size()) return false;
     const auto size = static_cast<std::int64_t>(size_of(*dtype));
     for (std::size_t axis = 0; axis < rank; ++axis) {
       if (array.steps[axis] != view.strides[axis] * size) return false;
     }
     view.name.assign(name_);
     view.writable = array.may_write();
-    view.buffer = *buffer;
+    view.buffer = *known_;
     return true;
   }
 
@@ -223,13 +227,17 @@ class Importer {
       viewable = viewable && (source.shape[axis] <= 1 || source.steps[axis] % size == 0);
       strides.push_back(source.steps[axis] / size);
     }
-    const std::byte* first = unaliased(source.first);
-    std::optional<Buffer> buffer = viewable ? pool.find(first) : std::nullopt;
+    const std::byte* first = source.first;
+    if (!viewable) return copy(source);
+    const bool is_known =
+        known_ != nullptr && static_cast<std::size_t>(first - known_->data()) < known_->size();
+    Buffer buffer =
+        is_known ? *known_ : find_buffer(detail::attachment_of(pool), first, detail::Rows::right);
     if (!buffer) return copy(source);
     Tensor tensor = described(source.dtype, source.shape);
     detail::View& view = detail::Access::inside(tensor);
-    view.byte_offset = static_cast<std::size_t>(first - buffer->data());
-    view.buffer = *std::move(buffer);
+    view.byte_offset = static_cast<std::size_t>(first - buffer.data());
+    view.buffer = std::move(buffer);
     view.strides = strides;
     view.writable = source.writable;
     view.place();
@@ -237,10 +245,12 @@ class Importer {
   }
 
   /// An empty name leaves the tensor's own.
-  [[nodiscard]] Tensor from_tensor(const Pool& pool, const Tensor& tensor) const {
+  [[nodiscard]] Tensor from_tensor(const Pool& pool, TensorObject object) const {
+    const Tensor& tensor = object.checked();
     const std::string_view name = name_.empty() ? tensor.name() : name_;
     const detail::Hold* hold = detail::Access::hold(tensor.buffer());
     if (hold != nullptr) hold->attachment->birthplace.check();
+    if (object.pages) return Importer(*pool_, name, *deadline_).frozen_copy(object);
     if (hold == nullptr || detail::attachment_of(pool).same_pool(*hold->attachment)) {
       return tensor.renamed(name);
     }
@@ -248,7 +258,7 @@ class Importer {
       detail::Access::inside(tensor).refuse(
           Errc::invalid_argument, {"it is on a GPU, and of another pool. Send it in its own."});
     }
-    return Importer(*pool_, name, *deadline_).copy(tensor);
+    return Importer(*pool_, name, *deadline_).copy(object);
   }
 
   /// Empty if the buffer protocol cannot describe it. `dtype` is what its bits really are.
@@ -302,6 +312,10 @@ class Importer {
     const detail::ScopeExit release([held] {
       if (held->deleter != nullptr) or_sleep([held] { held->deleter(held); });
     });
+    if (held->deleter == Export<Capsule>::release) {
+      const TensorObject& own = static_cast<Export<Capsule>*>(held->owner)->object;
+      if (own.pages) return frozen_copy(own);
+    }
     return view_or_copy(pool, source);
   }
 
@@ -332,6 +346,7 @@ class Importer {
   detail::Attachment* pool_;
   std::string_view name_;
   Deadline* deadline_;
+  const Buffer* known_ = nullptr;  // of the array that it is importing, if that needs no search
 };
 
 }  // namespace tensorhop::python

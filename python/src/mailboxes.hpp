@@ -69,14 +69,14 @@ class Mailbox {
   }
 
   /// A new block, or None if there is no room for it at once.
-  nb::object allocate(std::size_t bytes, bool as_result) {
-    const Sharing sharing = as_result ? Sharing::result : Sharing::value;
-    if (!attach() || store_->window(sharing) == nullptr) return nb::none();
+  nb::object allocate(std::size_t bytes, bool shared) {
+    const Sharing sharing = shared ? Sharing::on_purpose : Sharing::value;
+    if (!attach() || (!shared && store_->window() == nullptr)) return nb::none();
     std::optional<Buffer> buffer;
     try {
       std::optional<Unlocked> scope;
       if (bytes >= std::size_t{1} << 20) scope.emplace();
-      buffer = store_->pool().try_allocate(as_result ? bytes : Memory::block_for(bytes));
+      buffer = store_->pool().try_allocate(shared ? bytes : Memory::block_for(bytes));
     } catch (const Error& error) {
       if (error.code() != Errc::out_of_memory && error.code() != Errc::limit_exceeded) throw;
     }
@@ -89,7 +89,8 @@ class Mailbox {
   /// The memory of the pool that an array lies in, with the offset of its first element; or None.
   /// A value counts only if the array starts where it does.
   nb::object locate(nb::handle array) {
-    const std::byte* first = reinterpret_cast<const ArrayFields*>(array.ptr())->data;
+    check_not_moved(array);
+    const std::byte* first = fields_of(array).data;
     if (!token_) return nb::none();
     if (Memory* value = Memory::value_at(first)) {
       const bool ours = value->store().inside().region.identity().id == log_.head().pool;
@@ -97,13 +98,11 @@ class Mailbox {
       return nb::make_tuple(nb::find(value), 0);
     }
     if (!reach()) return nb::none();
-    const std::byte* in_pool = unaliased(first);
-    std::optional<Buffer> buffer = store_->pool().find(in_pool);
+    std::optional<Buffer> buffer = store_->pool().find(first);
     if (!buffer || !attach()) return nb::none();
-    const auto offset = in_pool - buffer->data();
-    const Sharing sharing = in_pool == first ? Sharing::on_purpose : Sharing::result;
-    if (sharing == Sharing::result && store_->window(sharing) == nullptr) return nb::none();
-    return nb::make_tuple(make_memory(store_, *std::move(buffer), sharing), offset);
+    const auto offset = first - buffer->data();
+    if (fields_of(array).may_write()) share_on_purpose(*buffer);
+    return nb::make_tuple(make_memory(store_, *std::move(buffer), Sharing::on_purpose), offset);
   }
 
   /// A tensor's block, and the arguments with which `Memory.tensor` gives the tensor back.
@@ -113,9 +112,10 @@ class Mailbox {
     const Tensor tensor = Importer(store_->inside(), "", never).from(store_->pool(), object);
     attachment_of(tensor);
     const detail::View& view = detail::Access::inside(tensor);
+    if (tensor.writable()) share_on_purpose(tensor.buffer());
     return nb::make_tuple(make_memory(store_, tensor.buffer(), Sharing::on_purpose),
                           to_str(tensor.name()), name_of(view.dtype), to_tuple(view.shape),
-                          to_tuple(view.strides), view.byte_offset, view.writable);
+                          to_tuple(view.strides), view.byte_offset, tensor.writable());
   }
 
   /// Returns false if it is still full when the time is up. With `force` it is never full.
@@ -289,16 +289,16 @@ class Mailbox {
   }
 
   nb::object arrive(Buffer buffer, const Ticket& ticket) {
-    const auto sharing = static_cast<Sharing>(std::min(ticket.sharing, 2U));
-    if (sharing == Sharing::on_purpose) return make_memory(store_, std::move(buffer), sharing);
-    const bool is_value = sharing == Sharing::value;
-    if ((!is_value || store_->may_keep(ticket.size)) && store_->window(sharing) != nullptr &&
-        !(is_value && Memory::has_value_in(*store_, buffer))) {
-      return make_memory(store_, std::move(buffer), sharing, ticket.size);
+    if (ticket.sharing != static_cast<std::uint32_t>(Sharing::value)) {
+      return make_memory(store_, std::move(buffer), Sharing::on_purpose);
     }
-    const std::size_t size = is_value ? ticket.size : buffer.size();
+    const std::size_t size = ticket.size;
+    if (store_->may_keep(size) && store_->window() != nullptr &&
+        !Memory::has_value_in(*store_, buffer)) {
+      return make_memory(store_, std::move(buffer), Sharing::value, size);
+    }
     const auto address = reinterpret_cast<std::uintptr_t>(buffer.data());
-    const std::size_t skip = is_value ? detail::round_up(address, page_size()) - address : 0;
+    const std::size_t skip = detail::round_up(address, page_size()) - address;
     if (size > buffer.size() || skip + size > buffer.size()) {
       detail::fail_corrupt("a value is larger than its block");
     }

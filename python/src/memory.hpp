@@ -10,11 +10,7 @@
 /// From then on parent and child each have their own, and the block does not change.
 namespace tensorhop::python {
 
-enum class Sharing : std::uint8_t {
-  value,
-  result,  // shared, but a forked child's writes stay its own
-  on_purpose
-};
+enum class Sharing : std::uint8_t { value, on_purpose };
 
 inline std::size_t page_size() noexcept {
   static const auto size = static_cast<std::size_t>(::sysconf(_SC_PAGESIZE));
@@ -50,21 +46,15 @@ class Store {
   [[nodiscard]] detail::Attachment& inside() const noexcept { return *inside_; }
   [[nodiscard]] bool inherited() const noexcept { return inside_->birthplace.inherited(); }
 
-  /// Where the pool is mapped for values or for results; null if there is no address space left.
-  [[nodiscard]] std::byte* window(Sharing sharing) {
-    detail::Mapping& mapping = sharing == Sharing::value ? values_ : results_;
+  /// Where the pool is mapped for values; null if there is no address space left.
+  [[nodiscard]] std::byte* window() {
     try {
-      if (mapping.data() == nullptr) mapping = {inside_->region.file(), size()};
+      if (window_.data() == nullptr)
+        window_ = {inside_->region.file(), inside_->region.layout().size};
     } catch (const Error&) {
       return nullptr;
     }
-    return mapping.data();
-  }
-
-  /// One call serves all the results, however many there are.
-  void make_results_private() noexcept {
-    if (std::exchange(results_private_, true)) return;
-    if (!remap(*inside_, results_.data(), size(), 0, MAP_PRIVATE)) warn_of_sharing();
+    return window_.data();
   }
 
   /// Past this, values are copied out as they arrive. After a fork each costs two of the kernel's
@@ -96,37 +86,30 @@ class Store {
   bool automatic = false;
 
  private:
-  [[nodiscard]] std::size_t size() const noexcept { return inside_->region.layout().size; }
-
   Pool pool_;
   detail::Attachment* inside_;
-  detail::Mapping values_;
-  detail::Mapping results_;
-  bool results_private_ = false;
+  detail::Mapping window_;
 };
 
 /// A block, or for a value the whole pages within one, as a Python buffer.
 class Memory {
  public:
-  /// The window for `sharing` has been mapped. `size` counts only for a value.
+  /// For a value, the store's window has been mapped, and `size` counts.
   Memory(std::shared_ptr<Store> store, Buffer buffer, Sharing sharing, std::size_t size)
       : store_(std::move(store)), size_(buffer.size()), sharing_(sharing) {
     const detail::Hold& hold = *detail::Access::hold(buffer);
     data_ = hold.data;
-    if (sharing != Sharing::on_purpose) {
-      offset_ = static_cast<std::size_t>(data_ - hold.attachment->region.at<std::byte>(0));
-      if (sharing == Sharing::value) {
-        offset_ = detail::round_up(offset_, page_size());
-        size_ = size;
-        if (size > buffer.size() || block_for(size) > buffer.size()) {
-          detail::fail_corrupt("a value is larger than its block");
-        }
-      }
-      data_ = store_->window(sharing) + offset_;
-    }
     pages_.emplace(std::move(buffer), *this);
-    if (sharing == Sharing::result) aliases().emplace(data_, Alias{size_, hold.data});
-    if (sharing != Sharing::value) return;
+    if (sharing == Sharing::on_purpose) {
+      opening_.emplace(pages_->buffer());
+      return;
+    }
+    if (size > size_ || block_for(size) > size_)
+      detail::fail_corrupt("a value is larger than its block");
+    const auto start = static_cast<std::size_t>(data_ - hold.attachment->region.at<std::byte>(0));
+    offset_ = detail::round_up(start, page_size());
+    size_ = size;
+    data_ = store_->window() + offset_;
     by_address().emplace(data_, this);
     ++Store::values;
     store_->kept_bytes += size_;
@@ -135,7 +118,6 @@ class Memory {
   Memory& operator=(const Memory&) = delete;
 
   ~Memory() {
-    if (sharing_ == Sharing::result) aliases().erase(aliases().find(data_));
     if (sharing_ != Sharing::value) return;
     by_address().erase(data_);
     --Store::values;
@@ -163,8 +145,7 @@ class Memory {
   static bool has_value_in(Store& store, const Buffer& buffer) {
     const auto offset =
         static_cast<std::size_t>(buffer.data() - store.inside().region.at<std::byte>(0));
-    return value_at(store.window(Sharing::value) + detail::round_up(offset, page_size())) !=
-           nullptr;
+    return value_at(store.window() + detail::round_up(offset, page_size())) != nullptr;
   }
 
   [[nodiscard]] const Store& store() const noexcept { return *store_; }
@@ -193,9 +174,6 @@ class Memory {
       if (remap(of->store_->inside(), of->data_, of->in_pages(), of->offset_, MAP_PRIVATE)) return;
       Store::warn_of_sharing();
     }
-    void in_child() noexcept override {
-      if (of->sharing_ == Sharing::result) of->store_->make_results_private();
-    }
 
     Memory* of;
   };
@@ -211,6 +189,7 @@ class Memory {
 
   std::shared_ptr<Store> store_;
   std::optional<Pages> pages_;
+  std::optional<Opening> opening_;
   std::byte* data_ = nullptr;
   std::size_t size_;
   std::size_t offset_ = 0;  // in the pool's file
@@ -226,9 +205,16 @@ inline nb::object make_memory(std::shared_ptr<Store> store, Buffer buffer, Shari
   return object;
 }
 
+/// Another process is to write to the buffer, so no later send can promise that it stays as it is.
+inline void share_on_purpose(const Buffer& buffer) noexcept {
+  detail::Sharing& sharing = detail::Access::hold(buffer)->sharing;
+  if (!sharing.is_read_only()) sharing.add(detail::sharing::open);
+}
+
 /// The opposite of `Mailbox.share`.
-inline Tensor tensor_over(const Memory& memory, nb::handle name, nb::handle dtype, nb::handle shape,
-                          nb::handle strides, std::size_t byte_offset, bool writable) {
+inline TensorObject tensor_over(const Memory& memory, nb::handle name, nb::handle dtype,
+                                nb::handle shape, nb::handle strides, std::size_t byte_offset,
+                                bool writable) {
   Tensor tensor;
   detail::View& view = detail::Access::inside(tensor);
   view.name.assign(from_str(name));
@@ -239,7 +225,9 @@ inline Tensor tensor_over(const Memory& memory, nb::handle name, nb::handle dtyp
   view.writable = writable;
   view.buffer = memory.buffer();
   view.place();
-  return tensor;
+  detail::Access::hold(view.buffer)
+      ->sharing.add(writable ? detail::sharing::open : detail::sharing::frozen);
+  return {std::move(tensor)};
 }
 
 inline void bind_memory(nb::module_& module) {

@@ -23,6 +23,7 @@ NB_MODULE(_core, module) {
   module.attr("__version__") = TENSORHOP_VERSION;
   bind_pool(module);
   bind_tensor(module);
+  bind_messages(module);
   bind_waiting(module);
   bind_channels(module);
   bind_clients(module);

@@ -53,10 +53,11 @@ class NumPy {
     return static_cast<DType>(found - dtypes_.begin());
   }
 
-  /// An array that keeps `base` alive. The dtype has a buffer format. Null `steps` are row-major.
+  /// An array that keeps `base` alive. The dtype has a buffer format, or else NumPy's is `given`.
   [[nodiscard]] nb::object view(std::byte* first, DType dtype, const Shape& shape,
-                                const std::int64_t* steps, bool writable, nb::object base) const {
-    PyObject* described = Py_NewRef(dtypes_[static_cast<std::size_t>(dtype)]);
+                                const std::int64_t* steps, bool writable, nb::object base,
+                                nb::handle given) const {
+    PyObject* described = Py_NewRef(given ? given.ptr() : dtypes_[static_cast<std::size_t>(dtype)]);
     nb::object array = owned(new_array_(imports.ndarray.ptr(), described,
                                         static_cast<int>(shape.size()), shape.data(), steps, first,
                                         writable ? ArrayFields::writable : 0, nullptr));

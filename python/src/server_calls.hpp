@@ -22,8 +22,8 @@ class CallHandle {
   /// Replies with what `handler` makes of the request, or streams the items of its generator.
   void run(nb::handle handler) {
     const detail::HandlerScope scope(inside().service());
-    const nb::object result = python::call(handler, request());
-    if (PyGen_Check(result.ptr()) == 0) return reply(result);
+    nb::object result = python::call(handler, request());
+    if (PyGen_Check(result.ptr()) == 0) return reply(std::move(result));
     if (!inside().streaming()) {
       detail::fail(Errc::invalid_argument, {label(), ": its handler is a generator, and this ",
                                             "caller takes one reply. Call it with stream()."});
@@ -35,12 +35,13 @@ class CallHandle {
     finish();
   }
 
-  void reply(nb::handle object) {
+  void reply(nb::object object) {
     Deadline never = Deadline::never();
     const auto reply = [&]<class Request, class Reply>(Call<Request, Reply>& call) {
-      Reply message = from_python<Reply>(pool_, object, label(), never);
+      Outbound<Reply> outbound = from_python<Reply>(pool_, std::move(object), label(), never);
       const auto busy = become_busy();
-      unlocked([&] { call.reply(std::move(message)); });
+      unlocked([&] { call.reply(std::move(outbound.message())); });
+      outbound.sent();
     };
     std::visit(reply, call_);
   }
@@ -49,26 +50,39 @@ class CallHandle {
   void reply_at_once(nb::handle object) {
     Deadline at_once(detail::over);
     const auto reply = [&]<class Request, class Reply>(Call<Request, Reply>& /*call*/) {
-      Reply message = from_python<Reply>(pool_, object, label(), at_once);
+      Outbound<Reply> outbound = from_python<Reply>(pool_, nb::borrow(object), label(), at_once);
       check_idle();
-      return !inside().expects_answer() ||
-             inside().try_reply(message, at_once, detail::OnTimeout::give_up);
+      const bool done = !inside().expects_answer() ||
+                        inside().try_reply(outbound.message(), at_once, detail::OnTimeout::give_up);
+      if (done) outbound.sent();
+      return done;
     };
     if (!std::visit(reply, call_)) detail::fail(Errc::timeout, {label(), ": no room to reply."});
   }
 
-  void write(nb::handle object, Timeout timeout) {
+  /// Converts a reply or an item, for later. Throws `timeout` where that would wait for memory.
+  [[nodiscard]] Draft draft(nb::handle object) {
+    Deadline at_once(detail::over);
+    const auto draft = [&]<class Request, class Reply>(Call<Request, Reply>& /*call*/) {
+      return Draft{pool_, Outbound<Reply>(pool_, object, label(), at_once)};
+    };
+    return std::visit(draft, call_);
+  }
+
+  void write(nb::object object, Timeout timeout) {
     Deadline deadline(duration_of(timeout));
     const auto write = [&]<class Request, class Reply>(Call<Request, Reply>& /*call*/) {
-      Reply item = from_python<Reply>(pool_, object, label(), deadline);
+      Outbound<Reply> item = from_python<Reply>(pool_, std::move(object), label(), deadline);
       const auto busy = become_busy();
-      return wait_for(deadline, [&](const Wait& wait) {
+      const bool written = wait_for(deadline, [&](const Wait& wait) {
         Deadline slice(wait);
         // With no timeout, a wait for memory ends as in C++. It must not hold the GIL.
         const bool may_throw = !timeout && slice.timeout() != detail::over;
-        return inside().write(item, slice,
+        return inside().write(item.message(), slice,
                               may_throw ? detail::OnTimeout::fail : detail::OnTimeout::give_up);
       });
+      if (written) item.sent();
+      return written;
     };
     if (std::visit(write, call_)) return;
     detail::fail(Errc::timeout, {label(), ": no room for the item within ", deadline.timeout(),
@@ -167,6 +181,7 @@ inline void bind_server_calls(nb::module_& module) {
       .def("run", &CallHandle::run)
       .def("reply", &CallHandle::reply, "reply"_a.none())
       .def("reply_at_once", &CallHandle::reply_at_once, "reply"_a.none())
+      .def("draft", &CallHandle::draft, "reply"_a.none())
       .def("write", &CallHandle::write, "item"_a.none(), "timeout"_a.none())
       .def("finish", &CallHandle::finish)
       .def("fail", &CallHandle::fail)

@@ -93,7 +93,7 @@ inline void bind_pool(nb::module_& module) {
           [](PoolHandle& self, nb::handle shape, nb::handle dtype, std::size_t alignment) {
             Tensor tensor = make_tensor(self, "", dtype, shape, alignment);
             detail::View& view = detail::Access::inside(tensor);
-            if (format_of(view.dtype) == nullptr) return to_numpy(tensor);
+            if (format_of(view.dtype) == nullptr) return to_numpy({std::move(tensor)});
             return array_over(view, std::move(view.buffer));
           },
           "shape"_a, "dtype"_a = "float64", nb::kw_only(), "alignment"_a = 256)
@@ -102,7 +102,8 @@ inline void bind_pool(nb::module_& module) {
           [](PoolHandle& self, nb::handle array, std::string_view name) {
             const Pool pool = self.get();
             Deadline never = Deadline::never();
-            return Importer(detail::attachment_of(pool), name, never).from(pool, array);
+            return TensorObject{
+                Importer(detail::attachment_of(pool), name, never).from(pool, array)};
           },
           "array"_a.none(), "name"_a = "")
       .def("trim",
@@ -129,7 +130,8 @@ inline std::size_t axis_of(const Tensor& tensor, std::int64_t axis) {
   return static_cast<std::size_t>(axis < 0 ? axis + rank : axis);
 }
 
-inline nb::list strings_of(const Tensor& tensor) {
+inline nb::list strings_of(const TensorObject& object) {
+  const Tensor& tensor = object.checked();
   check_on_cpu(tensor);
   nb::list strings;
   for (std::size_t index = 0; index < tensor.size(); ++index) {
@@ -138,11 +140,31 @@ inline nb::list strings_of(const Tensor& tensor) {
   return strings;
 }
 
-/// A view, with `bool` and the narrow floats as unsigned integers.
-inline Tensor bits_of(Tensor tensor) {
-  detail::View& view = detail::Access::inside(tensor);
-  view.dtype = view.dtype == DType::boolean ? DType::uint8 : detail::facts_of(view.dtype).held_as;
-  return tensor;
+inline nb::object make_writable(nb::handle self) {
+  auto& object = nb::cast<TensorObject&>(self);
+  const bool on_cpu = object.checked().raw() != nullptr;
+  const bool shown = ShownBuffers::remove(self, object.tensor.buffer());
+  bool done = false;
+  {
+    const detail::ScopeExit restore([&] {
+      if (shown) ShownBuffers::add(self, object.tensor.buffer());
+    });
+    done = !object.pages && detail::Access::inside(object.tensor).make_writable_in_place();
+  }
+  if (!done) {
+    object = on_cpu ? clone(object) : TensorObject{Tensor(object.tensor).make_writable()};
+  }
+  return nb::borrow(self);
+}
+
+inline TensorObject share_writable(const TensorObject& object) {
+  if (!object.checked().writable() || object.pages) {
+    detail::Access::inside(object.tensor)
+        .refuse(Errc::invalid_argument,
+                {"it is read-only. Call share_writable() before it is first ",
+                 "sent, or make_writable() for a copy of your own."});
+  }
+  return {object.tensor.share_writable()};
 }
 
 inline void bind_tensor(nb::module_& module) {
@@ -150,58 +172,68 @@ inline void bind_tensor(nb::module_& module) {
       {{Py_bf_getbuffer, reinterpret_cast<void*>(get_buffer)},
        {Py_bf_releasebuffer, reinterpret_cast<void*>(release_buffer)},
        {0, nullptr}}};
-  using Self = const Tensor&;
-  nb::class_<Tensor> tensor(
+  using Self = const TensorObject&;
+  nb::class_<TensorObject> tensor(
       module, "Tensor", nb::type_slots(slots.data()),
       "A name, a dtype and a shape over bytes in a pool, which it keeps alive.");
   tensor.attr("__module__") = "tensorhop";
   tensor
       .def(
           "__init__",
-          [](Tensor* self, PoolHandle& pool, std::string_view name, nb::handle dtype,
-             nb::handle shape) { new (self) Tensor(make_tensor(pool, name, dtype, shape)); },
+          [](TensorObject* self, PoolHandle& pool, std::string_view name, nb::handle dtype,
+             nb::handle shape) { new (self) TensorObject{make_tensor(pool, name, dtype, shape)}; },
           "pool"_a, "name"_a, "dtype"_a, "shape"_a)
-      .def_prop_ro("name", [](Self self) { return to_str(self.name()); })
-      .def_prop_ro("dtype", [](Self self) { return name_of(self.dtype()); })
-      .def_prop_ro("device", device_name)
-      .def_prop_ro("shape", [](Self self) { return to_tuple(self.shape()); })
-      .def_prop_ro("strides", [](Self self) { return to_tuple(self.strides()); })
-      .def_prop_ro("ndim", [](Self self) { return self.shape().size(); })
-      .def_prop_ro("size", &Tensor::size)
-      .def_prop_ro("nbytes", &Tensor::nbytes)
-      .def_prop_ro("is_contiguous", &Tensor::is_contiguous)
-      .def_prop_ro("writable", &Tensor::writable)
-      .def_prop_ro("raw", [](Self self) { return reinterpret_cast<std::uintptr_t>(self.raw()); })
+      .def_prop_ro("name", [](Self self) { return to_str(self.tensor.name()); })
+      .def_prop_ro("dtype", [](Self self) { return name_of(self.tensor.dtype()); })
+      .def_prop_ro("device", [](Self self) { return device_name(self.tensor); })
+      .def_prop_ro("shape", [](Self self) { return to_tuple(self.tensor.shape()); })
+      .def_prop_ro("strides", [](Self self) { return to_tuple(self.tensor.strides()); })
+      .def_prop_ro("ndim", [](Self self) { return self.tensor.shape().size(); })
+      .def_prop_ro("size", [](Self self) { return self.tensor.size(); })
+      .def_prop_ro("nbytes", [](Self self) { return self.tensor.nbytes(); })
+      .def_prop_ro("is_contiguous", [](Self self) { return self.tensor.is_contiguous(); })
+      .def_prop_ro("writable", &TensorObject::writable)
+      .def_prop_ro("raw", [](Self self) { return reinterpret_cast<std::uintptr_t>(self.first()); })
       .def(
           "slice",
           [](Self self, std::int64_t axis, std::int64_t begin, std::int64_t end) {
-            return self.slice(axis_of(self, axis), begin, end);
+            return self.with(self.checked().slice(axis_of(self.tensor, axis), begin, end));
           },
           "axis"_a, "begin"_a, "end"_a)
       .def(
-          "reshape", [](Self self, nb::handle shape) { return self.reshape(parse_shape(shape)); },
+          "reshape",
+          [](Self self, nb::handle shape) {
+            return self.with(self.checked().reshape(parse_shape(shape)));
+          },
           "shape"_a)
       .def(
           "transpose",
           [](Self self, std::int64_t first, std::int64_t second) {
-            return self.transpose(axis_of(self, first), axis_of(self, second));
+            const Tensor& own = self.checked();
+            return self.with(own.transpose(axis_of(own, first), axis_of(own, second)));
           },
           "first"_a, "second"_a)
-      .def("renamed", &Tensor::renamed, "name"_a)
-      .def("read_only", &Tensor::read_only)
-      .def("contiguous", [](Self self) { return self.is_contiguous() ? self : clone(self); })
-      .def("clone", clone)
+      .def(
+          "renamed",
+          [](Self self, std::string_view name) { return self.with(self.checked().renamed(name)); },
+          "name"_a)
+      .def("read_only", [](Self self) { return self.with(self.checked().read_only()); })
+      .def("contiguous",
+           [](Self self) { return self.checked().is_contiguous() ? self : clone(self); })
+      .def("clone", [](Self self) { return clone(self); })
+      .def("make_writable", make_writable)
+      .def("share_writable", share_writable)
       .def("numpy", to_numpy)
       .def("__dlpack__", to_dlpack, nb::kw_only(), "stream"_a = nb::none(),
            "max_version"_a = nb::none(), "dl_device"_a = nb::none(), "copy"_a = nb::none())
       .def("__dlpack_device__",
            [](Self self) {
-             const nb::dlpack::device device = dlpack_device(self);
+             const nb::dlpack::device device = dlpack_device(self.tensor);
              return nb::make_tuple(device.device_type, device.device_id);
            })
       .def("_strings", strings_of)
-      .def("_bits", bits_of)
-      .def("_capsule", [](Self self) { return to_capsule<PlainCapsule>(self, 0); });
+      .def("_numpy_for_torch", to_numpy_for_torch)
+      .def("_capsule_for_torch", to_capsule_for_torch);
   call(imports.arrays.attr("add_methods"), tensor);
 }
 

@@ -31,6 +31,7 @@ from ._future import Future
 from ._host import Batcher, BatchStats, Workers, WorkerStatus
 from ._map import Replies
 from ._messages import Bundle
+from ._moving import move
 from ._pool import Pool, PoolStats
 from ._process_pool import ProcessPool
 from ._server import Server
@@ -84,6 +85,7 @@ __all__ = [
     "Workers",
     "__version__",
     "lookup",
+    "move",
     "publish",
     "remove_cache",
     "remove_channel",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -126,18 +127,56 @@ def _simplify_torch(torch: Any, tensor: Any, what: str) -> tuple[object, object]
     return torch.utils.dlpack.to_dlpack(tensor), dtype
 
 
-def to_numpy(tensor: Tensor) -> NDArray[Any]:
-    """For the dtypes that the buffer protocol lacks."""
-    if tensor.dtype == "string":
-        return np.array(tensor._strings(), object).reshape(tensor.shape)
+def same(value: object) -> object:
+    return value
+
+
+def copy_of(array: Any) -> Any:
+    return array.copy("K") if isinstance(array, np.ndarray) else array.clone()
+
+
+def is_sole_user(value: Any) -> bool:
+    """Whether it is a PyTorch tensor, and no other has its storage."""
+    torch = sys.modules.get("torch")
+    if torch is None or not isinstance(value, torch.Tensor):
+        return False
+    storage = value.untyped_storage()  # This object is a user too.
+    return bool(torch._C._storage_Use_Count(storage._cdata) == 2)
+
+
+def revoke(value: Any) -> None:
+    """Takes its elements from a PyTorch tensor that has been moved. Any use of it then raises."""
+    torch = sys.modules.get("torch")
+    if torch is not None and isinstance(value, torch.Tensor) and type(value) is not _moved_class():
+        value.data = torch.empty(0, dtype=value.dtype, device="cpu")
+        value.__class__ = _moved_class()
+
+
+@functools.cache
+def _moved_class() -> type:
+    def refuse(*_: object, **__: object) -> NoReturn:
+        raise InvalidArgumentError(
+            "this tensor was handed over by tensorhop.move(), so its contents are the receiver's. "
+            "To keep it, or to send it more than once, send it without move()."
+        )
+
+    members = {"__torch_function__": classmethod(refuse), "__repr__": lambda _: "<moved tensor>"}
+    return type("MovedTensor", (sys.modules["torch"].Tensor,), members)
+
+
+def strings_of(tensor: Tensor) -> NDArray[Any]:
+    return np.array(tensor._strings(), object).reshape(tensor.shape)
+
+
+def narrow_float(name: str) -> np.dtype[Any]:
     try:
         import ml_dtypes
     except ImportError as error:
         raise TypeMismatchError(
-            f"NumPy has no {tensor.dtype}. Install ml_dtypes, or use Tensor.torch()."
+            f"NumPy has no {name}. Install ml_dtypes, or use Tensor.torch()."
         ) from error
-    array: NDArray[Any] = tensor._bits().numpy().view(getattr(ml_dtypes, tensor.dtype))
-    return array
+    dtype: np.dtype[Any] = np.dtype(getattr(ml_dtypes, name))
+    return dtype
 
 
 class _TensorMethods:
@@ -147,9 +186,9 @@ class _TensorMethods:
         import torch
 
         tensor = self.clone() if min(self.strides, default=0) < 0 else self
-        if tensor.dtype in _NOT_IN_OLD_DLPACK:
-            return torch.from_dlpack(tensor._bits()._capsule()).view(getattr(torch, tensor.dtype))
-        return torch.from_dlpack(tensor._capsule())
+        as_bits = tensor.dtype in _NOT_IN_OLD_DLPACK
+        result = torch.from_dlpack(tensor._capsule_for_torch(as_bits))
+        return result.view(getattr(torch, tensor.dtype)) if as_bits else result
 
     def tolist(self: Any) -> Any:
         return self.numpy().tolist()

@@ -33,6 +33,7 @@ class Backlog:
     def __init__(self, pool: _core.Pool, service: str) -> None:
         self.label = f'service "{service}"'
         self.lock = threading.RLock()
+        self.strays: dict[Unsent, _core.Strays] = {}  # Their futures are gone, and they still go.
         self._allocate_timeout = _core.allocate_timeout(pool)
         self._line: collections.deque[weakref.ref[Unsent]] = collections.deque()
         self._spare: Pool | None = None
@@ -136,8 +137,18 @@ class Unsent:
                 self._error = error
                 self._leave_line()
 
+    def let_run(self, strays: _core.Strays) -> None:
+        with self._backlog.lock:
+            if self._pending is not None:
+                self._backlog.strays[self] = strays
+            elif self._call is not None:
+                self._call.let_run(strays)
+
     def _leave_line(self) -> None:
         self._pending = None
+        if self in self._backlog.strays:
+            self.let_run(self._backlog.strays[self])
+            del self._backlog.strays[self]
         for waiter in list(self._waiters):
             with contextlib.suppress(RuntimeError):  # Its loop is closed.
                 waiter.get_loop().call_soon_threadsafe(_loop.resolve, waiter)

@@ -96,7 +96,7 @@ class Cache(Generic[_Value]):
         return value
 
     def put(self, key: Key, value: object, timeout: float | None = None) -> None:
-        """Keeps the value. An array that is in the pool is shared, so finish writing it first."""
+        """Keeps the value. An array that is in the pool is shared, and becomes read-only."""
         self._native.put(_bytes_of(key), self._codec.encode(value), timeout)
 
     def find_or_compute(

@@ -32,6 +32,11 @@ class Condition:
 def describe(error: BaseException) -> str:
     """The error on the first line, and then where it came from."""
     summary = "".join(traceback.format_exception_only(error)).strip()
+    if type(error) is ValueError and "read-only" in summary:  # NumPy's words name no way out.
+        summary += (
+            ". An array that was shared, or may be retried, is read-only. Call make_writable() on "
+            "its Tensor, or have its sender use tensorhop.move() or share_writable()."
+        )
     return f"{summary}\n\nIn process {os.getpid()}:\n{''.join(traceback.format_exception(error))}"
 
 
@@ -94,12 +99,22 @@ class Call(Generic[_Request]):
 
     async def reply_async(self, reply: object) -> None:
         """Like reply(). If it is cancelled, the call is still open."""
-        encoded = self._encode(reply)
-        await self._awaiter.give(None, lambda: self._call.reply_at_once(encoded))
+        await self._reply_async(self._encode(reply))
 
     async def write_async(self, item: object, timeout: float | None = None) -> None:
         """Like write(). If it is cancelled, nothing was written."""
-        encoded, room = self._encode(item), Condition(self._call.room)
+        await self._write_async(self._encode(item), timeout)
+
+    async def _draft(self, value: object) -> _core.Draft:
+        """Converts a reply or an item. The caller can then drop it, so that it is handed over."""
+        encoded = self._encode(value)
+        return await self._awaiter.give(None, lambda: self._call.draft(encoded))
+
+    async def _reply_async(self, encoded: object) -> None:
+        await self._awaiter.give(None, lambda: self._call.reply_at_once(encoded))
+
+    async def _write_async(self, encoded: object, timeout: float | None = None) -> None:
+        room = Condition(self._call.room)
         if not self.streaming or self.cancelled():
             self._call.write(encoded, 0.0)  # It raises the error.
         await self._awaiter.give(room, lambda: self._call.write(encoded, 0.0), timeout)

@@ -13,6 +13,7 @@ from ._messages import Bundle, Kind, codec_of
 from ._pool import Pool
 from ._service import Affinity, Histogram, Priority, ServiceStats, terms_of
 from ._stream import Stream
+from ._unattended import Unattended, finish
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable
@@ -27,7 +28,7 @@ class Client(_core.Client, Generic[_Reply]):
     """Calls a named service, from any process. Threads may share it. Calls wait for a first server.
 
     `timeout` runs from submission to reply. `retries` is how often a call is sent again after its
-    server has died; its handler may then run twice, and must not write to its request.
+    server has died; its handler may then run twice, so its request is read-only.
     `priority` is "low", "normal" or "high". Calls with one `affinity`, which is an int, a str or
     bytes, go to one server while that lives.
     """
@@ -61,6 +62,7 @@ class Client(_core.Client, Generic[_Reply]):
         self._kinds = f"{requests.name} -> {replies.name}"
         self._awaiter = Awaiter(pool, f'service "{service}"')
         self._backlog = Backlog(pool, service)
+        self._unattended = Unattended(pool, self._backlog)
 
     def call(
         self,
@@ -89,7 +91,7 @@ class Client(_core.Client, Generic[_Reply]):
         There it never waits for room either: if the pool is full, it keeps a private copy.
         """
         call = self._start(request, timeout, terms_of(retries, priority, affinity))
-        return Future(call, self._service, self._decode)
+        return Future(call, self._service, self._decode, self._unattended)
 
     def stream(
         self,
@@ -122,7 +124,7 @@ class Client(_core.Client, Generic[_Reply]):
         A call whose server goes raises PeerLostError, and never moves to another.
         """
         calls = self._submit_to_all(self._encode(request), timeout, terms_of(retries, priority))
-        return [Future(call, self._service, self._decode) for call in calls]
+        return [Future(call, self._service, self._decode, self._unattended) for call in calls]
 
     def map(
         self,
@@ -160,6 +162,16 @@ class Client(_core.Client, Generic[_Reply]):
         *counts, queue_time, run_time = self._stats()
         return ServiceStats._make([*counts, Histogram(*queue_time), Histogram(*run_time)])
 
+    def close(self) -> None:
+        """Waits for the calls whose futures were dropped, as long as they keep ending.
+
+        It does not wait on a running event loop, which they may need. Calls in flight go on.
+        """
+        if not self.closed:
+            super().close()
+            if _loop.running() is None:
+                finish([self._unattended], False)
+
     def _start(
         self, request: object, timeout: float | None, terms: _core.CallTerms
     ) -> _core.Future | Unsent:
@@ -170,7 +182,7 @@ class Client(_core.Client, Generic[_Reply]):
     def _map(
         self,
         requests: Iterable[object],
-        finish: Callable[[int, _Reply], _Result],
+        result_of: Callable[[int, _Reply], _Result],
         window: int,
         timeout: float | None,
         terms: _core.CallTerms,
@@ -189,7 +201,7 @@ class Client(_core.Client, Generic[_Reply]):
         return Replies(
             requests,
             submit,
-            lambda index, reply: finish(index, self._decode(reply)),
+            lambda index, reply: result_of(index, self._decode(reply)),
             lambda: window or self._appetite(),
             ordered,
             lambda: self.closed or self._wait_for_room(0.0),
@@ -198,8 +210,11 @@ class Client(_core.Client, Generic[_Reply]):
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self.close()
+    def __exit__(self, error_type: object, *_: object) -> None:
+        if error_type is None:
+            self.close()
+        else:
+            super().close()
 
     def __repr__(self) -> str:
         state = ", closed" if self.closed else ""

@@ -65,14 +65,14 @@ class Crew:
         initializer: Callable[..., object] | None,
         initargs: Iterable[object],
         max_tasks: int | None,
-        shares_results: bool,
+        is_process_pool: bool,
     ) -> None:
         if count > _MAX_WORKERS:
             raise LimitExceededError(f"`processes` is {count}. Give at most {_MAX_WORKERS}.")
-        self.tasks = Line(pool, _QUEUED_TASKS, _QUEUED_BYTES, standard=not shares_results)
-        self._results = Line(pool, 0, _UNREAD_BYTES, standard=not shares_results)
+        self.tasks = Line(pool, _QUEUED_TASKS, _QUEUED_BYTES, standard=not is_process_pool)
+        self._results = Line(pool, 0, _UNREAD_BYTES, standard=not is_process_pool)
         self._orders = Orders(
-            self.tasks, self._results, initializer, initargs, max_tasks, shares_results
+            self.tasks, self._results, initializer, initargs, max_tasks, is_process_pool
         )
         self._context = context
         self.count = count
@@ -190,7 +190,7 @@ class Crew:
 
     def _fail_pending(self) -> None:
         """A standard pool leaves them unanswered."""
-        if not self._orders.shares_results:
+        if not self._orders.is_process_pool:
             return self._pending.clear()
         for tag in list(self._pending):
             self._finish(tag, (False, ClosedError("its ProcessPool has been ended.")))
@@ -302,7 +302,7 @@ class Crew:
         if succeeded:
             return True, value
         failure, text = value
-        if self._orders.shares_results:
+        if self._orders.is_process_pool:
             failure.__cause__ = RemoteError(text)
         else:
             failure.__cause__ = multiprocessing.pool.RemoteTraceback(f'\n"""\n{text}"""')  # type: ignore[attr-defined]
@@ -328,7 +328,7 @@ class Crew:
             self._note_failed_start(
                 f"process {note.pid} ended with status {note.status} before it was ready. See its "
                 "output. Unless the start method is fork, a script must make its "
-                f"{'ProcessPool' if self._orders.shares_results else 'Pool'} under "
+                f"{'ProcessPool' if self._orders.is_process_pool else 'Pool'} under "
                 '`if __name__ == "__main__":`.'
             )
         else:

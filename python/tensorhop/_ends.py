@@ -53,9 +53,11 @@ class Sender(_core.Sender):
         return self
 
     def __exit__(self, error_type: object, *_: object) -> None:
-        if error_type is None:
-            with contextlib.suppress(ForkedError):
+        with contextlib.suppress(ForkedError):
+            if error_type is None:
                 self.close()
+            elif not self.closed:
+                self._mark_failed()
         self.detach()
 
     def __repr__(self) -> str:

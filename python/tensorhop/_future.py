@@ -13,40 +13,55 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Generator
 
     from . import _core
+    from ._unattended import Unattended
 
 _Reply = TypeVar("_Reply")
 
 
 class Future(Generic[_Reply]):
-    """The reply to come, which `await` gives too. Dropping it cancels the call.
+    """The reply to come, which `await` gives too.
 
+    Dropping it cancels the call, if it has been waited for. Otherwise the call runs to its end.
     It has those methods of asyncio's futures that `asyncio.wait` and its callers use.
     """
 
-    __slots__ = ("_call", "_decode", "_service", "_watchers")
+    __slots__ = ("_call", "_decode", "_service", "_unattended", "_watchers")
 
     def __init__(
-        self, call: _core.Future | Unsent, service: str, decode: Callable[[Any], _Reply]
+        self,
+        call: _core.Future | Unsent,
+        service: str,
+        decode: Callable[[Any], _Reply],
+        unattended: Unattended,
     ) -> None:
         self._call = call
+        self._unattended = unattended
+        unattended.kept.add(call)
         self._watchers: list[tuple[object, asyncio.Task[None]]] = []
         self._service = service
         self._decode = decode
 
+    def __del__(self) -> None:
+        self._unattended.let_run(self._call)
+
+    def _attended(self) -> _core.Future | Unsent:
+        self._unattended.kept.discard(self._call)
+        return self._call
+
     def get(self, timeout: float | None = None) -> _Reply:
         """Waits for the reply, or raises the call's error. This timeout leaves the call running."""
-        return self._decode(self._call.get(timeout))
+        return self._decode(self._attended().get(timeout))
 
     def wait(self, timeout: float | None = None) -> bool:
         """Waits until get() would not, and returns whether that is so."""
-        return self._call.wait(timeout)
+        return self._attended().wait(timeout)
 
     def done(self) -> bool:
         return self._call.wait(0.0)
 
     def cancel(self) -> None:
         """Never waits. An answer that has already come stands."""
-        self._call.cancel()
+        self._attended().cancel()
 
     result = get
 
@@ -79,6 +94,7 @@ class Future(Generic[_Reply]):
         self._watchers.append(watcher)
 
     def remove_done_callback(self, callback: Callable[[Future[_Reply]], object]) -> int:
+        self._attended()  # This is how `asyncio.wait` stops waiting.
         removed = [watcher for watcher in self._watchers if watcher[0] == callback]
         for watcher in removed:
             self._watchers.remove(watcher)
@@ -89,12 +105,13 @@ class Future(Generic[_Reply]):
         if isinstance(self._call, Unsent):
             await self._call.until_sent(None)
         while not self.done():
-            await _loop.ready(self)
+            await _loop.ready(self._call)
 
     def _source(self) -> _core.Source:
-        return self._call._source()
+        return self._attended()._source()
 
     def __await__(self) -> Generator[Any, None, _Reply]:
+        self._attended()
         try:
             yield from self._until_done().__await__()
         except GeneratorExit:

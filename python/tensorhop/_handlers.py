@@ -70,7 +70,8 @@ async def _answer(call: Call[Any], handler: Handler) -> None:
         if inspect.isasyncgen(result) or inspect.isgenerator(result):
             await _stream(call, result)
         else:
-            await call.reply_async(result)
+            result = await call._draft(result)
+            await call._reply_async(result)
     except Exception as error:  # noqa: BLE001 - it is that one caller's to hear of
         call.fail(error)
     except BaseException:
@@ -89,11 +90,13 @@ async def _stream(call: Call[Any], items: object) -> None:
     if inspect.isgenerator(items):
         with contextlib.closing(items):
             for item in items:
-                await call.write_async(item)
+                item = await call._draft(item)
+                await call._write_async(item)
     elif inspect.isasyncgen(items):
         async with contextlib.aclosing(items):
             async for item in items:
-                await call.write_async(item)
+                item = await call._draft(item)
+                await call._write_async(item)
     call.finish()
 
 

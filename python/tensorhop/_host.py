@@ -16,6 +16,7 @@ from ._errors import ForkedError, InvalidArgumentError, TimeoutError, check_coun
 from ._functions import command_for
 from ._pool import Pool
 from ._signals import SIGNAL_POLL
+from ._unattended import finish_before_a_stop
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -62,14 +63,37 @@ def _change(work: Callable[[_core.StopSource], None]) -> None:
     _interruptibly(lambda: work(cancel), cancel.request_stop)
 
 
-def _stop_with(owner: object, native: _core.Workers | _core.Batcher) -> None:
-    """Stops it when its owner is dropped, and at exit while its threads can still call Python."""
+class _Host:
+    """Stops when it is dropped, and at exit while its threads can still call Python.
 
-    def stop() -> None:
-        with contextlib.suppress(ForkedError):
-            native.stop()
+    The calls that nobody has waited for end first, unless it is stopped by name or by an error.
+    """
 
-    weakref.finalize(owner, stop)
+    def _own(self, native: _core.Workers | _core.Batcher) -> None:
+        def stop() -> None:
+            with contextlib.suppress(ForkedError):
+                try:
+                    finish_before_a_stop()
+                finally:
+                    native.stop()
+
+        self._finalizer = weakref.finalize(self, stop)
+        self._stop = native.stop
+
+    def _stop_now(self) -> None:
+        _interruptibly(self._stop)
+        self._finalizer.detach()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, error_type: object, *_: object) -> None:
+        try:
+            if error_type is None and self._finalizer.alive:
+                finish_before_a_stop()
+        finally:
+            with contextlib.suppress(ForkedError):
+                self._stop_now()
 
 
 class WorkerStatus(NamedTuple):
@@ -123,7 +147,7 @@ class _Owner:
     """A function stays published for as long as this lasts."""
 
 
-class Workers:
+class Workers(_Host):
     """Processes that run `command` and share the pool. They never outlive this process.
 
     If `command` is a function, each worker is a new interpreter that runs `command(pool)`.
@@ -154,7 +178,7 @@ class Workers:
         self._command, version = self._version(
             command, count, max_restarts, timeouts, environment, on_exit, label
         )
-        _stop_with(self, native)
+        self._own(native)
         _change(lambda cancel: native.start(pool, version, cancel))
 
     def _version(
@@ -238,18 +262,11 @@ class Workers:
 
     def stop(self) -> None:
         """Lets a serving worker finish its call, and sends the others SIGTERM; later, SIGKILL."""
-        _interruptibly(self._native.stop)
+        self._stop_now()
 
     def request_stop(self) -> None:
         """Begins the same, and does not wait."""
         self._native.request_stop()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        with contextlib.suppress(ForkedError):
-            self.stop()
 
     def __repr__(self) -> str:
         return f"<tensorhop.Workers {self._command}, pids {[each.pid for each in self.status()]}>"
@@ -278,7 +295,7 @@ class BatchStats(NamedTuple):
     failed_batches: int
 
 
-class Batcher:
+class Batcher(_Host):
     """Serves `service` by grouping its requests, along axis 0, into calls to `model_service`.
 
     Both take and give dicts. `pad` names the inputs that may be padded on axis 1, and with what;
@@ -329,7 +346,7 @@ class Batcher:
             cache_bytes,
             length_of or "",
         )
-        _stop_with(self, self._native)
+        self._own(self._native)
 
     def stats(self) -> BatchStats:
         return BatchStats(*self._native.stats())
@@ -349,14 +366,7 @@ class Batcher:
 
     def stop(self) -> None:
         """Answers what it has accepted, and after `stop_timeout` fails the rest."""
-        _interruptibly(self._native.stop)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        with contextlib.suppress(ForkedError):
-            self.stop()
+        self._stop_now()
 
     def __repr__(self) -> str:
         return f"<tensorhop.Batcher {self._text}>"

@@ -80,11 +80,10 @@ def _whole(memory: Any, shape: Any, dtype: Any, order: Any) -> NDArray[Any]:
 
 
 class _ValuePacker(Packer):
-    def __init__(self, mailbox: Mailbox, may_move: bool, as_results: bool) -> None:
+    def __init__(self, mailbox: Mailbox, may_move: bool) -> None:
         super().__init__()
         self._mailbox = mailbox
         self._may_move = may_move
-        self._as_results = as_results
 
     def add_reducers(self, table: dict[type, Any]) -> None:
         super().add_reducers(table)
@@ -103,9 +102,9 @@ class _ValuePacker(Packer):
             whole = array.flags.forc and array.nbytes == memory.nbytes
             if self._may_move and whole and memory not in self.parts:
                 return _whole, (self.take(memory), shape, dtype, order)
-        if array.nbytes < LARGE_ARRAY and not self._as_results:
+        if array.nbytes < LARGE_ARRAY:
             return inline(array)
-        block = self._mailbox.allocate(array.nbytes, self._as_results)
+        block = self._mailbox.allocate(array.nbytes, False)
         if block is None:
             return inline(array)
         np.copyto(_whole(block, shape, array.dtype, order), array, casting="no")
@@ -139,11 +138,11 @@ class Line:
         self.mailbox = Mailbox(pool or automatic_pool(), automatic, max_count, max_bytes)
         self._standard = standard
 
-    def pack(self, value: object, *, may_move: bool = False, as_results: bool = False) -> Parcel:
+    def pack(self, value: object, *, may_move: bool = False) -> Parcel:
         """Takes a copy of the value. With `may_move`, drop the value and then call settle()."""
         if type(value) in _ATOMS:
             return Parcel(pickle.dumps(value, 5), [])
-        packer = _ValuePacker(self.mailbox, may_move, as_results)
+        packer = _ValuePacker(self.mailbox, may_move)
         packer.is_standard = self._standard
         return Parcel(packer.dumps(value), packer.parts)
 

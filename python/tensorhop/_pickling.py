@@ -30,10 +30,10 @@ def _is_inline(buffer: pickle.PickleBuffer) -> bool:
     return buffer.raw().obj is not _TOKEN
 
 
-class _Elements:
-    """Shows memory to NumPy, and keeps its owner alive."""
+class Elements:
+    """Shows the memory of a PyTorch storage to NumPy, and keeps that alive."""
 
-    def __init__(self, owner: object, address: int, dtype: str, shape: Any, strides: Any) -> None:
+    def __init__(self, owner: Any, address: int, dtype: str, shape: Any, strides: Any) -> None:
         self.owner = owner
         self.__array_interface__ = {
             "version": 3,
@@ -96,7 +96,7 @@ class Packer:
             return sys.modules["torch"].multiprocessing.reductions.reduce_storage(storage)
         if not on_cpu or not storage.nbytes():
             return storage.__reduce__() if not on_cpu else (type(storage), ())
-        elements = _Elements(storage, storage.data_ptr(), "u1", (storage.nbytes(),), None)
+        elements = Elements(storage, storage.data_ptr(), "u1", (storage.nbytes(),), None)
         return _storage_from, (np.asarray(elements),)
 
     def _torch_tensor(self, tensor: Any) -> Any:
@@ -125,7 +125,7 @@ class Packer:
         axes = sorted(range(len(shape)), key=lambda axis: -strides[axis])
         extents = tuple(shape[axis] if strides[axis] else 1 for axis in axes)
         steps = tuple(strides[axis] * size for axis in axes)
-        elements = _Elements(storage, tensor.data_ptr(), _BITS[size], extents, steps)
+        elements = Elements(storage, tensor.data_ptr(), _BITS[size], extents, steps)
         back = sorted(range(len(axes)), key=axes.__getitem__)
         return _tensor_from, (np.asarray(elements), back, shape, *kind)
 
@@ -153,9 +153,6 @@ def _array_from(data: bytes, dtype: Any, shape: tuple[int, ...], order: Any) -> 
 def _as_torch(array: NDArray[Any]) -> Any:
     import torch
 
-    if not array.flags.writeable:  # PyTorch would warn, and protect nothing
-        address = array.__array_interface__["data"][0]
-        array = np.asarray(_Elements(array, address, array.dtype.str, array.shape, array.strides))
     tensor = torch.from_numpy(array)
     return tensor.clone() if array.flags.owndata else tensor  # A clone can be resized.
 

@@ -2,7 +2,7 @@ from __future__ import annotations
 
 import os
 import weakref
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from . import _core
 from ._errors import check_counts
@@ -10,6 +10,7 @@ from ._errors import check_counts
 if TYPE_CHECKING:
     from collections.abc import Callable
 
+    from numpy.typing import NDArray
     from typing_extensions import Self
 
 
@@ -67,7 +68,10 @@ class Pool(_core.Pool):
         allocate_timeout: float | None = 10.0,
         mode: int = 0o600,
     ) -> Self:
-        """Opens the pool, or creates it if none is alive. Its options are its creator's."""
+        """Opens the pool, or creates it if none is alive. Its options are its creator's.
+
+        Raises IncompatibleError if it is open to users whom `mode` leaves out.
+        """
         check_counts(capacity=capacity, mode=mode)
         return cls(cls._open_or_create(os.fspath(name), capacity, allocate_timeout, mode))
 
@@ -75,6 +79,14 @@ class Pool(_core.Pool):
     def inherit(cls) -> Self:
         """Opens the host's pool, in a process that Workers started."""
         return cls(cls._inherit())
+
+    def zeros(
+        self, shape: _core._Shape, dtype: object = "float64", *, alignment: int = 256
+    ) -> NDArray[Any]:
+        """Like empty(), filled with zeros."""
+        array = self.empty(shape, dtype, alignment=alignment)
+        array.fill(0)
+        return array
 
     def stats(self) -> PoolStats:
         """Reclaims from the dead first."""

@@ -1,4 +1,4 @@
-"""A Pool with lazy maps, whose results stay in shared memory."""
+"""A Pool with lazy maps."""
 
 from __future__ import annotations
 
@@ -34,11 +34,11 @@ _Result = TypeVar("_Result")
 class ProcessPool(StandardPool):
     """Maps functions over items in other processes, as multiprocessing.Pool does.
 
-    It reads its input lazily, on the caller's thread, and the arrays of its results stay shared. If
-    a process dies, its item raises PeerLostError, and another process takes its place.
+    It reads its input lazily, on the caller's thread. If a process dies, its item raises
+    PeerLostError, and another process takes its place.
     """
 
-    _shares_results = True
+    _is_process_pool = True
 
     def __init__(
         self,

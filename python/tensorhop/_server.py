@@ -18,7 +18,7 @@ from ._service import Specs, list_specs
 if TYPE_CHECKING:
     import asyncio
     import threading
-    from collections.abc import Callable
+    from collections.abc import Callable, Iterator
 
     from typing_extensions import Self
 
@@ -30,6 +30,11 @@ _STOP_POLL = 0.1
 def _check_callable(handler: object) -> None:
     if not callable(handler):
         raise TypeError(f"the handler is {handler!r}. Give a function of the request.")
+
+
+def _encoded(items: Iterator[object], encode: Callable[[object], object]) -> Iterator[object]:
+    """Keeps no item in a variable, so that each can be handed over."""
+    yield from map(encode, items)
 
 
 class Server(_core.Server, Generic[_Request]):
@@ -102,7 +107,8 @@ class Server(_core.Server, Generic[_Request]):
         """Replies to each request with `handler(request)`, until `stop` is set or done().
 
         A generator's items are streamed, and it is closed if their caller leaves. What the handler
-        raises goes to that caller alone, with its traceback.
+        raises goes to that caller alone, with its traceback. What it returns or yields is handed
+        over, if it has kept nothing of it.
         """
         _check_callable(handler)
         if inspect.iscoroutinefunction(handler) or inspect.isasyncgenfunction(handler):
@@ -178,7 +184,7 @@ class Server(_core.Server, Generic[_Request]):
         def handle(request: object) -> object:
             result = handler(decode(request))
             if isinstance(result, types.GeneratorType):
-                return (encode(item) for item in result)
+                return _encoded(result, encode)
             return encode(result)
 
         return handle

@@ -33,13 +33,13 @@ class Orders(NamedTuple):
     initializer: Callable[..., object] | None
     initargs: Iterable[object]
     max_tasks: int | None
-    shares_results: bool
+    is_process_pool: bool
     """Whether it works for a ProcessPool."""
 
 
 def work(orders: Orders, seat: int) -> None:
     tasks, results = orders.tasks, orders.results
-    if orders.shares_results:
+    if orders.is_process_pool:
         # A terminal sends it to the host as well. Unlike SIG_IGN, a handler does not outlast exec.
         signal.signal(signal.SIGINT, lambda *_: None)
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
@@ -68,16 +68,15 @@ def work(orders: Orders, seat: int) -> None:
 
 def _run(waiting: list[Parcel], orders: Orders) -> Parcel:
     """It takes the task out of the list, so that nothing refers to its arrays when it returns."""
-    shares, pack = orders.shares_results, orders.results.pack
     try:
         function, arguments, keywords = waiting.pop().open()
         result = function(*arguments, **keywords)
     except Exception as error:  # noqa: BLE001 - the host raises it
         return _failure(error, orders)
     try:
-        return pack((True, result), may_move=not shares, as_results=shares)
+        return orders.results.pack((True, result), may_move=True)
     except Exception as error:  # noqa: BLE001 - the host raises it
-        return _failure(error if shares else _unsendable(error, result), orders)
+        return _failure(error if orders.is_process_pool else _unsendable(error, result), orders)
 
 
 def _failure(error: Exception, orders: Orders) -> Parcel:
@@ -88,7 +87,7 @@ def _failure(error: Exception, orders: Orders) -> Parcel:
     try:
         return orders.results.pack((False, (error if _can_be_rebuilt(error) else stand_in, text)))
     except Exception as cause:  # noqa: BLE001 - the host raises it
-        sent = stand_in if orders.shares_results else _unsendable(cause, error)
+        sent = stand_in if orders.is_process_pool else _unsendable(cause, error)
         return orders.results.pack((False, (sent, text)))
 
 

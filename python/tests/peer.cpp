@@ -93,7 +93,7 @@ void host(std::vector<std::string> command) {
   hop::Bundle all;
   for (int code = 0; code <= static_cast<int>(DType::string); ++code) {
     const hop::Tensor tensor = sample(pool, static_cast<DType>(code));
-    down.send(tensor);
+    down.send(tensor.share_writable());
     check(up.receive().value(), tensor);
     all.add(tensor);
   }

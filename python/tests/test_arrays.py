@@ -212,6 +212,7 @@ def test_an_array_is_as_writable_as_its_tensor(pool):
 def test_views_that_start_with_their_buffer_keep_their_own_layout(pool):
     whole = pool.empty((4, 6), "int32")
     whole[:] = np.arange(24).reshape(4, 6)
+    hop_once(pool, whole)  # It is read-only now, so its other views need no copy.
     views = [whole[:2], whole[:, :3], whole.T, whole[:0], whole[0, 0, ...], whole.view("int16")]
     for view in [*views, np.broadcast_to(whole[0], (9, 6))]:
         got = hop_once(pool, view).numpy()

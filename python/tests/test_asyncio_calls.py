@@ -277,7 +277,7 @@ def test_a_request_that_waits_for_room_can_time_out_be_cancelled_or_be_dropped(s
         held = fill(small)
         kept, cancelled = client.stream("kept"), client.submit("cancelled")
         late, late_stream = client.submit("late", 0.01), client.stream("late", 0.01)
-        client.submit("dropped")
+        client.stream("dropped")
         asyncio.get_running_loop().call_soon(cancelled.cancel)
         with pytest.raises(hop.CancelledError):
             await cancelled

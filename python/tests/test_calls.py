@@ -83,6 +83,7 @@ def test_calls_end_by_timeout_cancel_failure_or_neglect(pool: hop.Pool) -> None:
         future.get()
 
     future, call = client.submit({}), next(server)
+    assert not future.wait(0)
     del future
     assert call.cancelled()
 

@@ -28,7 +28,7 @@ def test_cpp_workers_change_a_python_hosts_array_in_place(pool: hop.Pool, dtype:
     array[:] = values
     with hop.Workers(pool, [peer(), "channel"]) as workers:
         with hop.Producer(pool, "down") as down:
-            down.send(pool.tensor(array, cpp_name(dtype)))
+            down.send(pool.tensor(array, cpp_name(dtype)).share_writable())
         (back,) = hop.Consumer(pool, "up")
         workers.wait()
     assert (back.dtype, address(back.numpy())) == (dtype, address(array))
@@ -71,7 +71,7 @@ def test_cpp_reads_awkward_arrays_rightly(pool: hop.Pool) -> None:
 def test_a_gpu_tensor_is_forwarded_and_never_read(pool: hop.Pool) -> None:
     with hop.Workers(pool, [peer(), "gpu"]) as workers:
         tensor: Any = next(hop.Consumer(pool, "up"))
-        assert repr(tensor) == "<tensorhop.Tensor 'frame' int32[4, 6] on cuda:3>"
+        assert repr(tensor) == "<tensorhop.Tensor 'frame' int32[4, 6] on cuda:3, read-only>"
         assert tensor.__dlpack_device__() == (2, 3)
         readers = (np.asarray, memoryview, hop.Tensor.__dlpack__, hop.Tensor.clone)
         for read in (*readers, hop.Tensor.tolist, hop.Pool.create().tensor):

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 import pytest
-from support import NUMPY_DTYPES, address, hop_once, python, run
+from support import NUMPY_DTYPES, address, python, run
 
 import tensorhop as hop
 
@@ -132,7 +132,7 @@ def test_dlpack_passes_views_both_ways(pool: hop.Pool, dtype: str) -> None:
     whole = pool.empty((3, 4), dtype)
     whole.flat = range(12)
     sent = whole[1:, ::-2]
-    got = np.from_dlpack(hop_once(pool, Giving(sent.__dlpack__())))
+    got = np.from_dlpack(pool.tensor(Giving(sent.__dlpack__())))
     np.testing.assert_array_equal(got, sent, strict=True)
     assert address(got) == address(sent)
 

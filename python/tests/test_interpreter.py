@@ -146,6 +146,7 @@ def test_exit_stops_workers_and_removes_a_named_pool() -> None:
             return await client.submit({"x": [1]})
         array = asyncio.run(main())["x"].numpy()
         pending = hop.Client(pool, "nobody").submit({})
+        pending.wait(0)
     """
     assert run(python(code, name)) == "0\n"
     assert not Path("/dev/shm", name).exists()

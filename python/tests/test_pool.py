@@ -18,7 +18,7 @@ def test_either_side_may_create_a_pool_at_a_path_for_its_group() -> None:
     path = Path("/dev/shm", f"tensorhop-test-{uuid.uuid4().hex}")
     with hop.Pool.open_or_create(path, capacity=1 << 20, mode=0o660) as pool:
         assert (pool.address, path.stat().st_mode & 0o777) == (str(path), 0o660)
-        with hop.Pool.open_or_create(path) as second, hop.Pool.open(path):
+        with hop.Pool.open_or_create(path, mode=0o660) as second, hop.Pool.open(path):
             assert (second.stats().capacity, second.stats().participants) == (1 << 20, 3)
     assert not path.exists()
     with pytest.raises(ValueError, match="octal"):

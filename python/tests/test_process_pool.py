@@ -81,6 +81,13 @@ def test_arrays_inside_other_objects_are_not_copied(workers: hop.ProcessPool) ->
     assert address(got["again"]) == got["tensor"].raw == address(image)
 
 
+@pytest.mark.parametrize("size", [4, 1 << 16])
+def test_a_result_is_a_value_in_the_next_map(workers: hop.ProcessPool, size: int) -> None:
+    (first,) = workers.map(np.ones, [size])
+    (second,) = workers.starmap(operator.imul, [(first, 2)])
+    assert (set(first), set(second)) == ({1}, {2})
+
+
 def test_what_no_tensor_can_hold_is_pickled(workers: hop.ProcessPool) -> None:
     odd = [np.array([{}]), np.ones(2, ">f4"), np.zeros(1, "M8[s]"), np.ma.array([1], mask=[1])]
     items = [None, "text", np.ones((1,) * 9), *odd, [np.array(n) for n in range(1500)]]

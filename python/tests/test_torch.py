@@ -18,7 +18,7 @@ def torch() -> Any:
 @pytest.mark.parametrize("dtype", NUMPY_DTYPES + NARROW_FLOATS)
 def test_copies_once_and_then_never(pool: hop.Pool, torch: Any, dtype: str) -> None:
     sent = torch.arange(6).reshape(2, 3).to(getattr(torch, dtype)).T
-    tensor = hop_once(pool, sent)
+    tensor = hop_once(pool, sent).share_writable()
     for got in torch.from_dlpack(tensor), tensor.torch():
         assert (got.dtype, got.tolist(), got.data_ptr()) == (sent.dtype, sent.tolist(), tensor.raw)
         view = got[1:].T

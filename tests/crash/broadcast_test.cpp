@@ -106,6 +106,29 @@ CRASH_TEST(CrashBroadcast, ReceiveTheLatestInACrowd) {
 }
 CRASH_TEST(CrashBroadcast, ReceiveLast) { topics::receiving(stage, {}, 0, true); }
 
+CRASH_TEST(CrashBroadcast, TakeALossySubscribersMessageForItsMemory, .unnoticed = true) {
+  using Numbered = std::pair<std::uint64_t, hop::Buffer>;
+  hop::Broadcaster<Numbered> out(stage.pool, topics::name);
+  hop::Subscriber<Numbered> in(stage.pool, topics::name, {.when_full = hop::WhenFull::drop_oldest});
+  constexpr std::size_t bytes = 64 * support::kib;
+  std::uint64_t sent = 0;
+  while (in.missed() == 0) {
+    ++sent;
+    out.send({sent, stamped(stage.pool.allocate(bytes), sent)});
+  }
+  stage.play([&] {
+    const hop::Pool pool = stage.open();
+    stage.trial.watch([&] { static_cast<void>(pool.allocate(bytes)); });
+  });
+  std::uint64_t next = in.missed() + 1;
+  EXPECT_TRUE(next > 2 || stage.trial.died());
+  for (; const auto message = in.try_receive(); ++next) {
+    EXPECT_EQ(message->first, next);
+    check_stamp(message->second, next);
+  }
+  EXPECT_EQ(next, sent + 1);
+}
+
 CRASH_TEST(CrashBroadcast, SubscribeWithALongQueueAndLeave, .unnoticed = true) {
   hop::Broadcaster<Note> out(stage.pool, topics::name, {.history = 1});
   hop::Subscriber<Note> other(stage.pool, topics::name);

@@ -36,6 +36,18 @@ struct Line {
     }
   }
 
+  /// Drains the channel. Returns whether a loss was reported, which must happen only once.
+  bool hears_of_a_loss() {
+    try {
+      drain();
+      return false;
+    } catch (const hop::Error& error) {
+      EXPECT_EQ(error.code(), hop::Errc::peer_lost);
+      drain();
+      return true;
+    }
+  }
+
   /// Beside a stopped victim: each side works unless the victim holds its lock.
   void try_both_sides() {
     const bool can_receive = ring.receive_lock.holder.load() == 0 && consumer.size() != 0;
@@ -239,6 +251,7 @@ void opening(Stage& stage, const hop::ChannelOptions& options) {
     stage.trial.watch([&] { const hop::Producer<Note> producer(pool, Stage::channel, options); });
   });
   Line line(stage, options);
+  static_cast<void>(line.hears_of_a_loss());  // unless the victim died before it had joined
   std::size_t depth = 0;
   while (line.producer.try_send(Note{})) ++depth;
   EXPECT_EQ(depth, options.depth.value_or(64));
@@ -254,6 +267,34 @@ CRASH_TEST(CrashChannel, OpenFirst, .unnoticed = true) { opening(stage, {}); }
 CRASH_TEST(CrashChannel, OpenWithALargeDepth, .unnoticed = true) {
   const hop::Consumer<Note> earlier(stage.pool, Stage::channel);
   opening(stage, {.depth = 65, .producers = 1});
+}
+
+CRASH_TEST(CrashChannel, ReplaceADeadProducer, .unnoticed = true) {
+  hop::Consumer<Note> consumer(stage.pool, Stage::channel);
+  support::in_child([&] { const hop::Producer<Note> casualty(stage.open(), Stage::channel); });
+  stage.play([&] {
+    const hop::Pool pool = stage.open();
+    stage.trial.watch([&] { hop::Producer<Note>(pool, Stage::channel).close(); });
+  });
+  try {
+    hop::Producer<Note>(stage.pool, Stage::channel).close();
+  } catch (const hop::Error& error) {
+    EXPECT_EQ(error.code(), hop::Errc::closed);
+  }
+  EXPECT_ERROR_SAYING(peer_lost, "opened since", consumer.receive());
+  EXPECT_FALSE(consumer.receive());
+}
+
+CRASH_TEST(CrashChannel, ReportADeadProducer, .unnoticed = true) {
+  hop::Consumer<Note> consumer(stage.pool, Stage::channel);
+  support::in_child([&] { const hop::Producer<Note> casualty(stage.open(), Stage::channel); });
+  stage.play([&] {
+    hop::Consumer<Note> other(stage.open(), Stage::channel);
+    stage.trial.watch([&] { EXPECT_ERROR(peer_lost, other.try_receive()); });
+  });
+  hop::Producer<Note>(stage.pool, Stage::channel).close();
+  EXPECT_ERROR_SAYING(peer_lost, "opened since", consumer.receive());
+  EXPECT_FALSE(consumer.receive());
 }
 
 CRASH_TEST(CrashChannel, OpenAndLeaveAsTheOnlyConsumer, .unnoticed = true) {
@@ -351,6 +392,7 @@ void kill_a_receiver(Line& line) {
 void sending_after_a_death(Stage& stage, bool published) {
   Line line(stage, {.depth = 8});
   line.send();
+  line.consumer.expect_replacement();  // The victim takes the casualty's place.
   kill_a_sender(line, published);
   sending(line, Manner::moved, true);
   EXPECT_EQ(line.take_out(casualtys_note), published ? 1U : 0U);

@@ -84,6 +84,9 @@ GPU_TEST(DLPack, ExportsTheReceiversPointerAndDeviceNumber, stand_in) {
     const hop::Tensor back = hop::from_dlpack(own, "back", managed);
     EXPECT_EQ(cuda::raw(back), cuda::raw(part));
     EXPECT_EQ(values_on_gpu(back), (Values{1, 2, 4, 5}));
+    DLManagedTensor* earlier = hop::to_dlpack(part);
+    hop::publish(own, "shared", part);
+    EXPECT_FALSE(hop::from_dlpack(own, "again", earlier).writable());
   });
   cuda::reserve(pool, region_bytes, 1);
   const hop::Tensor before = gpu_bytes(pool, 1000, 1);
@@ -102,7 +105,7 @@ GPU_TEST(DLPack, TheDeleterWaitsForTheBorrowersWork, gpu) {
   cuda::reserve(pool, region_bytes);
   const hop::Tensor tensor = filled(pool, 256, 1);
   hop::Producer<hop::Tensor> work(pool, "work");
-  work.send(tensor);
+  work.send(tensor.share_writable());
   worker.join();
   EXPECT_TRUE(is_all(7, tensor));
 }

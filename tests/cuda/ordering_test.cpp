@@ -40,6 +40,37 @@ GPU_TEST(Ordering, AShareWaitsForTheSendersWork, gpu) {
       take_work);
 }
 
+GPU_TEST(Ordering, AThreadInAContextOfItsOwnWaitsForThePrimaryOneAndStaysInItsOwn, gpu) {
+  expect_finished(
+      [](const hop::Pool& pool, hop::Tensor& tensor) {
+        void* create = nullptr;
+        ASSERT_CUDA(
+            cudaGetDriverEntryPointByVersion("cuCtxCreate", &create, 12000, cudaEnableDefault));
+        void* own = nullptr;
+        ASSERT_EQ((reinterpret_cast<int (*)(void**, void*, int, unsigned, int)>(create)(
+                      &own, nullptr, 0, 0, 0)),
+                  0);
+        hop::Producer<hop::Tensor>(pool, "work").send(std::move(tensor));
+        EXPECT_EQ(hop::detail::gpu::Contexts::current(), own);
+      },
+      take_work);
+}
+
+GPU_TEST(WriteRule, AShareIsReadOnlyAndMakeWritableCopiesItOnTheGpu, gpu) {
+  const auto pool = small_pool();
+  cuda::reserve(pool, region_bytes);
+  const hop::Tensor kept = cuda::to_device(counting(pool, {2, 3}));
+  hop::Producer<hop::Tensor>(pool, "work").send(kept.slice(1, 1, 3));
+  hop::Tensor got = take_work(pool);
+  EXPECT_ERROR_SAYING(invalid_argument, "read-only", cuda::data<std::int32_t>(kept));
+  EXPECT_FALSE(got.writable());
+  EXPECT_EQ(got.make_writable().device(), kept.device());
+  EXPECT_EQ(values_on_gpu(got), (Values{1, 2, 4, 5}));
+  start_filling(got.slice(0, 0, 1), 0);
+  EXPECT_EQ(values_on_gpu(got), (Values{0, 0, 4, 5}));
+  EXPECT_EQ(values_on_gpu(kept), (Values{0, 1, 2, 3, 4, 5}));
+}
+
 GPU_TEST(Ordering, PublishingWaits, gpu) {
   expect_finished(
       [](const hop::Pool& pool, hop::Tensor& tensor) { hop::publish(pool, "weights", tensor); },

@@ -3,6 +3,7 @@
 //
 // - The CPU cannot read or write through a device pointer.
 // - Asynchronous work runs only when something waits for it, and dies with its process.
+// - A wait covers only the current context.
 // - A handle opens in other processes only, on its own GPU, and while its maker lives.
 // - CUDA_VISIBLE_DEVICES numbers the GPUs, and no call works after a fork.
 // - What CUDA leaves undefined or advises against aborts the process.
@@ -16,6 +17,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <cstdint>
 #include <cstdio>
 #include <cstdlib>
@@ -50,6 +52,7 @@ struct Memory {
 
 struct Work {
   int gpu;
+  std::uintptr_t context;
   cudaStream_t stream;
   std::function<void()> run;
 };
@@ -67,10 +70,13 @@ struct State {
   std::map<const char*, std::size_t> pinned;
   std::map<std::string, int> calls;
   std::uintptr_t streams = 0x100;
+  std::atomic<std::uintptr_t> contexts = 1;
 };
 
 State& state = *new State;
 thread_local int current_device = 0;
+// A context is its serial number, which is 1 for a primary one, times 16, plus its device.
+thread_local std::uintptr_t current_context = 1;
 thread_local cudaError_t last_error = cudaSuccess;
 
 [[noreturn]] void violation(const char* what) {
@@ -149,14 +155,16 @@ cudaError_t unmap(const Memory* memory) {
 }
 
 cudaError_t enqueue(cudaStream_t stream, std::function<void()> run) {
-  state.queue.push_back({current_gpu(), stream, std::move(run)});
+  state.queue.push_back({current_gpu(), current_context, stream, std::move(run)});
   return cudaSuccess;
 }
 
-/// Runs the current GPU's work: that of one stream, or all.
+/// Runs the current context's work: that of one stream, or all.
 cudaError_t finish(const cudaStream_t* stream) {
   state.queue.remove_if([&](const Work& work) {
-    if (work.gpu != current_gpu() || (stream != nullptr && work.stream != *stream)) return false;
+    if (work.gpu != current_gpu() || work.context != current_context ||
+        (stream != nullptr && work.stream != *stream))
+      return false;
     state.failed = state.failed || state.next_work_fails;
     if (!state.failed) work.run();
     return true;
@@ -173,6 +181,22 @@ cudaError_t copy(void* to, const void* from, std::size_t count, cudaStream_t str
     enqueue(stream, [=] { std::memcpy(bytes_at(to, count), bytes_at(from, count), count); });
   }
   return is_pageable(to) ? finish(&stream) : cudaSuccess;
+}
+
+int get_context(std::uintptr_t* context) {
+  *context = current_context * 16 + static_cast<std::uintptr_t>(current_device);
+  return 0;
+}
+
+int set_context(std::uintptr_t context) {
+  current_context = context / 16;
+  current_device = static_cast<int>(context % 16);
+  return 0;
+}
+
+int create_context(std::uintptr_t* context, void* /*affinities*/, int /*count*/, unsigned /*flags*/,
+                   int device) {
+  return set_context(*context = ++state.contexts * 16 + static_cast<std::uintptr_t>(device));
 }
 
 }  // namespace
@@ -201,6 +225,17 @@ void cuda_stand_in_refuse_waits(int error) {
 
 cudaError_t cudaDriverGetVersion(int* version) {
   *version = 13000;
+  return cudaSuccess;
+}
+
+cudaError_t cudaGetDriverEntryPointByVersion(const char* name, void** function,
+                                             unsigned /*version*/, unsigned long long /*flags*/,
+                                             cudaDriverEntryPointQueryResult* /*result*/) {
+  const std::map<std::string, void*> functions{
+      {"cuCtxGetCurrent", reinterpret_cast<void*>(get_context)},
+      {"cuCtxSetCurrent", reinterpret_cast<void*>(set_context)},
+      {"cuCtxCreate", reinterpret_cast<void*>(create_context)}};
+  *function = functions.at(name);
   return cudaSuccess;
 }
 
@@ -245,6 +280,7 @@ cudaError_t cudaSetDevice(int device) {
   return call(__func__, [&] {
     if (!is_visible(device)) return cudaErrorInvalidDevice;
     current_device = device;
+    current_context = 1;
     return cudaSuccess;
   });
 }

@@ -37,9 +37,10 @@ TEST(WithoutCuda, ReceivesSlicesAndForwardsAGpuTensor) {
 
   const hop::TensorDescriptor part = out.receive().value().descriptor();
   EXPECT_EQ(handle.offset, 512U);
-  EXPECT_EQ(part,
-            (hop::TensorDescriptor{
-                "frame", {6, 2}, hop::DType::int32, handle, {1, 6}, 24, {hop::Device::cuda, 3}}));
+  EXPECT_EQ(
+      part,
+      (hop::TensorDescriptor{
+          "frame", {6, 2}, hop::DType::int32, handle, {1, 6}, 24, {hop::Device::cuda, 3}, false}));
   EXPECT_ERROR(stale_handle, pool.acquire(handle));
 }
 

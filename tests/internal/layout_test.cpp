@@ -30,7 +30,7 @@ constexpr Layout largest(max_capacity);
 
 // clang-format off
 constexpr Figure figures[] = {
-    FIGURE(layout_version, 2), FIGURE(pool_magic, 0x504f4852534e4554),
+    FIGURE(layout_version, 3), FIGURE(pool_magic, 0x504f4852534e4554),
     FIGURE(hash_of("Tensor"), 0xcb42b9cdc2ad49e4), FIGURE(unit, 256), FIGURE(bucket_of(1000), 190),
     FIGURE(owner::participant(1025), 0x4000000000000401),
     FIGURE(owner::position(owner::anchored(2, 3), 4), 0x80000001800a0004),
@@ -38,7 +38,7 @@ constexpr Figure figures[] = {
     FIGURE(CallState(16).to(CallState::replied, 7).word(), 1811), FIGURE(first_slab_anchor, 3456),
     FIGURE(anchor_count, 4480),
 
-    SIZE(TopicState, 108416), SIZE(Cell, 256), SIZE(Subscription, 16), SIZE(Cursor, 64),
+    SIZE(TopicState, 108672), SIZE(Cell, 256), SIZE(Subscription, 16), SIZE(Cursor, 64),
     AT(TopicState, send_lock, 256), AT(TopicState, history, 384), AT(TopicState, subscriptions, 672),
     AT(TopicState, cursors, 13312), AT(TopicState, order, 29696), AT(TopicState, own_cells, 62592),
     AT(TopicState, members, 95624), AT(RingState, temporary, 656), AT(NameIndex, left, 16944),
@@ -72,7 +72,7 @@ constexpr Figure figures[] = {
     SIZE(ParticipantSlot, 48), AT(ParticipantSlot, word, 0), AT(ParticipantSlot, pid, 8),
     AT(ParticipantSlot, pins, 12), AT(ParticipantSlot, trims, 14),
     AT(ParticipantSlot, pid_namespace, 16), AT(ParticipantSlot, time_namespace, 20),
-    AT(ParticipantSlot, started, 24), AT(ParticipantSlot, described, 32),
+    AT(ParticipantSlot, started, 24), AT(ParticipantSlot, described, 32), AT(ParticipantSlot, leaving, 42),
 
     SIZE(Seat, 128), AT(Seat, host, 0), AT(Seat, born, 8), AT(Seat, life, 16), AT(Seat, group, 24),
     AT(Seat, ready, 92), AT(Seat, serving, 96), AT(Seat, answered, 100), AT(Seat, stopping, 48),
@@ -102,25 +102,25 @@ constexpr Figure figures[] = {
 
     SIZE(Slot, 256), AT(Slot, sequence, 0), AT(Slot, bytes, 8),
 
-    SIZE(MembersState, 12728), AT(MembersState, status, 0), AT(MembersState, arrivals, 8), AT(MembersState, departures, 24),
-    AT(MembersState, reviewed, 32), AT(MembersState, counts, 40), AT(MembersState, taken, 56),
-    AT(MembersState, departed, 312), AT(MembersState, drops, 8632),
-    AT(MembersState, words, 440),
+    SIZE(MembersState, 13008), AT(MembersState, status, 0), AT(MembersState, arrivals, 8), AT(MembersState, departures, 24),
+    AT(MembersState, reviewed, 32), AT(MembersState, counts, 40), AT(MembersState, taken, 80),
+    AT(MembersState, departed, 336), AT(MembersState, drops, 8912),
+    AT(MembersState, words, 720), AT(MembersState, losses, 56), AT(MembersState, failed, 464),
 
     SIZE(Signature, 264), AT(Signature, text, 0), AT(Signature, hash, 256),
 
-    SIZE(ChannelState, 38656), AT(ChannelState, ring, 0), AT(ChannelState, signature, 25600),
+    SIZE(ChannelState, 38912), AT(ChannelState, ring, 0), AT(ChannelState, signature, 25600),
     AT(ChannelState, members, 25864),
 
     SIZE(PublicationState, 520), AT(PublicationState, name, 0),
     AT(PublicationState, signature, 256),
 
-    SIZE(ServiceState, 576384), AT(ServiceState, name, 0), AT(ServiceState, signature, 256),
-    AT(ServiceState, members, 520), AT(ServiceState, parts, 13312), AT(ServiceState, removed, 13324),
-    AT(ServiceState, roster, 13328), AT(ServiceState, appetite, 13336), AT(ServiceState, max_queue, 13344),
-    AT(ServiceState, emptied, 13440), AT(ServiceState, slabs, 13568), AT(ServiceState, counts, 14208),
-    AT(ServiceState, desks, 14848), AT(ServiceState, declared, 31232), AT(ServiceState, filled, 47616),
-    AT(ServiceState, lane, 51840), AT(LaneState, head, 128), AT(LaneState, entries, 256),
+    SIZE(ServiceState, 576640), AT(ServiceState, name, 0), AT(ServiceState, signature, 256),
+    AT(ServiceState, members, 520), AT(ServiceState, parts, 13568), AT(ServiceState, removed, 13580),
+    AT(ServiceState, roster, 13584), AT(ServiceState, appetite, 13592), AT(ServiceState, max_queue, 13600),
+    AT(ServiceState, emptied, 13696), AT(ServiceState, slabs, 13824), AT(ServiceState, counts, 14464),
+    AT(ServiceState, desks, 15104), AT(ServiceState, declared, 31488), AT(ServiceState, filled, 47872),
+    AT(ServiceState, lane, 52096), AT(LaneState, head, 128), AT(LaneState, entries, 256),
     AT(ServiceCounts, queue_time, 128), AT(ServiceCounts, run_time, 360),
 
     SIZE(RoutesState, 3174528), AT(RoutesState, lock, 64), AT(RoutesState, lists, 128),
@@ -189,7 +189,7 @@ TEST(Layout, ParcelsHaveThePinnedBytes) {
   EXPECT_EQ(parcel_of(second, std::move(tail)),
             "01000000" "3400" "0000"
             "01000000" "00000000" "0800000000000000"
-            "02" "02" "01" "00"                       // general, so 64 bits each:
+            "02" "10" "01" "00"                       // general, so 64 bits each:
             "0300000000000000" "0100000000000000" "0200000000000000");  // extent, stride, offset
 
   using Plain = std::tuple<bool, std::string, std::optional<std::int16_t>, std::vector<char>>;

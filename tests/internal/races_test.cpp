@@ -11,13 +11,22 @@ namespace {
 namespace detail = hop::detail;
 
 /// What a thread in the middle of `Pool::find` may be referring to: any hold of the process.
-std::vector<hop::Buffer> refer_to_every_hold(detail::Attachment& pool) {
-  std::vector<hop::Buffer> met;
-  pool.search(0, [&](detail::Hold* hold) {
-    met.push_back(detail::Access::buffer(hold));
+std::vector<detail::Onlooker> refer_to_every_hold(detail::Attachment& pool) {
+  std::vector<detail::Onlooker> met;
+  pool.search(0, [&](detail::Hold& hold) {
+    met.emplace_back(&hold);
     return false;
   });
   return met;
+}
+
+TEST(Races, AFindDuringAHandOverLeavesItWritable) {
+  const hop::Pool pool = support::small_pool();
+  hop::Producer<hop::Tensor> out(pool, "frames");
+  hop::Tensor frame = support::counting(pool, {4});
+  const std::vector<detail::Onlooker> met = refer_to_every_hold(detail::attachment_of(pool));
+  out.send(std::move(frame));
+  EXPECT_TRUE(hop::Consumer<hop::Tensor>(pool, "frames").receive()->writable());
 }
 
 TEST(Races, AFindDuringASpilledSendDoesNotFreeTheReceiversBlock) {
@@ -30,7 +39,7 @@ TEST(Races, AFindDuringASpilledSendDoesNotFreeTheReceiversBlock) {
     detail::Outgoing out(attachment, "test", text);
     ASSERT_TRUE(
         out.prepare(detail::Transfer::move, slot.size(), deadline, detail::OnTimeout::fail));
-    std::vector<hop::Buffer> met = refer_to_every_hold(attachment);
+    std::vector<detail::Onlooker> met = refer_to_every_hold(attachment);
     out.write(slot.data(), attachment.self());
     out.sent();
 

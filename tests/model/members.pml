@@ -6,13 +6,15 @@
 #define trust_first_read 3  // mutant: a producer that has gone is not checked again for a `close`
 #define leaving_closes 4    // mutant: leaving counts as closing
 #define mark_late 5         // mutant: a line is marked as taken only after its member has joined
+#define count_late 6        // mutant: a lost producer's line goes before its loss is counted
+#define count_read_first 7  // mutant: a consumer reads the count of losses before it judges
 
 #define PROCESSES 4
 #define DEATHS 2
-#define clear_locals seen = 0; index = 0; member = 0; lost = false; verdict = 0; lines = 0; closes = 0
+#define clear_locals seen = 0; index = 0; member = 0; lost = false; verdict = 0; lines = 0; closes = 0; before = 0
 #include "common.h"
 
-hidden byte sent_after_the_end, false_loss, failure_looks_like_the_end;
+hidden byte sent_after_the_end, false_loss, failure_looks_like_the_end, death_is_hidden;
 
 #define VACANT 0
 #define OPEN 1
@@ -25,6 +27,8 @@ hidden byte sent_after_the_end, false_loss, failure_looks_like_the_end;
 #define OPENING 2
 
 byte status;
+byte losses;      // of producers that were cut short, and have given up their lines
+bool cut_short;   // for the checks only: such a line was given up
 byte members[3];  // by producer
 bool taken[3];    // A judgement reads these at once, and then only the lines that they name.
 bool closed[3];   // for the checks only
@@ -69,7 +73,7 @@ inline judge() {
 }
 
 proctype producer(byte me) {
-  byte seen, index, member, verdict, lines, closes;
+  byte before, seen, index, member, verdict, lines, closes;
   bool ok, lost;
   if
   :: me == 2 ->
@@ -80,7 +84,15 @@ proctype producer(byte me) {
     when(seen & ENDED, write(members[me] = VACANT); goto dead);
     when(is(mark_late), write(taken[me] = true));
     member = members[1];
-    when(is_lost(1, member), replace(members[1], member, VACANT); when(ok, write(taken[1] = false)))
+    if
+    :: is_lost(1, member) ->
+      lost = is_gone(1);
+      when(lost && !is(count_late), write(losses++));
+      replace_and(members[1], member, VACANT, cut_short = lost);
+      when(lost && is(count_late), write(losses++));
+      when(ok, write(taken[1] = false))
+    :: else
+    fi
   :: else
   fi;
   write(check(!(status & ENDED), sent_after_the_end));
@@ -91,15 +103,18 @@ proctype producer(byte me) {
   finish
 }
 
-proctype consumer(byte me) {
-  byte seen, index, member, verdict, lines, closes;
+proctype consumer(byte me) {  // Peers::judge
+  byte before, seen, index, member, verdict, lines, closes;
   bool ok, lost;
+  when(is(count_read_first), before = losses);
   judge();
+  when(!is(count_read_first), before = losses);
+  check(verdict != ENDED || !cut_short || before != 0, death_is_hidden);
   finish
 }
 
 init {
-  byte me = AUDITOR, seen, index, member, verdict, lines, closes;
+  byte me = AUDITOR, before, seen, index, member, verdict, lines, closes;
   bool ok, lost;
   atomic {
     read_mutant;
@@ -110,7 +125,8 @@ init {
   atomic {
     judge();
     check(verdict != AWAITED, waits_forever);
-    check(verdict != ENDED || closed[1] || closed[2], failure_looks_like_the_end)
+    check(verdict != ENDED || closed[1] || closed[2], failure_looks_like_the_end);
+    check(!cut_short || losses != 0, death_is_hidden)
   }
   finish
 }

@@ -62,17 +62,6 @@ void use(const hop::Pool& pool, const hop::Tensor& tensor) {
   tensor.at<float>(0) = 1;
 #endif
 
-  hop::Consumer<hop::Tensor> images(pool, "images");
-#ifdef MISUSE_DANGLING_SPAN
-#pragma clang diagnostic error "-Wdangling"
-  for (float& pixel : images.receive()->data<float>()) pixel = 0;
-#else
-  if (auto image = images.receive()) {
-    for (float& pixel : image->data<float>()) pixel = 0;
-    for (float& pixel : image->slice(0, 0, 1).data<float>()) pixel = 1;
-  }
-#endif
-
 #ifdef MISUSE_BARE_TIMEOUT
   std::ignore = lines.try_receive(100);
 #else

@@ -21,7 +21,7 @@ void work(const std::string& machine) {
     std::this_thread::sleep_for(20ms);
     const hop::Tensor y(pool, "y", hop::DType::int64, {1});
     y.at<std::int64_t>(0) =
-        request.at("x").at<std::int64_t>(0) * request.at("x").at<std::int64_t>(0);
+        request.at("x").at<const std::int64_t>(0) * request.at("x").at<const std::int64_t>(0);
     return hop::Bundle{y, hop::Tensor::from_strings(pool, "machine", {machine})};
   });
 }
@@ -37,7 +37,8 @@ void run_job(const hop::Pool& pool) {
   std::int64_t x = 0;
   const hop::Client<hop::Bundle, hop::Bundle> square(pool, "square");
   for (const hop::Bundle& reply : square.map(requests, {.call = {.timeout = 60s, .retries = 2}})) {
-    if (reply.at("y").at<std::int64_t>(0) != x * x) throw std::runtime_error("a wrong square");
+    if (reply.at("y").at<const std::int64_t>(0) != x * x)
+      throw std::runtime_error("a wrong square");
     ++answers[std::string(reply.at("machine").string_at(0))];
     ++x;
   }

@@ -80,7 +80,7 @@ class Pool(multiprocessing.pool.Pool):
     `pool` is the memory that arrays travel through. An array from its empty() stays shared.
     """
 
-    _shares_results = False
+    _is_process_pool = False
 
     def __init__(
         self,
@@ -115,7 +115,7 @@ class Pool(multiprocessing.pool.Pool):
         self._processes = processes
         self._cache: dict[int, Any] = {}
         self._crew = Crew(
-            context, pool, processes, initializer, initargs, maxtasksperchild, self._shares_results
+            context, pool, processes, initializer, initargs, maxtasksperchild, self._is_process_pool
         )
         self._crew.start()
         self._pool = self._crew.processes

@@ -60,6 +60,14 @@ class Admission {
     if (appetite.load() != calls) appetite.store(calls);
   }
 
+  /// Throws `invalid_argument` if the options name a tensor that the model does not declare.
+  void check_declared_names() const {
+    const std::shared_ptr<const Declared> model = feeder_->declaration().get();
+    padded_.check(model->inputs);
+    text_.check(model->inputs);
+    DoubtfulNames("trim", options_->trim).check(model->outputs);
+  }
+
   /// Declares what the model does, if that has changed.
   void pass_signature_on() {
     const ServiceState& model = feeder_->model().state();
@@ -82,12 +90,15 @@ class Admission {
   }
 
  private:
-  [[nodiscard]] Measure check(Call<Bundle, Bundle>& call) const {
+  [[nodiscard]] Measure check(Call<Bundle, Bundle>& call) {
     if (call.affinity()) {
       fail(Errc::invalid_argument, {"a batcher mixes its callers' rows, so it cannot keep an ",
                                     "affinity. Leave that out, or call the model's own service."});
     }
     const Measure measure = measure_request(call.request(), *options_);
+    if (!padded_.empty() || !text_.empty()) check_declared_names();
+    padded_.check(call.request(), "the request", has_length);
+    text_.check(call.request(), "the request", has_text);
     if (limits_->rows_at(measure.length) == 0) {
       fail(Errc::limit_exceeded,
            {"the request has length ", measure.length, " and BatchOptions::max_elements is ",
@@ -132,6 +143,8 @@ class Admission {
   const BatchLimits* limits_;
   Outcomes* outcomes_;
   std::string label_;
+  DoubtfulNames padded_ = padded_names(*options_);
+  DoubtfulNames text_ = text_names(*options_);
   std::atomic<std::size_t> malformed_{0};
   std::atomic<std::size_t> overloaded_{0};
   std::atomic<std::size_t> from_cache_{0};

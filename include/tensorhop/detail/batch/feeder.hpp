@@ -265,7 +265,13 @@ class Feeder {
     Bundle output;
     try {
       output = trip.call->get<Bundle>();
-      check_output(output, measure_batch(trip.parts), *options_, model().label());
+      const Measure batch = measure_batch(trip.parts);
+      trimmed_.confirm(output);
+      check_output(output, batch, *options_, model().label());
+      if (!trimmed_.empty() && batch.padded) {
+        trimmed_.check(declaration().get()->outputs);
+        trimmed_.check(output, "the model's reply", has_length);
+      }
     } catch (const Error& error) {
       const std::lock_guard lock(mutex_);
       planner_.ended(trip.priority);
@@ -292,12 +298,13 @@ class Feeder {
       const std::size_t first = std::exchange(row, row + part.rows);
       if (!is_wanted(part)) continue;
       try {
-        Bundle share = share_of(output, first, part, *options_, room);
-        if (&part == &parts.back()) output = {};  // so that the last reply moves the leases
+        Bundle share = share_of(output, first, part, parts.size() == 1, *options_, room);
+        if (&part == &parts.back()) output = {};  // so that a lone reply is handed over
         if (cache_.enabled())
           cache_.put(trip.keys[static_cast<std::size_t>(&part - parts.data())], share);
-        if (const auto whole = part.request->deliver(part.index, std::move(share), room)) {
-          queue(part.request, *whole, measure_request(*whole, *options_), false);
+        if (auto whole = part.request->deliver(part.index, std::move(share), room)) {
+          const Measure measure = measure_request(*whole, *options_);
+          queue(part.request, *std::move(whole), measure, false);
         }
       } catch (const std::exception&) {
         const std::lock_guard lock(mutex_);
@@ -346,6 +353,7 @@ class Feeder {
   std::stop_source halt_;
   Selector selector_;                 // of the trips' calls
   std::vector<std::uint64_t> ended_;  // the ids that it last gave
+  DoubtfulNames trimmed_{"trim", options_->trim};
 
   mutable std::mutex mutex_;
   Planner<Part> planner_;

@@ -125,6 +125,8 @@ struct Part : Measure {
   std::size_t retries = 0;  // after deaths while it is alone
   bool suspect = false;     // it was in a batch whose worker died, and has a retry more for that
   bool sent = false;
+  bool split = false;      // Other parts have other rows of its buffers.
+  bool entangled = false;  // A write to its rows could reach theirs.
 };
 
 inline bool is_wanted(const Part& part) { return part.request->wanted(); }
@@ -143,10 +145,14 @@ inline Measure measure_batch(const std::vector<Part>& parts) noexcept {
 inline std::vector<Part> split(const Bundle& inputs, const Part& whole, const BatchLimits& limits,
                                const BatchOptions& options) {
   const std::vector<std::size_t> lengths = text_lengths(inputs, options);
+  const bool entangled =
+      !std::ranges::all_of(inputs, [&](const Tensor& tensor) { return is_apart(tensor, inputs); });
   std::vector<Part> parts;
   for (std::size_t first = 0; first < whole.rows; first += parts.back().rows) {
     Part& part = parts.emplace_back(whole);
     part.index = parts.size() - 1;
+    part.split = true;
+    part.entangled = entangled;
     part.length = 0;
     for (part.rows = 0; first + part.rows < whole.rows; ++part.rows) {
       const std::size_t length =
@@ -159,8 +165,10 @@ inline std::vector<Part> split(const Bundle& inputs, const Part& whole, const Ba
   return parts;
 }
 
-/// The model's request. A part that is alone goes uncopied if it can, and needs no memory. For
-/// several it throws if there is no room.
+/// The model's request, to which it may write. For several parts it throws if there is no room.
+///
+/// A part that is alone is handed over, unless its caller or a retry still needs it as it is. If
+/// there is no room for the copy it goes read-only, since waiting could wedge a full pool.
 inline Bundle gather(std::vector<Part>& parts, const BatchOptions& options, const Room& room) {
   std::vector<const Bundle*> inputs;
   inputs.reserve(parts.size());
@@ -168,14 +176,21 @@ inline Bundle gather(std::vector<Part>& parts, const BatchOptions& options, cons
   if (parts.size() > 1) return stack_all(inputs, options.pad, room);
 
   Part& part = parts.front();
-  try {
-    // A model may write to its request, so a retry that the user did not allow needs a copy.
-    if (part.suspect) return stack_all(inputs, options.pad, room);
-    for (Tensor& tensor : Access::inside(part.inputs)) tensor = packed(tensor, room);
-  } catch (const Error&) {
-    part.suspect = false;
+  const bool kept = part.suspect || part.retries != 0;
+  Bundle request;
+  for (const Tensor& tensor : part.inputs) {
+    try {
+      if (kept || part.entangled || !is_own(tensor) || !is_apart(tensor, part.inputs)) {
+        request.add(stack({&tensor}, {}, room));
+      } else {
+        request.add(part.split ? dealt_out(packed(tensor, room)) : packed(tensor, room));
+      }
+    } catch (const Error&) {
+      request.add(tensor.read_only());
+    }
   }
-  return part.retries != 0 ? part.inputs : std::exchange(part.inputs, {});
+  if (!kept) part.inputs = {};
+  return request;
 }
 
 }  // namespace tensorhop::detail

@@ -2,6 +2,7 @@
 
 #include <tensorhop/batch_options.hpp>
 #include <tensorhop/bundle.hpp>
+#include <tensorhop/detail/batch/names.hpp>
 #include <tensorhop/detail/batch/padding.hpp>
 
 // Putting rows of tensors together, and taking them apart.
@@ -107,6 +108,32 @@ inline Tensor packed(const Tensor& tensor, const Room& room) {
   return tensor.is_contiguous() ? tensor.reshape(tensor.shape()) : stack({&tensor}, {}, room);
 }
 
+/// Whether a write to a row of a bundle's tensor reaches no other row, and no other tensor.
+inline bool is_apart(const Tensor& tensor, const Bundle& bundle) {
+  const View::Extent own = Access::inside(tensor).extent();
+  return tensor.is_contiguous() && std::ranges::none_of(bundle, [&](const Tensor& other) {
+           const View::Extent theirs = Access::inside(other).extent();
+           return &other != &tensor && other.buffer().data() == tensor.buffer().data() &&
+                  theirs.begin < own.end && own.begin < theirs.end;
+         });
+}
+
+/// Whether nobody outside this process can see a write to the tensor, and it may be written.
+inline bool is_own(const Tensor& tensor) {
+  const Hold* hold = Access::hold(tensor.buffer());
+  return hold == nullptr || (tensor.writable() && !hold->sharing.has(sharing::open));
+}
+
+/// Gives rows that are apart a hold of their own, so that they can be handed over while this
+/// process keeps other rows of their buffer.
+inline Tensor dealt_out(Tensor rows) {
+  Hold* whole = Access::hold(rows.buffer());
+  if (whole == nullptr) return rows;
+  whole->sharing.add(sharing::dealt);
+  Access::inside(rows).buffer = Access::buffer(whole->attachment->hold_again(*whole));
+  return rows;
+}
+
 /// Stacks the tensors of each name. The bundles agree, but for what `pad` allows.
 inline Bundle stack_all(const std::vector<const Bundle*>& bundles,
                         const std::map<std::string, double>& pad, const Room& room) {
@@ -164,6 +191,11 @@ inline std::vector<std::size_t> text_lengths(const Bundle& request, const BatchO
 /// Throws `invalid_argument` for a request that cannot be batched.
 inline Measure measure_request(const Bundle& request, const BatchOptions& options) {
   if (request.empty()) fail(Errc::invalid_argument, {"the request is empty. Give it a tensor."});
+  if (request.contains(pickle_name)) {
+    fail(Errc::type_mismatch,
+         {"the request is a pickled Python object, which has no rows. Send a dict of tensors, or ",
+          "call the model's own service."});
+  }
   Measure measure;
   const Tensor& first = *request.begin();
   for (const Tensor& tensor : request) {
@@ -207,6 +239,10 @@ inline bool is_trimmed(const Tensor& output, const Measure& measure, const Batch
 /// Throws `remote` unless the model's answer can be shared out.
 inline void check_output(const Bundle& output, const Measure& batch, const BatchOptions& options,
                          std::string_view model) {
+  if (output.contains(pickle_name)) {
+    fail(Errc::type_mismatch, {model, " gave a pickled Python object, which has no rows. Have it ",
+                               "return a dict of tensors."});
+  }
   for (const Tensor& tensor : output) {
     const auto refuse = [&](Pieces why) {
       fail(Errc::remote, {model, " gave the output ", Access::inside(tensor).text(), join(why)});
@@ -223,16 +259,20 @@ inline void check_output(const Bundle& output, const Measure& batch, const Batch
   }
 }
 
-/// One request's share of an output that has been checked.
-inline Bundle share_of(const Bundle& output, std::size_t first_row, const Measure& own,
+/// One request's share of an output that has been checked. It is `alone` if no other has a share.
+inline Bundle share_of(const Bundle& output, std::size_t first_row, const Measure& own, bool alone,
                        const BatchOptions& options, const Room& room) {
   Bundle share;
   for (const Tensor& tensor : output) {
     Tensor rows = slice_of(tensor, 0, first_row, own.rows);
     if (is_trimmed(tensor, own, options)) rows = slice_of(rows, 1, 0, own.extent);
-    // Rows that overlap must not reach two callers, each of whom may write to its own.
-    const bool apart = tensor.is_contiguous() || own.rows == extent_of(tensor, 0);
-    share.add(apart ? packed(rows, room) : stack({&rows}, {}, room));
+    if (alone || !is_own(tensor) || !rows.is_contiguous()) {
+      share.add(packed(rows, room));
+    } else if (is_apart(tensor, output)) {
+      share.add(dealt_out(packed(rows, room)));
+    } else {  // Rows that overlap must not reach two callers, each of whom may write to its own.
+      share.add(stack({&rows}, {}, room));
+    }
   }
   return share;
 }

@@ -43,6 +43,7 @@ class OpenCache {
     pool_->birthplace.check();
     const CacheKey hashed = hash(key);
     Incoming in(*pool_);
+    freeze(value);
     try {
       NewEntry fresh(*pool_, label_, hashed, value);
       constexpr nanoseconds moment = 5 * tick;

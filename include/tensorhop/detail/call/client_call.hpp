@@ -36,6 +36,9 @@ class ClientCall final : public Source {
   [[nodiscard]] Attachment& pool() const noexcept override { return caller_->pool(); }
   [[nodiscard]] const Service& service() const noexcept { return caller_->service(); }
 
+  /// False if it failed before its request had left, as when the service is overloaded.
+  [[nodiscard]] bool was_sent() const noexcept { return sent_; }
+
   /// Waits until it is ready. Returns false if the deadline ends first.
   bool wait(Deadline& deadline);
 
@@ -49,7 +52,7 @@ class ClientCall final : public Source {
   /// Waits for a stream's next item. Empty at the end, and if the deadline ends first. It throws
   /// the call's error once, and that is the end too.
   template <class Reply>
-  [[nodiscard]] std::optional<Reply> next(Deadline& deadline);
+  [[nodiscard]] Received<Reply> next(Deadline& deadline);
 
   /// Whether `next` has given the end.
   [[nodiscard]] bool has_ended() const noexcept { return ended_; }
@@ -106,6 +109,7 @@ class ClientCall final : public Source {
   CallTerms terms_;
   nanoseconds timeout_{0};
   ServerId pinned_ = 0;
+  bool sent_ = false;
 
   std::mutex mutex_;
   Reservation reservation_{service()};

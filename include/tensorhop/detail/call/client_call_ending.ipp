@@ -88,8 +88,8 @@ Reply ClientCall::get() {
 }
 
 template <class Reply>
-std::optional<Reply> ClientCall::next(Deadline& deadline) {
-  std::optional<Reply> item;
+Received<Reply> ClientCall::next(Deadline& deadline) {
+  Received<Reply> item;
   do {
     const std::lock_guard lock(mutex_);
     if (!settled_ && has_item()) {

@@ -94,6 +94,7 @@ void ClientCall::send_first(auto& request, const CallOptions& options, bool hurr
     reservation_.reserve();
     reservation_.fill_in(terms_, request);
     request.sent();
+    sent_ = true;
     enqueue(deadline, OnTimeout::fail);
   } catch (const Error&) {
     if (!has_settled()) throw;

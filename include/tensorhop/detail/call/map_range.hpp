@@ -126,12 +126,24 @@ class MapRange {
         } else {
           position_.emplace(std::ranges::begin(input_));
         }
-        if (*position_ != std::ranges::end(input_)) next_.emplace(**position_);
+        if (*position_ != std::ranges::end(input_)) read_item();
       } catch (...) {
         input_error_ = std::current_exception();
       }
       ended_ = !next_;
       return !ended_;
+    }
+
+    /// The items of a container that the map owns are handed over, since nobody else has them.
+    void read_item() {
+      if constexpr (requires {
+                      requires !std::is_reference_v<Input>;
+                      input_.clear();
+                    }) {
+        next_.emplace(std::ranges::iter_move(*position_));
+      } else {
+        next_.emplace(**position_);
+      }
     }
 
     /// While the service's queue is full, it waits only if it has no reply to wait for instead.

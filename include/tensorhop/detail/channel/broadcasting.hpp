@@ -45,6 +45,11 @@ class BroadcastingEnd final : public Source {
 
   void close() noexcept;
 
+  /// As `Endpoint::mark_failed`.
+  void mark_failed() const noexcept {
+    if (!closed_) open_.broadcasters.mark_failed(index_);
+  }
+
   [[nodiscard]] std::size_t subscribers() const noexcept {
     pool().participants.refresh();
     return known_subscribers();
@@ -98,6 +103,7 @@ class BroadcastingEnd final : public Source {
 
   OpenTopic open_;
   std::uint32_t index_ = 0;
+  int exceptions_ = std::uncaught_exceptions();  // when it opened
   std::atomic<bool> closed_{false};
   std::atomic<std::uint64_t> deaths_seen_{0};
 };

@@ -20,6 +20,7 @@ TENSORHOP_COLD BroadcastingEnd::BroadcastingEnd(Attachment& pool, std::string_vi
 TENSORHOP_COLD BroadcastingEnd::~BroadcastingEnd() {
   leave_selectors();
   if (pool().birthplace.inherited() || closed_) return;
+  if (std::uncaught_exceptions() > exceptions_) mark_failed();
   open_.broadcasters.leave(index_);
   pool().ready_sets.notify_all(state().filled);
 }
@@ -67,7 +68,9 @@ TENSORHOP_COLD void BroadcastingEnd::choose_broadcasters(std::size_t count) cons
 TENSORHOP_COLD void BroadcastingEnd::join() {
   try {
     const PoolLock lock(pool());
+    const std::uint64_t losses = state().members.losses.load();
     index_ = open_.broadcasters.join(Role::producer, label());
+    if (state().members.losses.load() != losses) pool().ready_sets.notify_all(state().filled);
   } catch (const Error& error) {
     if (error.code() != Errc::closed) throw;
     fail(Errc::closed, {label(), ": its stream has ended. Use another name, or close its other ",

@@ -81,11 +81,15 @@ class Endpoint final : public Source {
 
   void close() noexcept;
 
+  /// Its leaving is then a loss even if another producer replaces it.
+  void mark_failed() const noexcept {
+    if (!closed_) members_.mark_failed(index_);
+  }
+
   void expect_replacement() noexcept { peers_.expect_replacement(); }
 
   [[nodiscard]] bool done() const {
-    return !ring_.removed() && members_.judge(Role::producer).kind == Members::Verdict::ended &&
-           drained();
+    return !ring_.removed() && peers_.judge().kind == Members::Verdict::ended && drained();
   }
 
   [[nodiscard]] bool is_ready() override {
@@ -170,6 +174,7 @@ class Endpoint final : public Source {
   Waiter waiter_;
   Role role_;
   std::uint32_t index_ = 0;
+  int exceptions_ = std::uncaught_exceptions();  // when it opened
   std::atomic<std::uint32_t> run_{
       0};  // messages since it last waited; a hint, so it pairs with nothing
   std::atomic<bool> closed_{false};

@@ -25,20 +25,24 @@ TENSORHOP_COLD Endpoint::Endpoint(Attachment& pool, std::string_view name, Role 
       block_(open(name, signature, wishes)),
       ring_(pool.ring(block_.as<ChannelState>().ring, block_.owner)),
       members_(block_.as<ChannelState>().members, pool),
-      peers_(members_, role == Role::producer ? Role::consumer : Role::producer),
+      peers_(members_, role == Role::producer ? Role::consumer : Role::producer,
+             Peers::Past::inherited),
       waiter_(pool.participants, wishes.spin),
       role_(role) {
   check_signature(block_.as<ChannelState>().signature, signature, label_);
   grant(wishes);
   if (wishes.temporary) make_temporary(block_.as<ChannelState>());
   const PoolLock lock(pool);
+  const std::uint64_t losses = members_.state().losses.load();
   index_ = members_.join(role, label_);
+  if (members_.state().losses.load() != losses) pool.ready_sets.notify_all(ring_.state().filled);
   closed_ = index_ == Members::after_the_end;
 }
 
 TENSORHOP_COLD Endpoint::~Endpoint() {
   leave_selectors();
   if (pool_->birthplace.inherited() || closed_) return;
+  if (std::uncaught_exceptions() > exceptions_) mark_failed();
   members_.leave(index_);
   tell_other_side();
 }
@@ -167,9 +171,12 @@ TENSORHOP_COLD void Endpoint::stand_back(Deadline& deadline) const {
     if (ring_.removed()) fail_closed();
     const Peers::Verdict producers = peers_.judge();
     if (producers.kind == Members::Verdict::lost && !ring_.has_message()) {
-      peers_.report(producers, {label_, ": a producer", pool_->participants.describe(producers.who),
-                                " died or left without close(), and none remains. Start another, ",
-                                "or call close() to end the stream."});
+      peers_.report(producers,
+                    {label_, ": a producer", pool_->participants.describe(producers.who),
+                     " died or left without close(), ",
+                     producers.replaced
+                         ? Peers::after_replacement
+                         : "and none remains. Start another, or call close() to end the stream."});
     }
     return ended = producers.kind == Members::Verdict::ended && drained();
   };

@@ -7,8 +7,10 @@ namespace tensorhop::detail {
 TENSORHOP_COLD SubscribingEnd::SubscribingEnd(Attachment& pool, std::string_view name,
                                               std::string_view signature, std::size_t depth,
                                               bool drops)
-    : open_(pool, name, signature), peers_(open_.broadcasters, Role::producer) {
+    : open_(pool, name, signature),
+      peers_(open_.broadcasters, Role::producer, Peers::Past::skipped) {
   open_.check_range("SubscribeOptions::depth", depth, 1, max_subscriber_depth);
+  if (drops) pool.header().had_lossy_subscriber.store(1);
   subscribe(static_cast<std::uint32_t>(depth), drops);
   pool.ready_sets.notify_all(state().emptied);  // A broadcaster may be counting subscribers.
 }
@@ -40,9 +42,13 @@ TENSORHOP_COLD void SubscribingEnd::subscribe(std::uint32_t depth, bool drops) {
   const auto settled = [&] {
     const Peers::Verdict senders = peers_.judge();
     if (senders.kind == Peers::Verdict::lost && !has_message()) {
-      peers_.report(senders, {label(), ": a broadcaster", pool().participants.describe(senders.who),
-                              " died or left without close(), and none remains. Start another, ",
-                              "and call expect_replacement() to wait for it."});
+      peers_.report(
+          senders,
+          {label(), ": a broadcaster", pool().participants.describe(senders.who),
+           " died or left without close(), ",
+           senders.replaced
+               ? Peers::after_replacement
+               : "and none remains. Start another, and call expect_replacement() to wait for it."});
     }
     return ended = senders.kind == Peers::Verdict::ended && drained();
   };

@@ -56,10 +56,10 @@ bool send(auto& endpoint, const T& message, Transfer transfer, const Wait* wait)
 }
 
 template <class T, class End>
-[[gnu::flatten]] std::optional<T> receive(End& endpoint, const Wait* wait) {
+[[gnu::flatten]] Received<T> receive(End& endpoint, const Wait* wait) {
   // A small value is made before the wait, so that it does not delay the message.
   constexpr bool early = sizeof(T) <= 1024 && std::is_nothrow_default_constructible_v<T>;
-  std::optional<T> message = early ? std::optional<T>(std::in_place) : std::optional<T>();
+  Received<T> message = early ? Received<T>(std::in_place) : Received<T>();
   Deadline deadline = begin_transfer(endpoint, wait);
   const auto finish = [&](Reader& in, auto&... place) {
     if (!deadline.stopped() && endpoint.receive(place..., deadline)) [[likely]] {

@@ -31,7 +31,7 @@ class DeferredReleases {
       if (each->device == device) covered.splice(covered.end(), blocks_, each);
     }
     guard.unlock();
-    const cudaError_t status = cudaDeviceSynchronize();
+    const cudaError_t status = finish_work(device);
     if (status != cudaSuccess && !is_fatal(status)) {
       guard.lock();
       blocks_.splice(blocks_.end(), covered);

@@ -2,6 +2,7 @@
 
 #include <cstdlib>
 #include <tensorhop/detail/cuda/process.hpp>
+#include <tensorhop/detail/pool/allocation.hpp>
 
 /// Plugs CUDA into the pool.
 namespace tensorhop::detail::gpu {
@@ -63,8 +64,34 @@ inline void defer_release(Attachment& pool, LeaseId lease) noexcept {
   }
 }
 
-inline constexpr Driver own_driver{{region_address, settle_region, region_index, defer_release},
-                                   start};
+/// The device pointer to the start of a buffer.
+inline std::byte* address_of(const Hold& hold) {
+  Attachment& pool = *hold.attachment;
+  const Record& record = pool.record_of(hold);
+  const Arena arena = LeaseTable::arena_of(record);
+  const std::uint64_t offset = record.offset.load();
+  if (!on_device(arena) || pool.region.bytes(arena, offset, hold.size) != nullptr) {
+    fail_corrupt("a buffer has changed its arena");
+  }
+  return region_address(pool, arena) + offset * unit;
+}
+
+inline Hold* copy_in_region(const Hold& hold, std::size_t offset, std::size_t bytes) {
+  Attachment& pool = *hold.attachment;
+  const std::byte* from = address_of(hold) + offset;
+  const Arena arena = pool.arena_of(hold);
+  Deadline deadline(pool.allocate_timeout());
+  Buffer buffer = allocate_on_device(pool, arena, bytes, deadline, OnTimeout::fail);
+  Hold* fresh = Access::hold(buffer);
+  pool.settle(hold);
+  copy(region_index(pool, arena), address_of(*fresh), from, bytes);
+  check_device_owner(pool, arena, true);  // It may have gone during the copy.
+  Access::disown(buffer);
+  return fresh;
+}
+
+inline constexpr Driver own_driver{
+    {region_address, settle_region, region_index, defer_release, copy_in_region}, start};
 inline const bool driver_is_linked = (linked_device_driver = &own_driver) != nullptr;
 
 inline const Driver& driver_of(const Attachment& pool) noexcept {

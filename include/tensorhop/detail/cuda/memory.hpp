@@ -113,14 +113,7 @@ inline std::byte* first_element(const Tensor& tensor) {
     view.refuse(Errc::invalid_argument,
                 {"it is in host memory. Use Tensor::data(), or cuda::to_device() first."});
   }
-  Attachment& pool = *hold.attachment;
-  const Record& record = pool.record_of(hold);
-  const Arena arena = LeaseTable::arena_of(record);
-  const std::uint64_t offset = record.offset.load();
-  if (!on_device(arena) || pool.region.bytes(arena, offset, hold.size) != nullptr) {
-    fail_corrupt("a buffer has changed its arena");
-  }
-  return region_address(pool, arena) + offset * unit + view.byte_offset;
+  return address_of(hold) + view.byte_offset;
 }
 
 /// Copies from a GPU tensor, starting `offset` bytes from its first element.
@@ -135,12 +128,10 @@ inline void read(const Tensor& tensor, std::int64_t offset, void* to, std::size_
 
 /// A row-major copy of a GPU tensor. For one with gaps, all that it spans is copied first.
 inline Tensor download(const Tensor& tensor) {
-  const auto element = static_cast<std::int64_t>(size_of(tensor.dtype()));
-  const View::Reach reach =
-      tensor.size() == 0 ? View::Reach{} : Access::inside(tensor).reach().value_or(View::Reach{});
-  const std::int64_t low = reach.low * element;
-  const std::int64_t high = reach.high * element;
-  const auto bytes = tensor.size() == 0 ? 0 : static_cast<std::size_t>(high - low + element);
+  const View& view = Access::inside(tensor);
+  const auto [begin, end] = view.extent();
+  const std::size_t bytes = end - begin;
+  const auto low = bytes == 0 ? 0 : -static_cast<std::int64_t>(view.byte_offset - begin);
   Buffer buffer = allocate_buffer(*hold_of(tensor).attachment, bytes);
   read(tensor, low, buffer.data(), bytes);
   if (tensor.is_contiguous()) {

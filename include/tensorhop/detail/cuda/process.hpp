@@ -94,7 +94,7 @@ class Process {
     return static_cast<std::byte*>(window->base);
   }
 
-  /// Waits for all of this process's work on a region's GPU, if it has the region open.
+  /// Waits for this process's work on a region's GPU, if it has the region open.
   void wait(const Attachment& pool, Arena arena) {
     std::unique_lock guard(mutex_);
     const Window* window = find(pool, arena);
@@ -131,7 +131,9 @@ class Process {
   void stop() noexcept {
     if (!usable()) return;
     const std::lock_guard guard(mutex_);
-    for (const Window& window : windows_) quietly_on(window.device, cudaDeviceSynchronize);
+    for (const Window& window : windows_) {
+      quietly_on(window.device, [&] { return finish_work(window.device); });
+    }
     exiting_ = true;
   }
 

@@ -66,22 +66,71 @@ inline void check(cudaError_t status, Pieces what) {
   if (!worked(status)) fail_cuda(status, what);
 }
 
+/// A program may make contexts of its own, through the driver. The runtime then works in the one
+/// that is current, and cannot say which that is.
+class Contexts {
+ public:
+  using Context = void*;
+
+  /// Null if this thread has none.
+  static Context current() {
+    static const auto get = find<Context*>("cuCtxGetCurrent");
+    Context context = nullptr;
+    return get != nullptr && get(&context) == 0 ? context : nullptr;
+  }
+
+  /// For one that `current` has given.
+  static void restore(Context context) {
+    static const auto set = find<Context>("cuCtxSetCurrent");
+    if (set != nullptr) set(context);
+  }
+
+ private:
+  template <class Argument>
+  static auto find(const char* name) -> int (*)(Argument) {
+    void* function = nullptr;
+#if CUDART_VERSION >= 12050
+    worked(cudaGetDriverEntryPointByVersion(name, &function, 12000, cudaEnableDefault, nullptr));
+#else
+    worked(cudaGetDriverEntryPoint(name, &function, cudaEnableDefault, nullptr));
+#endif
+    return reinterpret_cast<int (*)(Argument)>(function);
+  }
+};
+
+/// Waits for the work on the current GPU, which is `device`. `cudaDeviceSynchronize` covers only
+/// the current context, so if that is the program's own, it then waits for the primary one too.
+inline cudaError_t finish_work(int device) {
+  cudaError_t status = cudaDeviceSynchronize();
+  const Contexts::Context own = Contexts::current();
+  if (status == cudaSuccess) status = cudaSetDevice(device);
+  if (own == nullptr || Contexts::current() == own) return status;
+  if (status == cudaSuccess) status = cudaDeviceSynchronize();
+  Contexts::restore(own);
+  return status;
+}
+
 /// Makes a device this thread's current one, until the end of the scope.
 class OnDevice {
  public:
   explicit OnDevice(int device) : device_(device) {
     check(cudaGetDevice(&previous_), {"cannot use GPU ", device});
-    if (previous_ != device) check(cudaSetDevice(device), {"cannot use GPU ", device});
+    if (previous_ == device) return;
+    context_ = Contexts::current();
+    check(cudaSetDevice(device), {"cannot use GPU ", device});
   }
   OnDevice(const OnDevice&) = delete;
   OnDevice& operator=(const OnDevice&) = delete;
   ~OnDevice() {
-    if (previous_ != device_) worked(cudaSetDevice(previous_));
+    if (previous_ == device_) return;
+    worked(cudaSetDevice(previous_));
+    if (context_ != nullptr) Contexts::restore(context_);
   }
 
  private:
   int device_;
   int previous_ = 0;
+  Contexts::Context context_ = nullptr;
 };
 
 /// For clean-up, which has nobody to report to.

@@ -49,6 +49,6 @@ struct ChannelState {
   Signature signature;
   MembersState members;
 };
-static_assert(sizeof(ChannelState) == 38'656);
+static_assert(sizeof(ChannelState) == 38'912);
 
 }  // namespace tensorhop::detail

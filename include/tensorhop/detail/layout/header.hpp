@@ -13,7 +13,7 @@
 namespace tensorhop::detail {
 
 /// Raise it with any change to a structure in shared memory, or to a limit.
-inline constexpr std::uint32_t layout_version = 2;
+inline constexpr std::uint32_t layout_version = 3;
 inline constexpr std::uint64_t pool_magic = 0x504f'4852'534e'4554;  // "TENSRHOP"
 
 /// The start of a pool's file. It is written before anyone can open the pool, and never again.
@@ -40,6 +40,7 @@ struct Header {
   Event seats_changed;
   Shared<std::uint32_t> sweep_wanted;
   Shared<std::uint32_t> caches_used;  // No later gate has ever had a cache.
+  Shared<std::uint32_t> had_lossy_subscriber;
 
   // The pool lock, and what it guards.
   alignas(cache_line) SharedLock lock;

@@ -48,11 +48,16 @@ struct MembersState {
   Shared<std::uint64_t> departures;   // counts those who have closed or left
   Shared<std::uint64_t> reviewed;     // the pool's count of changes at the last review
   Shared<std::uint64_t> counts[2];    // for each role, when it was counted and then the count
+  Shared<std::uint64_t> losses;       // counts the producers that were cut short
+  Shared<std::uint64_t> losses_told;  // the most that any consumer has been told of
+  Shared<ParticipantId> last_lost;    // of those that `losses` counts
   Bits taken[2];                      // for each role, the lines that may be in use
   Bits departed;                      // the lines whose member may no longer be attached
+  Bits failed;   // the lines whose member is leaving, or has left, because of an exception
+  Bits weighed;  // the lines of lost producers that `losses` has counted, or never will
   Shared<std::uint64_t> words[max_endpoints];
   Shared<std::uint32_t> drops[max_endpoints];  // for a worker that has left: which of its drops
 };
-static_assert(sizeof(MembersState) == 12'728);
+static_assert(sizeof(MembersState) == 13'008);
 
 }  // namespace tensorhop::detail

@@ -39,12 +39,27 @@ struct ParcelRef {
 };
 static_assert(sizeof(ParcelRef) == 16);
 
+/// Who may write to a buffer's tensors. These bits travel with each of them. With none, the process
+/// that has the buffer is the only one that can reach its elements.
+namespace sharing {
+/// Another may be reading it, so nobody writes.
+inline constexpr std::uint8_t frozen = 2;
+/// `share_writable` was called, so everybody may write, even if it is `frozen`.
+inline constexpr std::uint8_t open = 4;
+/// Its rows were dealt out, each with a lease of its own, as a batcher's replies are.
+inline constexpr std::uint8_t dealt = 8;
+inline constexpr std::uint8_t all = frozen | open | dealt;
+/// Python has handed it over, and keeps the lease only for the arrays that still point into it.
+/// This bit never travels.
+inline constexpr std::uint8_t gone = 64;
+}  // namespace sharing
+
 /// It is followed by the extents and the name. Most tensors are row-major from the start of their
 /// buffer, and take 32 bits an extent; the others take 64, and add strides and an offset.
 struct TensorHead {
-  static constexpr std::uint8_t writable = 1;
-  static constexpr std::uint8_t general = 2;
-  static constexpr std::uint8_t no_buffer = 4;
+  static constexpr std::uint8_t writable = 1;  // The buffer's `sharing` bits come after this one.
+  static constexpr std::uint8_t general = 16;
+  static constexpr std::uint8_t no_buffer = 32;
 
   DType dtype;
   std::uint8_t flags;

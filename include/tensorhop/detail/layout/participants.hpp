@@ -27,6 +27,7 @@ struct ParticipantSlot {
   Shared<std::uint64_t> started;
   Shared<ParticipantId> described;  // whose process the pid and the three words above describe
   Shared<std::uint16_t> adders;     // its threads that are adding a further lease without the lock
+  Shared<std::uint16_t> leaving;    // 1 once nobody may count on it to keep the pool
 };
 static_assert(sizeof(ParticipantSlot) == 48);
 

@@ -133,6 +133,6 @@ struct ServiceState {
   alignas(2 * cache_line) Signal<max_watches> filled;
   LaneState lane;  // of the normal priority
 };
-static_assert(sizeof(ServiceState) == 576'384);
+static_assert(sizeof(ServiceState) == 576'640);
 
 }  // namespace tensorhop::detail

@@ -100,6 +100,13 @@ class LeaseTable {
            record.further.load();
   }
 
+  /// Whether a block has no lease but this one, which the caller holds. It is false if there may be
+  /// further leases. A first lease never comes back, and whoever adds a lease sets its bit while it
+  /// has another. So if the first had gone, one reading of the bits shows all the rest.
+  [[nodiscard]] bool is_only_lease(LeaseId lease) const {
+    return lease < first_further_ && !has_other_near(lease, Record::shared_bits);
+  }
+
   /// The generation for a handle of a block that the caller holds.
   static std::uint64_t name(Record& record) noexcept {
     const std::uint64_t state = record.state.load();
@@ -206,6 +213,13 @@ class LeaseTable {
     return first_further_ + index;
   }
 
+  /// `is_only_lease`, with further leases. One that is counted stays so while the lock is held.
+  [[nodiscard]] bool is_only_counted_lease(LeaseId lease) const {
+    if (has_other_near(lease, Record::side_bits)) return false;
+    further_.count_added();
+    return records_[block_of(lease)].further.load() == (lease < first_further_ ? 0 : 1);
+  }
+
   /// Keeps a block that is held, and has been named in this generation, for the `add_lease` that
   /// must follow.
   [[nodiscard]] static bool pin(Record& record, std::uint64_t generation) noexcept {
@@ -275,6 +289,16 @@ class LeaseTable {
   /// Only a holder can share or name a block, so for its one holder this stays true.
   static bool is_private(const Record& record) noexcept {
     return record.state.load() % Record::generation_step == 0;
+  }
+
+  /// Whether another lease is its block's first, or has one of these bits.
+  [[nodiscard]] bool has_other_near(LeaseId lease, std::uint64_t bits) const {
+    const Record& record = records_[block_of(lease)];
+    if (!is_first(lease)) {
+      if (is_held(record.owner.load())) return true;
+      if (lease < first_further_) bits &= ~(std::uint64_t{1} << side_index(lease) % side_leases);
+    }
+    return (record.state.load() & bits) != 0;
   }
 
   /// The mark of a first lease that was released in this state's generation.

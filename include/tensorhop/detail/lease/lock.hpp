@@ -17,7 +17,8 @@ class LockGuard {
   /// Takes the lock only if nobody holds it, so it neither waits nor needs repair.
   struct IfFree {};
 
-  LockGuard(SharedLock& lock, const Participants& participants, Deadline& deadline) noexcept
+  [[gnu::always_inline]] LockGuard(SharedLock& lock, const Participants& participants,
+                                   Deadline& deadline) noexcept
       : lock_(&lock) {
     if (lock.heir.load() != 0 || !lock.holder.replace(0, participants.self())) [[unlikely]] {
       const Contest contest = contend(lock, participants, deadline);

@@ -125,6 +125,17 @@ class Participants {
     return found;
   }
 
+  /// Says that this participant is about to leave. Of those who do so together, and then ask
+  /// `anyone_stays`, at least one sees all the others.
+  void announce_leaving() const noexcept { own_slot().leaving.exchange(1); }
+
+  [[nodiscard]] bool anyone_stays() const noexcept {
+    bool found = false;
+    for_each(
+        [&](ParticipantId id) { found = found || (slot(id).leaving.load() == 0 && !probe(id)); });
+    return found;
+  }
+
   /// Whether its process is known to have ended while its lock was still held.
   [[nodiscard]] bool lingers(ParticipantId id) const noexcept {
     const std::uint64_t word = slot(id).word.load();

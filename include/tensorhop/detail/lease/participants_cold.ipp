@@ -88,6 +88,7 @@ TENSORHOP_COLD bool Participants::try_enter(std::uint64_t serial) {
     entry.pins.store(0);
     entry.trims.store(0);
     entry.adders.store(0);
+    entry.leaving.store(0);
     return true;
   }
   return false;

@@ -61,6 +61,8 @@ class MemberTable {
   void put(std::uint32_t index, const Member& member) const noexcept {
     set(taken(member.role), index);
     clear(state_->departed, index);
+    clear(state_->failed, index);
+    clear(state_->weighed, index);
     state_->words[index].exchange(member.pack());
   }
 
@@ -81,6 +83,15 @@ class MemberTable {
 
   void mark_departed(std::uint32_t index) const noexcept { set(state_->departed, index); }
 
+  void mark_failed(std::uint32_t index) const noexcept { set(state_->failed, index); }
+  [[nodiscard]] bool has_failed(std::uint32_t index) const noexcept {
+    return has(state_->failed, index);
+  }
+  void mark_weighed(std::uint32_t index) const noexcept { set(state_->weighed, index); }
+  [[nodiscard]] bool is_weighed(std::uint32_t index) const noexcept {
+    return has(state_->weighed, index);
+  }
+
  private:
   using Bits = MembersState::Bits;
   static constexpr std::uint32_t words = max_endpoints / 64;
@@ -90,11 +101,14 @@ class MemberTable {
   }
 
   static std::uint64_t bit(std::uint32_t index) noexcept { return std::uint64_t{1} << index % 64; }
+  static bool has(const Bits& bits, std::uint32_t index) noexcept {
+    return (bits[index / 64].load() & bit(index)) != 0;
+  }
   static void set(Bits& bits, std::uint32_t index) noexcept {
-    if ((bits[index / 64].load() & bit(index)) == 0) bits[index / 64].fetch_or(bit(index));
+    if (!has(bits, index)) bits[index / 64].fetch_or(bit(index));
   }
   static void clear(Bits& bits, std::uint32_t index) noexcept {
-    if ((bits[index / 64].load() & bit(index)) != 0) bits[index / 64].fetch_and(~bit(index));
+    if (has(bits, index)) bits[index / 64].fetch_and(~bit(index));
   }
 
   template <class Test>

@@ -61,8 +61,8 @@ class Members {
       state_->departures.fetch_add(1);
       return refuse(member, label);
     }
+    if (produces && !earlier) replace_the_lost(member);
     state_->arrivals[static_cast<std::size_t>(role)].fetch_add(1);
-    if (produces && !earlier) forgive_losses(member);
     return index;
   }
 
@@ -70,6 +70,13 @@ class Members {
     depart(index, Member::State::closed);
     note_close();
     static_cast<void>(judge(Role::producer));
+  }
+
+  /// For an endpoint that is about to leave because of an exception.
+  void mark_failed(std::uint32_t index) const noexcept {
+    if (index != after_the_end && table_.at(index).participant == pool_->participants.self()) {
+      table_.mark_failed(index);
+    }
   }
 
   void leave(std::uint32_t index) const noexcept { depart(index, Member::State::left); }
@@ -134,6 +141,24 @@ class Members {
     return state_->arrivals[static_cast<std::size_t>(role)].load();
   }
 
+  /// For a consumer that is about to report the producers that are lost now, so that their
+  /// replacement does not report them again. Beside a stopped holder of the pool lock, it will.
+  void count_losses() const {
+    const auto is_due = [this](std::uint32_t index, const Member& member) {
+      return !table_.is_weighed(index) && standings_.of(index, member) == Standing::lost;
+    };
+    if (!table_.any(Role::producer, is_due)) return;
+    Deadline brief(over);
+    const PoolLock lock(*pool_, brief);
+    if (!lock) return;
+    table_.any(Role::producer, [&](std::uint32_t index, const Member& member) {
+      if (is_due(index, member)) count_loss(index, member);
+      return false;
+    });
+  }
+
+  [[nodiscard]] MembersState& state() const noexcept { return *state_; }
+
   /// Whether nobody is attached, on either side.
   [[nodiscard]] bool empty() const noexcept {
     return !table_.any_taken(
@@ -191,7 +216,9 @@ class Members {
     constexpr int few = 8;
     if (table_.present(Role::producer) > few) return pool_->participants.keep_watch(now());
     table_.any(Role::producer, [this](std::uint32_t index, const Member& member) {
-      if (member.state != Member::State::open || pool_->participants.probe(member.participant)) {
+      const bool died =
+          member.state != Member::State::closed && pool_->participants.probe(member.participant);
+      if (died || member.state != Member::State::open) {
         table_.mark_departed(index);
       }
       return false;
@@ -245,7 +272,10 @@ class Members {
     table_.any_departed([this](std::uint32_t index, const Member& member) {
       const Standing is = standings_.of(index, member);
       if (!is_missed(is) || member.counted) return false;
-      if (is == Standing::lost) state_->status.fetch_or(MembersState::unlisted_loss);
+      if (is == Standing::lost) {
+        state_->status.fetch_or(MembersState::unlisted_loss);
+        count_loss(index, member);
+      }
       return table_.vacate(index, member);
     });
   }
@@ -258,9 +288,21 @@ class Members {
     });
   }
 
+  /// Counts a lost producer once, unless it was making way: it detached in good order, and its
+  /// process goes on. It needs the pool lock. A death in here counts it twice, and never hides it.
+  void count_loss(std::uint32_t index, const Member& member) const noexcept {
+    if (table_.is_weighed(index)) return;
+    if (table_.has_failed(index) || pool_->participants.is_gone(member.participant)) {
+      state_->last_lost.store(member.participant);
+      state_->losses.fetch_add(1);
+    }
+    table_.mark_weighed(index);
+  }
+
   /// A new producer replaces one that was lost, and any others whose `close` is not needed. But a
-  /// worker is no replacement for the worker beside it.
-  void forgive_losses(const Member& newcomer) const noexcept {
+  /// worker is no replacement for the worker beside it. The stream can then end, and consumers
+  /// learn of the losses from their count.
+  void replace_the_lost(const Member& newcomer) const noexcept {
     const Seat* own = standings_.seat_of(newcomer);
     std::optional<bool> all;
     const bool used_up = table_.any_departed([&](std::uint32_t index, const Member& member) {
@@ -272,6 +314,7 @@ class Members {
         return false;
       }
       if (!all) all = has_enough_producers();
+      if (is == Standing::lost) count_loss(index, member);
       Member closed = member;
       closed.state = Member::State::closed;
       return (member.counted ? table_.replace(index, member, closed)

@@ -48,45 +48,47 @@ inline bool single_threaded() noexcept {
 
 /// A count private to one process. Like `std::shared_ptr`, it does without locked instructions
 /// until the process starts a thread. Each release pairs with the acquire of the next change.
-class LocalCount {
+template <class Word>
+class BasicLocalCount {
  public:
-  [[nodiscard]] std::uint32_t load() const noexcept {
-    return count_.load(std::memory_order_acquire);
-  }
-  void store(std::uint32_t count) noexcept { count_.store(count, std::memory_order_release); }
+  [[nodiscard]] Word load() const noexcept { return count_.load(std::memory_order_acquire); }
+  void store(Word count) noexcept { count_.store(count, std::memory_order_release); }
 
   /// Returns whether it was zero.
-  bool increment() noexcept {
-    if (!single_threaded()) return count_.fetch_add(1) == 0;
-    const std::uint32_t count = load();
-    store(count + 1);
+  bool increment(Word step = 1) noexcept {
+    if (!single_threaded()) return count_.fetch_add(step) == 0;
+    const Word count = load();
+    store(count + step);
     return count == 0;
   }
 
   /// Returns whether that made it zero.
-  bool decrement() noexcept {
-    if (!single_threaded()) return count_.fetch_sub(1) == 1;
-    const std::uint32_t left = load() - 1;
+  bool decrement(Word step = 1) noexcept {
+    if (!single_threaded()) return count_.fetch_sub(step) == step;
+    const Word left = load() - step;
     store(left);
     return left == 0;
   }
 
-  bool replace(std::uint32_t expected, std::uint32_t count) noexcept {
+  bool replace(Word expected, Word count) noexcept {
     if (!single_threaded()) return count_.compare_exchange_strong(expected, count);
     if (load() != expected) return false;
     store(count);
     return true;
   }
 
-  bool increment_unless_zero() noexcept {
-    for (std::uint32_t count = load(); count != 0; count = load()) {
-      if (replace(count, count + 1)) return true;
+  /// Does nothing, and returns false, if the bits in `mask` are all zero.
+  bool increment_unless_zero(Word step = 1, Word mask = ~Word{0}) noexcept {
+    for (Word count = load(); (count & mask) != 0; count = load()) {
+      if (replace(count, count + step)) return true;
     }
     return false;
   }
 
  private:
-  std::atomic<std::uint32_t> count_{0};
+  std::atomic<Word> count_{0};
 };
+
+using LocalCount = BasicLocalCount<std::uint32_t>;
 
 }  // namespace tensorhop::detail

@@ -132,14 +132,37 @@ class Allocation {
   }
 
   [[nodiscard]] bool may_evict() const noexcept {
-    return arena_ != Arena::system && Eviction::is_possible(*pool_);
+    return arena_ != Arena::system &&
+           (Eviction::is_possible(*pool_) || pool_->header().had_lossy_subscriber.load() != 0);
   }
 
+  /// Caches come first: they grow to fill a pool, and what they lose can be computed again.
   [[gnu::noinline]] bool evict() const {
-    return may_evict() && Eviction(*pool_, arena_).free(units_ * unit);
+    return may_evict() && (Eviction(*pool_, arena_).free(units_ * unit) || drop_unread());
   }
 
-  /// Evicts from the caches for as long as no free block fits. Returns whether it got one.
+  /// Takes their oldest unread message from the lossy subscribers of one topic: that which could
+  /// best make the room. It takes none if all of them together would be too little.
+  [[nodiscard]] bool drop_unread() const {
+    if (pool_->header().had_lossy_subscriber.load() == 0) return false;
+    const PoolLock lock(*pool_, *deadline_);  // It keeps the topics from being removed.
+    if (!lock) return false;
+    const std::uint64_t bytes = units_ * unit;
+    const FreeLists lists = pool_->leases.free_lists(arena_);
+    std::uint64_t room = (lists.units() - lists.state().used_units.load()) * unit;
+    std::uint64_t most = 0;
+    std::optional<Topic> best;
+    pool_->directory.for_each(NameKind::topic, [&](const Entry& entry) {
+      const Topic topic = pool_->topic(pool_->directory.content<TopicState>(entry), entry.owner);
+      const std::uint64_t spare = topic.spare_bytes(arena_, bytes);
+      room += spare;
+      if (spare > most) best.emplace(topic);
+      most = std::max(most, spare);
+    });
+    return best && room >= bytes && best->give_way(arena_);
+  }
+
+  /// Evicts for as long as no free block fits. Returns whether it got one.
   bool attempt_with_eviction() {
     if (!may_evict()) return false;
     while (!attempt(Need::or_evict)) {

@@ -46,8 +46,8 @@ class Attachment : public SharedPool {
   }
 
   /// Starts to hold a lease that is this participant's.
-  Hold* hold(LeaseId lease, std::byte* data, std::size_t size) {
-    Hold* hold = local_references.start(this, lease, data, size);
+  Hold* hold(LeaseId lease, std::byte* data, std::size_t size, std::uint8_t sharing = 0) {
+    Hold* hold = local_references.start(this, lease, data, size, sharing);
     references_.increment();
     return hold;
   }
@@ -71,7 +71,14 @@ class Attachment : public SharedPool {
         return turn.end(-1);
       }
     }
-    attachment->let_go_atomically(*hold);
+    attachment->let_go_atomically(*hold, Hold::holder);
+  }
+
+  /// The same for an onlooker.
+  static void look_away(Hold& hold) noexcept {
+    if (!hold.attachment->birthplace.inherited()) {
+      hold.attachment->let_go_atomically(hold, Hold::onlooker);
+    }
   }
 
   /// Ends a hold that has just these references, and leaves its lease to the caller. That caller
@@ -96,13 +103,24 @@ class Attachment : public SharedPool {
     hold.references.store(references);
   }
 
-  /// `LocalReferences::search`. It refers to holds that the caller has no share in, so the last
-  /// reference to each must be dropped atomically from now on.
+  /// Lets `accept(hold)` look at each hold that might contain `address`, until it has returned
+  /// true. It refers to holds that the caller has no share in, so the last reference to each must
+  /// be dropped atomically from now on.
   template <class Accept>
   void search(std::uintptr_t address, Accept accept) {
     if (!references_.unite()) fail_system(EPERM, {label(), ": membarrier() is no longer allowed"});
-    local_references.search(address, accept);
+    local_references.search(address, [&](Hold& hold) {
+      const ScopeExit done([&] { look_away(hold); });
+      return accept(hold);
+    });
   }
+
+  /// Whether no other lease is on the block of a hold that the caller has. None can come later,
+  /// except by a handle.
+  [[nodiscard]] bool has_only_lease(const Hold& hold) const;
+
+  /// A new hold on the same block, with a lease of its own and the same `sharing`.
+  [[nodiscard]] Hold* hold_again(const Hold& hold);
 
   [[nodiscard]] const Record& record_of(const Hold& hold) const {
     return leases.records()[leases.block_of(hold.lease)];
@@ -165,6 +183,7 @@ class Attachment : public SharedPool {
   struct Registry {
     ForkGuard* guard = &ForkGuard::instance();
     Attachment* first = nullptr;
+    bool watches_exit = false;
   };
 
   static Registry& registry() {
@@ -179,9 +198,18 @@ class Attachment : public SharedPool {
     block_cache.note_release(lease);
   }
 
-  void let_go_atomically(Hold& hold) noexcept;
+  void let_go_atomically(Hold& hold, std::uint64_t reference) noexcept;
 
   void announce() const noexcept;
+
+  /// Whether it has joined a named pool, and has yet to see to the messages that would go with it.
+  [[nodiscard]] bool owes_a_wait() const noexcept {
+    return !birthplace.inherited() && !region.name().empty() && participants.self() != 0 &&
+           !waited_;
+  }
+
+  /// For the attachments that `exit` does not destroy.
+  static void wait_at_exit() noexcept;
 
   void destroy() noexcept;
 
@@ -192,6 +220,7 @@ class Attachment : public SharedPool {
   std::vector<std::shared_ptr<void>> resources_;
   Registry* registry_ = &registry();  // each shared library may have its own
   Attachment* next_ = nullptr;
+  bool waited_ = false;  // The registry's guard covers it.
 };
 
 /// A counted reference to an `Attachment`.

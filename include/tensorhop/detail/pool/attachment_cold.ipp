@@ -1,6 +1,8 @@
 #pragma once
 
+#include <cstdlib>
 #include <tensorhop/detail/pool/attachment.hpp>
+#include <tensorhop/detail/pool/last_out.hpp>
 
 namespace tensorhop::detail {
 
@@ -9,6 +11,23 @@ TENSORHOP_COLD Attachment::Attachment(File file, const Identity& identity, std::
   users_.store(1);
   const std::lock_guard listed(*registry_->guard);
   next_ = std::exchange(registry_->first, this);
+  if (!region.name().empty() && !std::exchange(registry_->watches_exit, true)) {
+    static_cast<void>(std::atexit(wait_at_exit));
+  }
+}
+
+TENSORHOP_COLD void Attachment::wait_at_exit() noexcept {
+  const std::lock_guard listed(*registry().guard);
+  for (const Attachment* each = registry().first; each != nullptr; each = each->next_) {
+    if (each->owes_a_wait()) each->participants.announce_leaving();
+  }
+  for (Attachment* each = registry().first; each != nullptr; each = each->next_) {
+    if (!each->owes_a_wait()) continue;
+    wait_for_first_consumers(*each);
+    for (Attachment* same = each; same != nullptr; same = same->next_) {
+      if (same->owes_a_wait() && same->same_pool(*each)) same->waited_ = true;
+    }
+  }
 }
 
 TENSORHOP_COLD void Attachment::keep(const DeviceDriver& driver, std::shared_ptr<void> resource) {
@@ -54,9 +73,29 @@ TENSORHOP_COLD Attachment* Attachment::find_mapper(const void* pointer) {
   return nullptr;
 }
 
-[[gnu::noinline]] TENSORHOP_COLD void Attachment::let_go_atomically(Hold& hold) noexcept {
+TENSORHOP_COLD bool Attachment::has_only_lease(const Hold& hold) const {
+  const Record& record = record_of(hold);
+  if ((record.state.load() & Record::further_bit) == 0) return leases.is_only_lease(hold.lease);
+  const PoolLock lock(*this);
+  reclaim();
+  return leases.is_only_counted_lease(hold.lease);
+}
+
+TENSORHOP_COLD Hold* Attachment::hold_again(const Hold& other) {
+  const BlockId block = leases.block_of(other.lease);
+  LeaseId lease = leases.try_share(block, self());
+  if (lease == 0) {
+    const PoolLock lock(*this);
+    make_room_for_leases(1, LeaseUse::tensors);
+    lease = leases.add_lease(block, self());
+  }
+  return hold(lease, other.data, other.size, other.sharing.bits());
+}
+
+[[gnu::noinline]] TENSORHOP_COLD void Attachment::let_go_atomically(
+    Hold& hold, std::uint64_t reference) noexcept {
   const LeaseId lease = hold.lease;
-  if (!hold.references.decrement()) return;
+  if (!hold.references.decrement(reference)) return;
   if (hold.data != nullptr || settle_or_defer(hold)) release(lease);
   if (references_.decrement()) destroy();
 }
@@ -72,6 +111,10 @@ TENSORHOP_COLD Attachment* Attachment::find_mapper(const void* pointer) {
     Attachment** link = &registry_->first;
     while (*link != this) link = &(*link)->next_;
     *link = next_;
+  }
+  if (owes_a_wait()) {
+    participants.announce_leaving();
+    wait_for_first_consumers(*this);
   }
   participants.leave();
   liveness_.drop();

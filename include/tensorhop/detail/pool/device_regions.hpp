@@ -8,6 +8,7 @@
 namespace tensorhop::detail {
 
 class Attachment;
+struct Hold;
 
 /// What cuda.hpp adds. Without it a process can still receive, slice and forward device tensors.
 struct DeviceDriver {
@@ -21,6 +22,8 @@ struct DeviceDriver {
   /// Takes over a lease whose `settle` was refused, and one reference to the attachment. It
   /// releases both after the next wait that succeeds.
   void (*defer)(Attachment&, LeaseId) noexcept = nullptr;
+  /// A new buffer in the same region, with a finished copy of `bytes` from `offset` on.
+  Hold* (*copy)(const Hold&, std::size_t offset, std::size_t bytes) = nullptr;
 };
 
 /// Set before `main` in a program that includes cuda.hpp.

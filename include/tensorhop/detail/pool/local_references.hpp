@@ -1,20 +1,10 @@
 #pragma once
 
 #include <tensorhop/detail/pool/address_index.hpp>
+#include <tensorhop/detail/pool/hold.hpp>
 #include <tensorhop/detail/pool/shared_pool.hpp>
 
 namespace tensorhop::detail {
-
-class Attachment;
-
-/// A lease that this process owns, and how many `Buffer`s share it.
-struct Hold {
-  LocalCount references;  // its store publishes the rest to `LocalReferences::find`
-  LeaseId lease;
-  Attachment* attachment;
-  std::byte* data;  // null on a device
-  std::size_t size;
-};
 
 /// A place for each lease that this participant might hold, so that holding one allocates nothing.
 class LocalReferences {
@@ -25,11 +15,13 @@ class LocalReferences {
   }
 
   /// `lease` is this participant's, and has been checked.
-  Hold* start(Attachment* attachment, LeaseId lease, std::byte* data, std::size_t size) const {
+  Hold* start(Attachment* attachment, LeaseId lease, std::byte* data, std::size_t size,
+              std::uint8_t sharing) const {
     Hold& hold = holds_[lease];
     if (hold.references.load() != 0) [[unlikely]]
       fail_corrupt("a buffer was given out while it is held");
     hold.lease = lease;
+    hold.sharing.reset(sharing);
     hold.attachment = attachment;
     hold.data = data;
     hold.size = size;
@@ -41,28 +33,26 @@ class LocalReferences {
 
   /// A new reference to the hold of any number that is given as a lease; null if there is none.
   [[nodiscard]] Hold* refer_to(LeaseId lease) const noexcept {
-    const bool held =
-        lease < leases_->lease_limit() && holds_[lease].references.increment_unless_zero();
-    return held ? &holds_[lease] : nullptr;
+    return lease < leases_->lease_limit() && holds_[lease].join() ? &holds_[lease] : nullptr;
   }
 
-  /// Calls `accept(hold)` with a new reference to each hold that might contain `address`, until
+  /// Calls `accept(hold)` as a new onlooker of each hold that might contain `address`, until
   /// it has returned true.
   template <class Accept>
   void search(std::uintptr_t address, Accept accept) const {
     const auto offer = [&](LeaseId lease) {
-      if (!holds_[lease].references.increment_unless_zero()) return AddressIndex::Answer::gone;
-      return accept(&holds_[lease]) ? AddressIndex::Answer::found : AddressIndex::Answer::other;
+      Hold& hold = holds_[lease];
+      if (!hold.references.increment_unless_zero(Hold::onlooker)) return AddressIndex::Answer::gone;
+      return accept(hold) ? AddressIndex::Answer::found : AddressIndex::Answer::other;
     };
     searched_.store(true, std::memory_order_relaxed);
     if (index_.search(address, offer)) return;
     // Holds from before the first search are not filed, so file them all at once.
-    bool found = false;
     leases_->for_each_lease([&](LeaseId lease, Owner) {
       Hold& hold = holds_[lease];
-      if (!hold.references.increment_unless_zero()) return;
+      if (!hold.references.increment_unless_zero(Hold::onlooker)) return;
       index_.file(lease, hold.data, hold.size);
-      found = accept(&hold) || found;
+      static_cast<void>(accept(hold));
     });
   }
 

@@ -210,8 +210,34 @@ inline AttachmentRef open_by_path(const std::string& path, std::uint64_t id,
   return attach(std::move(file), identity, name, FoundBy::descriptor);
 }
 
+inline std::string octal(unsigned mode) {
+  return join({"0", mode >> 6 & 7, mode >> 3 & 7, mode & 7});
+}
+
+/// Anybody can take a name first, so a pool is shared with other users only as far as this process
+/// has said: by the `mode` that it would create it with, or else with a group.
+inline void check_openness(const File& file, const std::string& name,
+                           std::optional<unsigned> mode) {
+  const struct stat status = file.status();
+  const bool foreign = status.st_uid != ::geteuid();
+  const bool too_open =
+      mode ? (status.st_mode & ~*mode & 0066) != 0 || (foreign && (*mode & 0066) == 0)
+           : foreign && (status.st_mode & 0006) != 0;
+  if (!too_open) return;
+  const std::string has = join({named_file::path_of(name), " belongs to user ", status.st_uid,
+                                " and has mode ", octal(status.st_mode)});
+  if (!mode) {
+    fail(Errc::incompatible,
+         {has, ", so anybody could have made it, and could read your tensors there. Share it ",
+          "through a group with mode 0660, or agree to this with open_or_create() and mode 0666."});
+  }
+  fail(Errc::incompatible,
+       {has, ", so it is open to users whom PoolOptions::mode ", octal(*mode), " leaves out. ",
+        "Choose another name, or give both sides a mode that lets the other in."});
+}
+
 /// Returns null if there is no such pool at present.
-inline AttachmentRef open_pool(std::string_view address) {
+inline AttachmentRef open_pool(std::string_view address, std::optional<unsigned> mode = {}) {
   const std::size_t mark = address.rfind('#');
   if (address.starts_with("/proc/") && mark != std::string_view::npos) {
     const std::string id(address.substr(mark + 1));
@@ -225,7 +251,9 @@ inline AttachmentRef open_pool(std::string_view address) {
   File file = named_file::open(name);
   if (!file) return AttachmentRef();
   const Identity identity = read_identity(file, named_file::path_of(name));
-  return attach(std::move(file), identity, name, FoundBy::name);
+  AttachmentRef pool = attach(std::move(file), identity, name, FoundBy::name);
+  if (pool) check_openness(pool->region.file(), name, mode);  // A dead one is replaced instead.
+  return pool;
 }
 
 /// It goes round again only if another process has made the pool or left it meanwhile.
@@ -233,7 +261,7 @@ inline AttachmentRef open_or_create(std::string_view name, const PoolOptions& op
   check_pool_name(name);
   check_options(name, options);
   for (;;) {
-    if (AttachmentRef pool = open_pool(name)) return pool;
+    if (AttachmentRef pool = open_pool(name, options.mode)) return pool;
     if (AttachmentRef pool = try_create_named(std::string(name), options)) return pool;
   }
 }

@@ -46,20 +46,36 @@ class Parcels {
     return found;
   }
 
+  /// The most that discarding a parcel could free in an arena. One that has spilled could free all.
+  [[nodiscard]] static std::uint64_t bytes_in(Arena arena,
+                                              std::span<const std::byte> parcel) noexcept {
+    if (read_as<ParcelHead>(parcel.data()).spilled != 0) return max_capacity;
+    std::uint64_t bytes = 0;
+    for_each_ref(parcel, [&](const ParcelRef& ref) {
+      if (ref.arena() == arena) bytes += units_for(ref.size()) * unit;
+    });
+    return bytes;
+  }
+
   /// Calls `visit(lease)` with each id in the parcel's table, unchecked.
   template <class Visit>
   static void for_each_lease(std::span<const std::byte> parcel, Visit visit) {
+    for_each_ref(parcel, [&](const ParcelRef& ref) { visit(ref.lease); });
+  }
+
+ private:
+  template <class Visit>
+  static void for_each_ref(std::span<const std::byte> parcel, Visit visit) {
     if (parcel.size() < sizeof(ParcelHead)) return;
     const std::span<const std::byte> refs = parcel.subspan(sizeof(ParcelHead));
     const std::size_t count = std::min<std::size_t>(read_as<ParcelHead>(parcel.data()).refs,
                                                     refs.size() / sizeof(ParcelRef));
     for (std::size_t index = 0; index < count; ++index) {
       const auto ref = read_as<ParcelRef>(&refs[index * sizeof(ParcelRef)]);
-      if (!ref.repeats()) visit(ref.lease);
+      if (!ref.repeats()) visit(ref);
     }
   }
 
- private:
   /// The lease becomes this participant's, so that a death before its release is swept.
   [[nodiscard]] bool take(LeaseId lease, Owner owner) const noexcept {
     return leases_->is_lease(lease) && leases_->unchecked_owner_of(lease).replace(

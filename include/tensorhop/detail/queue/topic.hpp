@@ -119,6 +119,24 @@ class Topic : public TopicCells {
     return index;
   }
 
+  /// The bytes of an arena in the messages that only lossy subscribers need, counted up to
+  /// `enough`.
+  [[nodiscard]] std::uint64_t spare_bytes(Arena arena, std::uint64_t enough) const {
+    std::uint64_t sum = 0;
+    any_spare(arena, [&](std::uint64_t, std::uint64_t bytes) { return (sum += bytes) >= enough; });
+    return sum;
+  }
+
+  /// Drops those messages, up to the first with such bytes. Returns whether there was one.
+  [[nodiscard]] bool give_way(Arena arena) const {
+    return any_spare(arena, [this](std::uint64_t position, std::uint64_t) {
+      return all_subscriptions([&](std::uint32_t index, const Subscription& subscription) {
+        if (subscription.drops.load() != 0) drop_before(position + 1, index);
+        return true;
+      });
+    });
+  }
+
   /// Takes back whatever those who are known to be dead had of it. It waits for no lock.
   void recover() const {
     if (const LockGuard lock{state_->send_lock, *participants_, LockGuard::FromTheDead{}}) repair();
@@ -143,6 +161,32 @@ class Topic : public TopicCells {
   }
 
  private:
+  /// Under the send lock, calls `test(position, bytes)` for each message that only lossy
+  /// subscribers need and that has bytes in the arena, until that is true. It waits for no stopped
+  /// sender.
+  template <class Test>
+  bool any_spare(Arena arena, Test test) const {
+    if (soonest_full(true).index == nobody) return false;
+    Deadline brief(over);
+    const LockGuard lock(state_->send_lock, *participants_, brief);
+    if (!lock) return false;
+    if (lock.needs_repair()) repair();
+    std::uint64_t oldest = state_->tail.load();
+    std::uint64_t needed = state_->history.load() != 0 ? state_->kept_from.load() : oldest;
+    all_subscriptions([&](std::uint32_t index, const Subscription& subscription) {
+      std::uint64_t& bound = subscription.drops.load() != 0 ? oldest : needed;
+      bound = std::min(bound, cursor(index).position);
+      return true;
+    });
+    if (oldest + TopicState::order_size < needed) fail_corrupt("a subscriber is lost");
+    for (; oldest < needed; ++oldest) {
+      const std::uint64_t bytes =
+          Parcels::bytes_in(arena, {cell(entry(oldest).cell).bytes.data(), Slot::room});
+      if (bytes != 0 && test(oldest, bytes)) return true;
+    }
+    return false;
+  }
+
   [[nodiscard]] Owner shelf_owner(std::uint32_t shelf) const noexcept {
     return owner_ | (shelf + 1);
   }
@@ -186,17 +230,20 @@ class Topic : public TopicCells {
 
   void drop_oldest(std::uint64_t tail) const {
     all_subscriptions([&](std::uint32_t index, const Subscription& subscription) {
-      if (subscription.drops.load() == 0) return true;
       const std::uint32_t depth = subscription.depth.load();
-      for (Mark at = cursor(index); at.position + depth < tail; at = cursor(index)) {
-        if (at.position + TopicState::order_size < tail) fail_corrupt("a subscriber is lost");
-        if (state_->cursors[index].mark.replace(at.pack(), Mark{at.position + 1, at.cell}.pack())) {
-          retire_position(at.position);
-        }
-      }
+      if (subscription.drops.load() != 0 && depth < tail) drop_before(tail - depth, index);
       return true;
     });
     state_->keep_until.store(soonest_full(true).position);
+  }
+
+  void drop_before(std::uint64_t position, std::uint32_t index) const {
+    for (Mark at = cursor(index); at.position < position; at = cursor(index)) {
+      if (at.position + TopicState::order_size < position) fail_corrupt("a subscriber is lost");
+      if (state_->cursors[index].mark.replace(at.pack(), Mark{at.position + 1, at.cell}.pack())) {
+        retire_position(at.position);
+      }
+    }
   }
 
   void retire_position(std::uint64_t position) const {

@@ -43,6 +43,8 @@ constexpr DType dtype_of() noexcept {
 
 [[noreturn, gnu::cold]] void refuse_element(const View& view, DType asked);
 
+[[noreturn, gnu::cold]] void refuse_write(const View& view);
+
 [[noreturn, gnu::cold]] void refuse_strides(const View& view);
 
 /// Checks that the view's elements may be used as `T`.
@@ -53,7 +55,7 @@ template <class T>
       asked != DType::string,
       "an element is a bool, an integer, a _Float16, a float, a double or a std::complex");
   if ((view.dtype != asked && facts_of(view.dtype).held_as != asked) ||
-      (!std::is_const_v<T> && !view.writable)) [[unlikely]] {
+      (!std::is_const_v<T> && !view.may_write())) [[unlikely]] {
     refuse_element(view, asked);
   }
 }

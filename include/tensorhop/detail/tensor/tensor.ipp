@@ -1,17 +1,5 @@
 // The member functions of Tensor. Only tensor.hpp includes this.
 
-// Clang cannot see that `optional->` points into the optional, and so would miss a span that
-// outlives it. This says so, for the releases of libstdc++ that declare the operator this way.
-#if defined(__clang__) && defined(_GLIBCXX_RELEASE) && _GLIBCXX_RELEASE >= 12 && \
-    _GLIBCXX_RELEASE <= 16
-template <>
-constexpr tensorhop::Tensor* std::optional<tensorhop::Tensor>::operator->() noexcept
-    [[clang::lifetimebound]] {
-  tensorhop::Tensor& tensor = **this;
-  return &tensor;
-}
-#endif
-
 namespace tensorhop {
 
 [[gnu::always_inline]] inline std::size_t Tensor::describe(std::string_view name, DType dtype,
@@ -51,6 +39,7 @@ inline Tensor::Tensor(const Pool& pool, const TensorDescriptor& descriptor) {
   inside_.byte_offset = descriptor.byte_offset;
   inside_.writable = descriptor.writable;
   inside_.buffer = pool.acquire(descriptor.handle);
+  if (!descriptor.writable) detail::Access::hold(buffer())->sharing.add(detail::sharing::frozen);
   inside_.place();
   // A GPU's index may differ from process to process.
   const bool on_cpu = raw() != nullptr;
@@ -103,12 +92,12 @@ inline Tensor Tensor::from_memory(const Pool& pool, std::string_view name, DType
     }
   }
   const auto* first = static_cast<const std::byte*>(data);
-  if (auto buffer = pool.find(data)) {
-    const auto offset = static_cast<std::size_t>(first - buffer->data());
+  if (Buffer buffer = find_buffer(detail::attachment_of(pool), data, detail::Rows::right)) {
+    const auto offset = static_cast<std::size_t>(first - buffer.data());
     // One that leaves its buffer is refused by `place`, whether it is aligned or not.
     if (offset % detail::facts_of(dtype).alignment == 0 ||
-        (bytes != 0 && !view.strides_fit(offset, buffer->size() - offset))) {
-      view.buffer = *std::move(buffer);
+        (bytes != 0 && !view.strides_fit(offset, buffer.size() - offset))) {
+      view.buffer = std::move(buffer);
       view.byte_offset = offset;
       view.place();
       return source;
@@ -180,60 +169,86 @@ inline void Tensor::check_axis(std::size_t axis) const {
   inside_.refuse(Errc::invalid_argument, {"it has no axis ", axis, ". Axes count from 0."});
 }
 
-inline Tensor Tensor::slice(std::size_t axis, std::int64_t begin, std::int64_t end) const {
+inline Tensor Tensor::slice(std::size_t axis, std::int64_t begin, std::int64_t end) && {
   check_axis(axis);
   if (begin < 0 || begin > end || end > shape()[axis]) {
     inside_.refuse(Errc::invalid_argument,
                    {"cannot slice axis ", axis, " from ", begin, " to ", end,
                     ". Keep 0 <= begin <= end <= ", shape()[axis], "."});
   }
-  Tensor part = *this;
-  part.inside_.shape[axis] = end - begin;
+  inside_.shape[axis] = end - begin;
   if (size() != 0 && begin != end) {
-    part.inside_.byte_offset +=
-        static_cast<std::size_t>(begin * strides()[axis]) * size_of(dtype());
+    inside_.byte_offset += static_cast<std::size_t>(begin * strides()[axis]) * size_of(dtype());
   }
-  part.inside_.place();
-  return part;
+  inside_.place();
+  return std::move(*this);
 }
 
-inline Tensor Tensor::reshape(const Shape& shape) const {
+inline Tensor Tensor::reshape(const Shape& shape) && {
   if (!is_contiguous()) {
     inside_.refuse(Errc::invalid_argument,
                    {"it is not contiguous, so no view can reshape it. Call contiguous() first."});
   }
-  Tensor reshaped = *this;
+  Tensor reshaped;
+  reshaped.inside_.name = inside_.name;
+  reshaped.inside_.dtype = dtype();
+  reshaped.inside_.writable = inside_.writable;
+  reshaped.inside_.byte_offset = inside_.byte_offset;
   reshaped.inside_.shape = shape;
-  reshaped.inside_.strides = {};
   reshaped.inside_.measure();
   if (reshaped.inside_.count != size()) {
     inside_.refuse(Errc::invalid_argument,
                    {"it has ", size(), " elements, and ", detail::text_of(shape), " has ",
                     reshaped.inside_.count, ". Reshape it to as many, or slice() it."});
   }
+  reshaped.inside_.buffer = std::move(inside_.buffer);
   return reshaped;
 }
 
-inline Tensor Tensor::transpose(std::size_t first, std::size_t second) const {
+inline Tensor Tensor::transpose(std::size_t first, std::size_t second) && {
   check_axis(first);
   check_axis(second);
-  Tensor swapped = *this;
-  std::swap(swapped.inside_.shape[first], swapped.inside_.shape[second]);
-  std::swap(swapped.inside_.strides[first], swapped.inside_.strides[second]);
-  swapped.inside_.measure();
-  return swapped;
+  std::swap(inside_.shape[first], inside_.shape[second]);
+  std::swap(inside_.strides[first], inside_.strides[second]);
+  inside_.measure();
+  return std::move(*this);
 }
 
-inline Tensor Tensor::renamed(std::string_view name) const {
-  Tensor other = *this;
-  other.inside_.name.assign(name);
-  return other;
+inline Tensor Tensor::renamed(std::string_view name) && {
+  inside_.name.assign(std::string(name));  // It may be a part of the old one.
+  return std::move(*this);
 }
 
-inline Tensor Tensor::read_only() const {
-  Tensor other = *this;
-  other.inside_.writable = false;
-  return other;
+inline Tensor Tensor::read_only() && {
+  inside_.writable = false;
+  return std::move(*this);
+}
+
+inline Tensor& Tensor::make_writable() {
+  if (inside_.make_writable_in_place()) return *this;
+  if (raw() != nullptr) return *this = clone();
+  copy_on_device();
+  inside_.writable = true;
+  return *this;
+}
+
+inline void Tensor::copy_on_device() {
+  const detail::Hold& hold = *detail::Access::hold(buffer());
+  const detail::DeviceDriver* driver = hold.attachment->driver();
+  if (driver == nullptr || driver->copy == nullptr) {
+    inside_.refuse(Errc::not_found, {"it is on a GPU, where this program cannot copy it. Include ",
+                                     "<tensorhop/cuda.hpp> in it, and link the CUDA runtime."});
+  }
+  const auto [begin, end] = inside_.extent();
+  inside_.buffer = detail::Access::buffer(driver->copy(hold, begin, end - begin));
+  inside_.byte_offset = size() == 0 ? 0 : inside_.byte_offset - begin;
+  inside_.place();
+}
+
+inline Tensor Tensor::share_writable() const {
+  if (!writable()) detail::refuse_write(inside_);
+  if (detail::Hold* hold = detail::Access::hold(buffer())) hold->sharing.add(detail::sharing::open);
+  return *this;
 }
 
 inline Tensor Tensor::clone() const {

@@ -16,7 +16,7 @@ struct View {
   std::size_t byte_offset = 0;
   std::size_t count = 0;
   DType dtype = DType::float32;
-  bool writable = true;
+  bool writable = true;  // unless its buffer is read-only
   bool contiguous = true;
   bool dense = false;  // row-major from the start of its buffer, with extents of 1 to 2^32 - 1
   Name name;
@@ -24,6 +24,14 @@ struct View {
   Shape strides;
 
   [[nodiscard]] std::string text() const;
+
+  [[nodiscard]] bool may_write() const noexcept {
+    const Hold* hold = Access::hold(buffer);
+    return writable && (hold == nullptr || !hold->sharing.is_read_only());
+  }
+
+  /// The part of `Tensor::make_writable` that takes no copy. Returns whether that was enough.
+  [[nodiscard]] bool make_writable_in_place();
 
   [[noreturn, gnu::cold]] void refuse(Errc code, Pieces why) const;
 
@@ -101,6 +109,20 @@ struct View {
       if (__builtin_add_overflow(end, span, &end)) return std::nullopt;
     }
     return reach;
+  }
+
+  /// The part of its buffer from its lowest element to the end of its highest.
+  struct Extent {
+    std::size_t begin = 0, end = 0;
+  };
+
+  /// For a view that `place` has accepted.
+  [[nodiscard]] Extent extent() const noexcept {
+    if (count == 0) return {};
+    const Reach ends = reach().value_or(Reach{});
+    const std::size_t size = size_of(dtype);
+    return {byte_offset - static_cast<std::size_t>(-ends.low) * size,
+            byte_offset + static_cast<std::size_t>(ends.high + 1) * size};
   }
 
   /// Whether the elements lie within `before` bytes before the first, and `after` from its start.

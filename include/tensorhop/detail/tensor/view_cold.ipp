@@ -8,6 +8,16 @@ TENSORHOP_COLD std::string View::text() const {
   return join({name.view(), name.view().empty() ? "" : " ", facts_of(dtype).name, text_of(shape)});
 }
 
+TENSORHOP_COLD bool View::make_writable_in_place() {
+  if (Hold* hold = Access::hold(buffer)) {
+    hold->attachment->birthplace.check();
+    if (may_write()) return hold->holders() == 1 || hold->sharing.has(sharing::open);
+    if (hold->holders() != 1 || !hold->attachment->has_only_lease(*hold)) return false;
+    hold->sharing.reset();
+  }
+  return writable = true;
+}
+
 [[gnu::noinline]] TENSORHOP_COLD void View::refuse(Errc code, Pieces why) const {
   fail(code, {"tensor ", text(), ": ", join(why)});
 }

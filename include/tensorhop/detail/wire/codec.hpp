@@ -3,7 +3,7 @@
 #include <array>
 #include <optional>
 #include <string>
-#include <tensorhop/bundle.hpp>
+#include <tensorhop/detail/tensor/received.hpp>
 #include <tensorhop/detail/wire/tensor_codec.hpp>
 #include <tensorhop/message_traits.hpp>
 #include <tuple>

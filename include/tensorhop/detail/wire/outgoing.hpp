@@ -7,6 +7,10 @@
 /// `Codec<T>::encode(out, message)` walks a message, and is used twice. With a `Survey` it checks
 /// the message, measures it and lists its buffers; that may throw. With a `Writer` it puts the body
 /// straight into its place; that cannot fail, so it may run under a lock.
+///
+/// A tensor asks `out.sharing_of(buffer)` before it gives `out.buffer(buffer)`. If the sender keeps
+/// anything of that buffer, the answer is frozen, and so is the sender's hold once the message has
+/// gone. A bare `Buffer` does not ask, and so changes nothing.
 namespace tensorhop::detail {
 
 /// How a message type is encoded, decoded and described. The description is structural, so every
@@ -39,11 +43,28 @@ class Writer {
     to_ += count;
   }
 
-  static void buffer(const Buffer&) noexcept {}
-
  private:
   std::byte* to_;
 };
+
+/// A walk that makes a message's tensors read-only.
+struct Freezer {
+  static constexpr bool checks = false;
+
+  static void plain(const auto&) noexcept {}
+  static void bytes(const void*, std::size_t) noexcept {}
+  static void buffer(const Buffer&) noexcept {}
+  static std::uint8_t sharing_of(const Buffer& buffer) noexcept {
+    Access::hold(buffer)->sharing.add(sharing::frozen);
+    return 0;
+  }
+};
+
+template <class T>
+void freeze(const T& message) noexcept {
+  Freezer freezer;
+  Codec<T>::encode(freezer, message);
+}
 
 /// A message on its way out: `prepare`, `write`, publish, then `sent`. If it is destroyed before
 /// `sent`, the message is as it was. The message must stay where it is until then.
@@ -103,14 +124,18 @@ class Outgoing {
     for (const Cargo& cargo : cargo_) give(cargo.ref.lease, owner);
   }
 
-  /// The leases are gone for good. A moved message's buffers become empty.
+  /// The leases are gone for good. A moved message's buffers become empty, and the tensors that the
+  /// sender keeps become read-only.
   void sent() noexcept {
     prepared_ = false;
     spill_.lease = 0;
     for (Cargo& cargo : cargo_) {
       if (cargo.claimed != 0) [[likely]] {
         Access::disown(*cargo.source);
-      } else if (transfer_ == Transfer::move) {
+        continue;
+      }
+      if (cargo.of_tensor && is_kept(cargo)) cargo.hold->sharing.add(sharing::frozen);
+      if (transfer_ == Transfer::move) {
         empty_unclaimed(cargo);
       } else {
         cargo.ref.lease = 0;
@@ -125,6 +150,27 @@ class Outgoing {
     Hold* hold;
     ParcelRef ref;
     std::uint32_t claimed;  // the references that were taken from the hold, if its own lease goes
+    bool of_tensor;
+    bool held_elsewhere;  // if the message is moved: this process has other holders of it
+  };
+
+  [[nodiscard]] bool is_kept(const Cargo& cargo) const noexcept {
+    return transfer_ == Transfer::share || cargo.held_elsewhere;
+  }
+
+  class BodyWriter : public Writer {
+   public:
+    BodyWriter(const Outgoing& out, std::byte* to) noexcept
+        : Writer(to), out_(&out), next_(out.cargo_.begin()) {}
+
+    [[nodiscard]] std::uint8_t sharing_of(const Buffer&) const noexcept {
+      return next_->hold->sharing.bits() | (out_->is_kept(*next_) ? sharing::frozen : 0);
+    }
+    void buffer(const Buffer&) noexcept { ++next_; }
+
+   private:
+    const Outgoing* out_;
+    const Cargo* next_;
   };
 
   class Survey {
@@ -141,13 +187,19 @@ class Outgoing {
     }
     void bytes(const void*, std::size_t count) noexcept { size_ += count; }
 
+    std::uint8_t sharing_of(const Buffer&) noexcept {
+      of_tensor_ = true;
+      return 0;
+    }
+
     /// For one that is not empty.
     [[gnu::always_inline]] void buffer(const Buffer& buffer) {
       Hold* hold = Access::hold(buffer);
       const bool usual = hold->attachment == out_->pool_ && hold->data != nullptr &&
                          out_->cargo_.size() < max_message_buffers;
       const ParcelRef ref = usual ? range_of(*hold) : out_->unusual_range_of(*hold, label_);
-      out_->cargo_.push_back({const_cast<Buffer*>(&buffer), hold, ref, 0});
+      out_->cargo_.push_back(
+          {const_cast<Buffer*>(&buffer), hold, ref, 0, std::exchange(of_tensor_, false), false});
       size_ += sizeof(ParcelRef);
     }
 
@@ -155,12 +207,13 @@ class Outgoing {
     Outgoing* out_;
     std::string_view label_;
     std::size_t size_ = sizeof(ParcelHead);
+    bool of_tensor_ = false;
   };
 
   template <class T>
-  [[gnu::flatten]] static void write_body(const void* message, std::byte* to) noexcept {
-    Writer writer(to);
-    Codec<T>::encode(writer, *static_cast<const T*>(message));
+  [[gnu::flatten]] static void write_body(const Outgoing& out, std::byte* to) noexcept {
+    BodyWriter writer(out, to);
+    Codec<T>::encode(writer, *static_cast<const T*>(out.message_));
   }
 
   static ParcelRef range_of(const Hold& hold) noexcept {
@@ -204,7 +257,7 @@ class Outgoing {
       write_shared(std::exchange(at, at + sizeof cargo.ref), &cargo.ref, sizeof cargo.ref);
       give(cargo.ref.lease, owner);
     }
-    write_body_(message_, at);
+    write_body_(*this, at);
     step(to, size_);
   }
 
@@ -214,7 +267,7 @@ class Outgoing {
 
   Attachment* pool_;
   const void* message_;
-  void (*write_body_)(const void* message, std::byte* to) noexcept;
+  void (*write_body_)(const Outgoing& out, std::byte* to) noexcept;
   std::size_t size_;
   ParcelRef spill_{};
   Transfer transfer_ = Transfer::share;

@@ -90,7 +90,13 @@ TENSORHOP_COLD bool Outgoing::get_leases(Deadline& deadline, OnTimeout on_timeou
   if (!moved) return;
   for (const Cargo& cargo : cargo_) Access::adopt(*cargo.source, cargo.hold);
   for (const Group& group : groups) {
-    if (group.first != 0) claim(cargo_[group.first - 1], group.references);
+    if (group.first == 0) continue;
+    Cargo& first = cargo_[group.first - 1];
+    first.held_elsewhere =
+        !claim(first, group.references) && first.hold->holders() != group.references;
+  }
+  for (Cargo& cargo : cargo_) {
+    if (cargo.ref.repeats()) cargo.held_elsewhere = cargo_[cargo.ref.offset].held_elsewhere;
   }
 }
 

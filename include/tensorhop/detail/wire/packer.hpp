@@ -26,6 +26,7 @@ class Glance {
     size_ += sizeof(T);
   }
   void bytes(const void*, std::size_t count) noexcept { size_ += count; }
+  static std::uint8_t sharing_of(const Buffer&) noexcept { return 0; }
 
   [[gnu::always_inline]] void buffer(const Buffer& buffer) noexcept {
     ++refs_;
@@ -67,9 +68,17 @@ class Packer : public Writer {
     Codec<T>::encode(packer, message);
     step(to, head.size);
     if constexpr (transfer == Transfer::move) turn.end(-std::int64_t{head.refs});
-    if (packer.crowded_) [[unlikely]]
+    if (packer.crowded_) [[unlikely]] {
       discard(pool, to, head.size, owner);
-    return !packer.crowded_;
+      return false;
+    }
+    if constexpr (transfer == Transfer::share) freeze(message);
+    return true;
+  }
+
+  static std::uint8_t sharing_of(const Buffer& buffer) noexcept {
+    return Access::hold(buffer)->sharing.bits() |
+           (transfer == Transfer::share ? sharing::frozen : 0);
   }
 
   [[gnu::always_inline]] void buffer(const Buffer& buffer) noexcept {

@@ -60,8 +60,9 @@ class Reader {
     other.next_ref_ = other.refs_end_;
   }
 
-  void make_read_only() noexcept { read_only_ = true; }
-  [[nodiscard]] bool read_only() const noexcept { return read_only_; }
+  void make_read_only() noexcept { sharing_ = sharing::frozen; }
+  /// What each tensor's buffer gets beside the bits that it comes with.
+  [[nodiscard]] std::uint8_t sharing() const noexcept { return sharing_; }
   [[nodiscard]] std::size_t left() const noexcept { return static_cast<std::size_t>(end_ - body_); }
 
   [[nodiscard]] const std::byte* bytes(std::size_t count) {
@@ -75,8 +76,8 @@ class Reader {
     return read_as<T>(bytes(sizeof(T)));
   }
 
-  /// A reference to the parcel's next buffer.
-  [[nodiscard]] Hold* buffer() {
+  /// A reference to the parcel's next buffer, which gets these `sharing` bits.
+  [[nodiscard]] Hold* buffer(std::uint8_t bits = 0) {
     if (next_ref_ == refs_end_) [[unlikely]]
       fail_corrupt("a message names a buffer that it does not hold");
     const auto ref = read_as<ParcelRef>(next_ref_);
@@ -85,7 +86,7 @@ class Reader {
     const Region& region = pool_->region;
     if (start >= region.layout().capacity || size > region.layout().capacity - start) [[unlikely]] {
       Hold* unusual = nullptr;
-      aside([&](Reader& in) { unusual = in.unusual_buffer(); });
+      aside([&](Reader& in) { unusual = in.unusual_buffer(bits); });
       return unusual;
     }
     std::byte* data = region.payload() + start;
@@ -96,7 +97,7 @@ class Reader {
     } else {
       prefetch(data);
     }
-    return hold(ref, Arena::payload, data, size);
+    return hold(ref, Arena::payload, data, size, bits);
   }
 
   void finish() const {
@@ -156,18 +157,19 @@ class Reader {
 
   void take_spill(Buffer& block, Owner owner, Rivals rivals);
 
-  Hold* hold(const ParcelRef& ref, Arena arena, std::byte* data, std::uint64_t size) {
+  Hold* hold(const ParcelRef& ref, Arena arena, std::byte* data, std::uint64_t size,
+             std::uint8_t bits) {
     const Record& record = pool_->leases.records()[pool_->leases.block_of(ref.lease)];
     if (record.offset.load() != ref.offset || record.bytes.load() != size ||
         record.arena.load() != static_cast<std::uint16_t>(arena)) [[unlikely]] {
       fail_corrupt("a message disagrees with its buffer's record");
     }
     next_ref_ += sizeof(ParcelRef);
-    return pool_->hold(ref.lease, data, size);
+    return pool_->hold(ref.lease, data, size, bits);
   }
 
   /// For one on a device, and one that the message has had before.
-  Hold* unusual_buffer();
+  Hold* unusual_buffer(std::uint8_t bits);
 
   [[gnu::cold]] static void release(const Attachment& pool, const std::byte* ref,
                                     const std::byte* end) noexcept;
@@ -178,7 +180,7 @@ class Reader {
   const std::byte* refs_end_ = nullptr;
   const std::byte* body_ = nullptr;
   const std::byte* end_ = nullptr;
-  bool read_only_ = false;
+  std::uint8_t sharing_ = 0;
 };
 
 }  // namespace tensorhop::detail

@@ -16,8 +16,9 @@ inline void decode_extents(Reader& in, std::size_t rank, Shape& shape) {
   while (shape.size() < rank) shape.push_back(in.plain<std::int64_t>());
 }
 
-inline TensorHead head_of(const View& view) noexcept {
-  return {view.dtype, view.writable ? TensorHead::writable : std::uint8_t{},
+inline TensorHead head_of(const View& view, std::uint8_t sharing) noexcept {
+  return {view.dtype,
+          static_cast<std::uint8_t>(sharing | (view.writable ? TensorHead::writable : 0)),
           static_cast<std::uint8_t>(view.shape.size()),
           static_cast<std::uint8_t>(view.name.view().size())};
 }
@@ -30,7 +31,7 @@ template <class Out>
     view.refuse(Errc::invalid_argument, {"it has been moved from, or sent. To send a tensor more ",
                                          "than once, pass it without std::move."});
   }
-  TensorHead head = head_of(view);
+  TensorHead head = head_of(view, view.buffer ? out.sharing_of(view.buffer) : std::uint8_t{});
   head.flags |= TensorHead::general;
   if (!view.buffer) head.flags |= TensorHead::no_buffer;
   out.plain(head);
@@ -55,7 +56,7 @@ template <class Out>
   }
   const std::string_view name = view.name.view();
   const std::size_t rank = view.shape.size();
-  out.plain(head_of(view));
+  out.plain(head_of(view, out.sharing_of(view.buffer)));
   for (std::size_t axis = 0; axis < rank; ++axis) {
     out.plain(static_cast<std::uint32_t>(view.shape[axis]));
   }
@@ -63,8 +64,15 @@ template <class Out>
   out.buffer(view.buffer);
 }
 
+/// Gives a view the parcel's next buffer.
+[[gnu::always_inline]] inline Hold* decode_buffer(Reader& in, View& view, TensorHead head) {
+  Hold* hold = in.buffer((head.flags & sharing::all) | in.sharing());
+  Access::adopt(view.buffer, hold);
+  return hold;
+}
+
 [[gnu::noinline]] inline void decode_general_view(Reader& in, View& view, TensorHead head) {
-  if ((head.flags & TensorHead::no_buffer) == 0) view.buffer = Access::buffer(in.buffer());
+  if ((head.flags & TensorHead::no_buffer) == 0) decode_buffer(in, view, head);
   decode_extents(in, head.rank, view.shape);
   decode_extents(in, head.rank, view.strides);
   view.byte_offset = in.plain<std::uint64_t>();
@@ -79,10 +87,9 @@ template <class Out>
     clear_view(view);  // A struct may give its tensor a default value.
   const auto head = in.plain<TensorHead>();
   view.dtype = head.dtype;
-  view.writable = (head.flags & TensorHead::writable) != 0 && !in.read_only();
-  if (head.flags <= TensorHead::writable && head.rank <= max_rank) [[likely]] {
-    Hold* hold = in.buffer();
-    Access::adopt(view.buffer, hold);
+  view.writable = (head.flags & TensorHead::writable) != 0;
+  if (head.flags < TensorHead::general && head.rank <= max_rank) [[likely]] {
+    const Hold* hold = decode_buffer(in, view, head);
     const std::byte* extents = in.bytes(head.rank * sizeof(std::uint32_t));
     const std::size_t bytes = view.lay_out_dense(head.rank, [extents](std::size_t axis) {
       return read_as<std::uint32_t>(extents + axis * sizeof(std::uint32_t));
@@ -116,7 +123,7 @@ void encode_descriptor(Out& out, const TensorDescriptor& descriptor) {
 inline void decode_descriptor(Reader& in, TensorDescriptor& descriptor) {
   const auto head = in.plain<TensorHead>();
   descriptor.dtype = head.dtype;
-  descriptor.writable = (head.flags & TensorHead::writable) != 0 && !in.read_only();
+  descriptor.writable = (head.flags & TensorHead::writable) != 0 && in.sharing() == 0;
   decode_extents(in, head.rank, descriptor.shape);
   decode_extents(in, in.plain<std::uint8_t>(), descriptor.strides);
   descriptor.handle = in.plain<Handle>();

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <map>
+
+#include "forks.hpp"
+
+namespace tensorhop::python {
+
+/// A way to a buffer's elements that Python code has been given, and that does not ask the buffer's
+/// hold who may write: NumPy arrays, a DLPack capsule or a `memoryview`. A send has to close each,
+/// or else copy. Only those of a buffer that has not been shared yet are listed.
+///
+/// Any thread may end one, without the GIL. It must end before the `Buffer` that it was made for.
+class Opening {
+ public:
+  /// `array_base` is the `ArrayBase` of the arrays, if that is what they are.
+  explicit Opening(const Buffer& buffer, PyObject* array_base = nullptr) {
+    const detail::Hold* hold = detail::Access::hold(buffer);
+    if (hold->sharing.has(detail::sharing::frozen | detail::sharing::open)) return;
+    const std::lock_guard lock(Forks::instance().mutex());
+    entry_ = all().emplace(hold, array_base);
+  }
+  Opening(const Opening&) = delete;
+  Opening& operator=(const Opening&) = delete;
+  ~Opening() {
+    if (!entry_) return;
+    const std::lock_guard lock(Forks::instance().mutex());
+    all().erase(*entry_);
+  }
+
+  [[nodiscard]] bool is_listed() const noexcept { return entry_.has_value(); }
+
+  /// Calls `visit(array_base)` for each of a hold's, until it returns false. That needs the GIL,
+  /// and must free nothing.
+  template <class Visit>
+  static void each_of(const detail::Hold& hold, Visit visit) {
+    const std::lock_guard lock(Forks::instance().mutex());
+    for (auto at = all().lower_bound(&hold); at != all().end() && at->first == &hold; ++at) {
+      if (!visit(at->second)) return;
+    }
+  }
+
+ private:
+  using List = std::multimap<const detail::Hold*, PyObject*>;
+
+  static List& all() {
+    static auto* const list = new List;
+    return *list;
+  }
+
+  std::optional<List::iterator> entry_;
+};
+
+}  // namespace tensorhop::python
