@@ -1,6 +1,6 @@
 #pragma once
 
-#include <tensorhop/detail/call/call_table.hpp>
+#include <tensorhop/detail/service/call_table.hpp>
 
 #include "discovery.hpp"
 

@@ -1,9 +1,9 @@
 #pragma once
 
-#include <tensorhop/detail/call/statistics.hpp>
 #include <tensorhop/detail/channel/endpoint.hpp>
-#include <tensorhop/detail/channel/publication.hpp>
+#include <tensorhop/detail/naming/publication.hpp>
 #include <tensorhop/detail/pool/usage.hpp>
+#include <tensorhop/detail/service/statistics.hpp>
 
 #include "census.hpp"
 #include "claims.hpp"

@@ -4,7 +4,7 @@
 #include <memory>
 #include <string_view>
 #include <tensorhop/call_options.hpp>
-#include <tensorhop/detail/call/map_range.hpp>
+#include <tensorhop/detail/client/map_range.hpp>
 #include <tensorhop/message.hpp>
 #include <tensorhop/pool.hpp>
 #include <tensorhop/service_options.hpp>

@@ -1,7 +1,7 @@
 #pragma once
 
 #include <string_view>
-#include <tensorhop/detail/channel/publication.hpp>
+#include <tensorhop/detail/naming/publication.hpp>
 #include <tensorhop/message.hpp>
 #include <tensorhop/pool.hpp>
 

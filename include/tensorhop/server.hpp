@@ -5,7 +5,7 @@
 #include <optional>
 #include <stop_token>
 #include <string_view>
-#include <tensorhop/detail/call/server_call.hpp>
+#include <tensorhop/detail/server/server_call.hpp>
 #include <tensorhop/message.hpp>
 #include <tensorhop/pool.hpp>
 #include <tensorhop/service_options.hpp>

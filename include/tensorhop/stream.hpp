@@ -2,7 +2,7 @@
 
 #include <iterator>
 #include <optional>
-#include <tensorhop/detail/call/client_call.hpp>
+#include <tensorhop/detail/client/client_call.hpp>
 
 namespace tensorhop {
 

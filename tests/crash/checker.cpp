@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include <string>
-#include <tensorhop/detail/call/service.hpp>
+#include <tensorhop/detail/service/service.hpp>
 
 #include "crash/cache_checker.hpp"
 #include "crash/member_checker.hpp"

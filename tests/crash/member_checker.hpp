@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include <set>
-#include <tensorhop/detail/call/service.hpp>
+#include <tensorhop/detail/service/service.hpp>
 
 #include "crash/checker.hpp"
 

@@ -3,7 +3,7 @@
 // The invariants of services' queues, for a pool in which nothing is going on.
 
 #include <set>
-#include <tensorhop/detail/call/call_queue.hpp>
+#include <tensorhop/detail/service/call_queue.hpp>
 
 #include "crash/checker.hpp"
 

@@ -1,4 +1,4 @@
-// One call's record (detail/call/, queue/call_record.hpp), with clients and servers dying at any
+// One call's record (detail/service/, queue/call_record.hpp), with clients and servers dying at any
 // step. The first client calls, retries once if its server dies or gives up, and may cancel at any
 // time. It is joined by two servers, or by any two of a server, a sweeper and a second client, which
 // reuses the record if it can.

@@ -1,4 +1,4 @@
-// The calls of one affinity key (detail/call/router.hpp). A client queues two. Of two servers, the
+// The calls of one affinity key (detail/service/router.hpp). A client queues two. Of two servers, the
 // first may leave at any time, and the second may come late. Any of them may die with the lock.
 
 #define move_a_busy_key 1      // mutant: a new call moves a key whose earlier calls are in a list

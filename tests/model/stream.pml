@@ -1,4 +1,4 @@
-// One streamed call that a server has claimed (detail/call/stream_ring.hpp, reservation.hpp and
+// One streamed call that a server has claimed (detail/service/stream_ring.hpp, reservation.hpp and
 // server_call.ipp). The server writes two items through a window of one, and finishes. The caller
 // may drop the stream at any time. They are joined by a sweeper, or by a client that reuses the
 // record.

@@ -3,15 +3,18 @@
 cmake_minimum_required(VERSION 3.21)
 
 # Lowest first. A layer is its folder under detail/ and the public headers listed for it.
-set(layers basics os sync layout memory lease queue pool notify tensor wire naming channel call
-  workers cache batch umbrella adapters cuda)
+set(layers basics os sync layout memory lease queue pool notify tensor wire naming channel
+  service client server workers cache batch umbrella adapters cuda)
 set(public_basics dtype error version wait)
 set(public_pool pool_options pool buffer)
 set(public_notify wait_set)
 set(public_tensor shape tensor bundle)
 set(public_wire message_traits message)
-set(public_channel broadcast channel publish)
-set(public_call call_options service_options service_stats stream client server)
+set(public_naming publish)
+set(public_channel broadcast channel)
+set(public_service call_options service_options service_stats)
+set(public_client stream client)
+set(public_server server)
 set(public_workers worker_options workers)
 set(public_cache cache_options cache)
 set(public_batch batch_options batcher)

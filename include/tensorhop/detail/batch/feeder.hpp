@@ -4,7 +4,7 @@
 #include <tensorhop/detail/batch/planner.hpp>
 #include <tensorhop/detail/batch/row_cache.hpp>
 #include <tensorhop/detail/batch/tally.hpp>
-#include <tensorhop/detail/call/client_call.hpp>
+#include <tensorhop/detail/client/client_call.hpp>
 
 namespace tensorhop::detail {
 

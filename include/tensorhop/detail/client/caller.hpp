@@ -1,9 +1,9 @@
 #pragma once
 
 #include <list>
-#include <tensorhop/detail/call/call_queue.hpp>
-#include <tensorhop/detail/call/declaration.hpp>
-#include <tensorhop/detail/call/notifier.hpp>
+#include <tensorhop/detail/service/call_queue.hpp>
+#include <tensorhop/detail/service/declaration.hpp>
+#include <tensorhop/detail/service/notifier.hpp>
 
 namespace tensorhop::detail {
 
@@ -69,5 +69,5 @@ std::shared_ptr<Caller> open_caller(Attachment& pool, std::string_view name,
 }  // namespace tensorhop::detail
 
 #ifndef TENSORHOP_COMPILED
-#include <tensorhop/detail/call/caller_cold.ipp>
+#include <tensorhop/detail/client/caller_cold.ipp>
 #endif

@@ -1,9 +1,9 @@
 #pragma once
 
 #include <exception>
-#include <tensorhop/detail/call/caller.hpp>
-#include <tensorhop/detail/call/handler.hpp>
-#include <tensorhop/detail/call/reservation.hpp>
+#include <tensorhop/detail/client/caller.hpp>
+#include <tensorhop/detail/client/reservation.hpp>
+#include <tensorhop/detail/service/handler.hpp>
 
 namespace tensorhop::detail {
 
@@ -153,5 +153,5 @@ std::vector<CallPointer> call_all(const std::shared_ptr<Caller>& caller, const R
 
 }  // namespace tensorhop::detail
 
-#include <tensorhop/detail/call/client_call_ending.ipp>
-#include <tensorhop/detail/call/client_call_sending.ipp>
+#include <tensorhop/detail/client/client_call_ending.ipp>
+#include <tensorhop/detail/client/client_call_sending.ipp>

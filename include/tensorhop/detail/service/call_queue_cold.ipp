@@ -1,6 +1,6 @@
 #pragma once
 
-#include <tensorhop/detail/call/call_queue.hpp>
+#include <tensorhop/detail/service/call_queue.hpp>
 
 namespace tensorhop::detail {
 

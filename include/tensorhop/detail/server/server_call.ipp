@@ -1,6 +1,6 @@
 #pragma once
 
-#include <tensorhop/detail/call/server_call.hpp>
+#include <tensorhop/detail/server/server_call.hpp>
 
 namespace tensorhop::detail {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <tensorhop/detail/call/service.hpp>
+#include <tensorhop/detail/service/service.hpp>
 #include <tensorhop/service_stats.hpp>
 
 namespace tensorhop::detail {

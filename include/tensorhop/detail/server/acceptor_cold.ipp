@@ -1,6 +1,6 @@
 #pragma once
 
-#include <tensorhop/detail/call/acceptor.hpp>
+#include <tensorhop/detail/server/acceptor.hpp>
 
 namespace tensorhop::detail {
 

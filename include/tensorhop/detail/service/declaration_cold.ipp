@@ -1,6 +1,6 @@
 #pragma once
 
-#include <tensorhop/detail/call/declaration.hpp>
+#include <tensorhop/detail/service/declaration.hpp>
 
 namespace tensorhop::detail {
 

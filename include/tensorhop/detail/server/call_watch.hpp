@@ -1,7 +1,7 @@
 #pragma once
 
 #include <stop_token>
-#include <tensorhop/detail/call/acceptor.hpp>
+#include <tensorhop/detail/server/acceptor.hpp>
 
 namespace tensorhop::detail {
 

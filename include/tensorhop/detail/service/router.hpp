@@ -1,7 +1,7 @@
 #pragma once
 
 #include <algorithm>
-#include <tensorhop/detail/call/service.hpp>
+#include <tensorhop/detail/service/service.hpp>
 
 namespace tensorhop::detail {
 
@@ -109,5 +109,5 @@ class Router {
 }  // namespace tensorhop::detail
 
 #ifndef TENSORHOP_COMPILED
-#include <tensorhop/detail/call/router_cold.ipp>
+#include <tensorhop/detail/service/router_cold.ipp>
 #endif

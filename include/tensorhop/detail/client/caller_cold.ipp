@@ -1,6 +1,6 @@
 #pragma once
 
-#include <tensorhop/detail/call/caller.hpp>
+#include <tensorhop/detail/client/caller.hpp>
 
 namespace tensorhop::detail {
 

@@ -1,9 +1,9 @@
 #pragma once
 
 #include <exception>
-#include <tensorhop/detail/call/call_watch.hpp>
-#include <tensorhop/detail/call/handler.hpp>
-#include <tensorhop/detail/call/stream_ring.hpp>
+#include <tensorhop/detail/server/call_watch.hpp>
+#include <tensorhop/detail/service/handler.hpp>
+#include <tensorhop/detail/service/stream_ring.hpp>
 
 namespace tensorhop::detail {
 
@@ -176,4 +176,4 @@ class ServerCall {
 
 }  // namespace tensorhop::detail
 
-#include <tensorhop/detail/call/server_call.ipp>
+#include <tensorhop/detail/server/server_call.ipp>

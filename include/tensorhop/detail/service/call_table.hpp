@@ -137,5 +137,5 @@ class CallTable {
 }  // namespace tensorhop::detail
 
 #ifndef TENSORHOP_COMPILED
-#include <tensorhop/detail/call/call_table_cold.ipp>
+#include <tensorhop/detail/service/call_table_cold.ipp>
 #endif

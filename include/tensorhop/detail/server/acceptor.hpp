@@ -1,10 +1,10 @@
 #pragma once
 
 #include <memory>
-#include <tensorhop/detail/call/call_queue.hpp>
-#include <tensorhop/detail/call/call_timer.hpp>
-#include <tensorhop/detail/call/declaration.hpp>
-#include <tensorhop/detail/call/notifier.hpp>
+#include <tensorhop/detail/server/call_timer.hpp>
+#include <tensorhop/detail/service/call_queue.hpp>
+#include <tensorhop/detail/service/declaration.hpp>
+#include <tensorhop/detail/service/notifier.hpp>
 
 namespace tensorhop::detail {
 
@@ -142,5 +142,5 @@ std::shared_ptr<Acceptor> open_acceptor(Attachment& pool, std::string_view name,
 }  // namespace tensorhop::detail
 
 #ifndef TENSORHOP_COMPILED
-#include <tensorhop/detail/call/acceptor_cold.ipp>
+#include <tensorhop/detail/server/acceptor_cold.ipp>
 #endif

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <tensorhop/detail/call/router.hpp>
+#include <tensorhop/detail/service/router.hpp>
 
 namespace tensorhop::detail {
 

@@ -1,9 +1,9 @@
 #pragma once
 
 #include <tensorhop/call_options.hpp>
-#include <tensorhop/detail/call/lane.hpp>
-#include <tensorhop/detail/call/router.hpp>
-#include <tensorhop/detail/call/statistics.hpp>
+#include <tensorhop/detail/service/lane.hpp>
+#include <tensorhop/detail/service/router.hpp>
+#include <tensorhop/detail/service/statistics.hpp>
 
 namespace tensorhop::detail {
 
@@ -151,5 +151,5 @@ class CallQueue {
 }  // namespace tensorhop::detail
 
 #ifndef TENSORHOP_COMPILED
-#include <tensorhop/detail/call/call_queue_cold.ipp>
+#include <tensorhop/detail/service/call_queue_cold.ipp>
 #endif

@@ -40,5 +40,5 @@ class Notifier {
 }  // namespace tensorhop::detail
 
 #ifndef TENSORHOP_COMPILED
-#include <tensorhop/detail/call/notifier_cold.ipp>
+#include <tensorhop/detail/service/notifier_cold.ipp>
 #endif

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <tensorhop/detail/call/map_range.hpp>
+#include <tensorhop/detail/client/map_range.hpp>
 
 namespace tensorhop::detail {
 

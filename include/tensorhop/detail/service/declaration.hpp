@@ -3,7 +3,7 @@
 #include <memory>
 #include <mutex>
 #include <tensorhop/bundle.hpp>
-#include <tensorhop/detail/call/service.hpp>
+#include <tensorhop/detail/service/service.hpp>
 #include <tensorhop/service_options.hpp>
 
 namespace tensorhop::detail {
@@ -72,5 +72,5 @@ class Declaration {
 }  // namespace tensorhop::detail
 
 #ifndef TENSORHOP_COMPILED
-#include <tensorhop/detail/call/declaration_cold.ipp>
+#include <tensorhop/detail/service/declaration_cold.ipp>
 #endif

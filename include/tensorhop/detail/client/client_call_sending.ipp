@@ -1,6 +1,6 @@
 #pragma once
 
-#include <tensorhop/detail/call/client_call.hpp>
+#include <tensorhop/detail/client/client_call.hpp>
 
 /// How a `ClientCall` gets into its service's queue, the first time and again.
 namespace tensorhop::detail {

@@ -1,8 +1,8 @@
 #pragma once
 
 #include <deque>
-#include <tensorhop/detail/call/notifier.hpp>
 #include <tensorhop/detail/os/thread.hpp>
+#include <tensorhop/detail/service/notifier.hpp>
 
 namespace tensorhop::detail {
 

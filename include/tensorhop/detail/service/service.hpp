@@ -1,7 +1,7 @@
 #pragma once
 
-#include <tensorhop/detail/call/call_table.hpp>
 #include <tensorhop/detail/naming/members.hpp>
+#include <tensorhop/detail/service/call_table.hpp>
 #include <tensorhop/detail/wire/codec.hpp>
 #include <vector>
 
@@ -157,5 +157,5 @@ class Service {
 }  // namespace tensorhop::detail
 
 #ifndef TENSORHOP_COMPILED
-#include <tensorhop/detail/call/service_cold.ipp>
+#include <tensorhop/detail/service/service_cold.ipp>
 #endif

@@ -2,7 +2,7 @@
 
 #include <deque>
 #include <iterator>
-#include <tensorhop/detail/call/client_call.hpp>
+#include <tensorhop/detail/client/client_call.hpp>
 #include <unordered_map>
 
 namespace tensorhop::detail {
@@ -202,5 +202,5 @@ class MapRange {
 }  // namespace tensorhop::detail
 
 #ifndef TENSORHOP_COMPILED
-#include <tensorhop/detail/call/map_range_cold.ipp>
+#include <tensorhop/detail/client/map_range_cold.ipp>
 #endif

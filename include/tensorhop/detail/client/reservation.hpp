@@ -1,7 +1,7 @@
 #pragma once
 
-#include <tensorhop/detail/call/service.hpp>
-#include <tensorhop/detail/call/stream_ring.hpp>
+#include <tensorhop/detail/service/service.hpp>
+#include <tensorhop/detail/service/stream_ring.hpp>
 
 namespace tensorhop::detail {
 

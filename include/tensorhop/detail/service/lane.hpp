@@ -1,6 +1,6 @@
 #pragma once
 
-#include <tensorhop/detail/call/service.hpp>
+#include <tensorhop/detail/service/service.hpp>
 
 namespace tensorhop::detail {
 
