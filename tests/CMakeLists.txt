@@ -25,28 +25,21 @@ function(tensorhop_add_test name)
   gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 PROPERTIES TIMEOUT 300)
 endfunction()
 
-# Every translation unit pays for the whole library, so the files are compiled in two batches.
-# Names in their unnamed namespaces must therefore differ from file to file.
-file(GLOB sources CONFIGURE_DEPENDS *_test.cpp)
-list(APPEND sources cuda/without_cuda_test.cpp)
-list(LENGTH sources count)
-math(EXPR batch "(${count} + 1) / 2")
-tensorhop_add_test(api_tests ${sources} support/probes.cpp)
-target_link_libraries(api_tests PRIVATE ${CMAKE_DL_LIBS})
-set_target_properties(api_tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE ${batch})
-set_source_files_properties(support/probes.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+# The probes replace operator new and the clock, so only the programs that use them link them.
+add_library(test_probes OBJECT EXCLUDE_FROM_ALL support/probes.cpp)
+target_link_libraries(test_probes PUBLIC test_support ${CMAKE_DL_LIBS})
 
-# The harness stays header-only, so this also shows that one program can have files of both kinds.
-option(TENSORHOP_TEST_COMPILED "Build the API's tests with TENSORHOP_COMPILED" OFF)
-if(TENSORHOP_TEST_COMPILED)
-  target_link_libraries(api_tests PRIVATE tensorhop_compiled)
-endif()
-
-# The Threads suite alone, so that a ThreadSanitizer build need not compile the rest.
-file(GLOB threads_sources CONFIGURE_DEPENDS threads*_test.cpp)
-add_executable(threads_tests EXCLUDE_FROM_ALL ${threads_sources})
-target_link_libraries(threads_tests PRIVATE test_support)
-set_target_properties(threads_tests PROPERTIES UNITY_BUILD ON)
+# A folder is one program and one unit, so names in its files' unnamed namespaces must differ. The
+# harness stays header-only, so these also show that one program can have files of both kinds.
+foreach(folder pool tensor channel service workers cache batch whole threads)
+  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*_test.cpp)
+  tensorhop_add_test(${folder}_tests ${sources})
+  set_target_properties(${folder}_tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+  target_link_libraries(${folder}_tests PRIVATE tensorhop_compiled)
+endforeach()
+target_sources(pool_tests PRIVATE cuda/without_cuda_test.cpp)
+target_link_libraries(channel_tests PRIVATE test_probes)
+target_link_libraries(whole_tests PRIVATE test_probes)
 
 foreach(folder crash dlpack fuzz model internal)
   if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt)

@@ -3,9 +3,9 @@
 # error.hpp, which has no steps. Each program is one unit.
 
 file(GLOB scenarios CONFIGURE_DEPENDS *_test.cpp)
-tensorhop_add_test(crash_tests checker.cpp trial.cpp stage.cpp ${scenarios})
+tensorhop_add_test(crash_tests checkers/checker.cpp trial.cpp stage.cpp ${scenarios})
 
-add_executable(tensorhop_soak checker.cpp soak.cpp soak_players.cpp soak_workers.cpp)
+add_executable(tensorhop_soak checkers/checker.cpp soak/soak.cpp soak/soak_players.cpp soak/soak_workers.cpp)
 target_include_directories(tensorhop_soak PRIVATE ..)
 target_link_libraries(tensorhop_soak PRIVATE tensorhop_dev)
 add_dependencies(tests tensorhop_soak)

@@ -7,7 +7,7 @@
 #include <tuple>
 #include <vector>
 
-#include "crash/checker.hpp"
+#include "crash/checkers/checker.hpp"
 
 namespace crash {
 

@@ -46,7 +46,7 @@ target_link_options(sealed PRIVATE LINKER:--version-script=${PROJECT_BINARY_DIR}
 
 add_executable(relay relay.cpp)
 target_link_libraries(relay PRIVATE tensorhop_dev)
-add_subdirectory(${root}/tools tools)
+add_subdirectory(${root}/tools/command tools)
 
 set(harness checks child machine main)
 list(TRANSFORM harness REPLACE .+ ${root}/tests/support/\\0.cpp)

@@ -61,7 +61,7 @@ case $way in
     ;;
 esac
 
-if [[ $(find build -name 'tensorhop_command*' -o -name 'api_tests*') ]]; then
+if [[ $(find build -name 'tensorhop_command*' -o -name 'pool_tests*') ]]; then
   echo "the project that uses tensorhop has got its command or its tests as well" >&2
   exit 1
 fi

@@ -1,4 +1,4 @@
-#include "crash/checker.hpp"
+#include "crash/checkers/checker.hpp"
 
 #include <fcntl.h>
 #include <unistd.h>
@@ -6,10 +6,10 @@
 #include <string>
 #include <tensorhop/detail/service/service.hpp>
 
-#include "crash/cache_checker.hpp"
-#include "crash/member_checker.hpp"
-#include "crash/service_checker.hpp"
-#include "crash/topic_checker.hpp"
+#include "crash/checkers/cache_checker.hpp"
+#include "crash/checkers/member_checker.hpp"
+#include "crash/checkers/service_checker.hpp"
+#include "crash/checkers/topic_checker.hpp"
 
 namespace crash {
 namespace {

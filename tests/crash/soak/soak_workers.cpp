@@ -11,7 +11,7 @@
 #include <tensorhop/server.hpp>
 #include <tensorhop/workers.hpp>
 
-#include "crash/soak.hpp"
+#include "crash/soak/soak.hpp"
 
 namespace crash {
 namespace hosted {

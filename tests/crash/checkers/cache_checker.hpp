@@ -6,7 +6,7 @@
 #include <set>
 #include <tensorhop/detail/pool/attachment.hpp>
 
-#include "crash/checker.hpp"
+#include "crash/checkers/checker.hpp"
 
 namespace crash {
 

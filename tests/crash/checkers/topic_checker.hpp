@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <set>
 
-#include "crash/checker.hpp"
+#include "crash/checkers/checker.hpp"
 
 namespace crash {
 

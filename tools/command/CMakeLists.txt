@@ -1,5 +1,6 @@
 add_executable(tensorhop_command main.cpp)
-set_target_properties(tensorhop_command PROPERTIES OUTPUT_NAME tensorhop)
+set_target_properties(tensorhop_command PROPERTIES
+  OUTPUT_NAME tensorhop RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tools)
 if(TARGET tensorhop_dev)
   target_link_libraries(tensorhop_command PRIVATE tensorhop_dev)
 else()

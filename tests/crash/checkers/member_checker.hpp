@@ -7,7 +7,7 @@
 #include <set>
 #include <tensorhop/detail/service/service.hpp>
 
-#include "crash/checker.hpp"
+#include "crash/checkers/checker.hpp"
 
 namespace crash {
 

@@ -9,7 +9,7 @@
 #include <tensorhop/server.hpp>
 #include <tensorhop/wait_set.hpp>
 
-#include "crash/soak.hpp"
+#include "crash/soak/soak.hpp"
 
 namespace crash {
 namespace {

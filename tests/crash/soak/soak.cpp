@@ -1,6 +1,6 @@
 // The soak's referee: it starts the players, kills them at random, and accounts for every message.
 
-#include "crash/soak.hpp"
+#include "crash/soak/soak.hpp"
 
 #include <sys/prctl.h>
 #include <sys/wait.h>

@@ -5,7 +5,7 @@
 #include <set>
 #include <tensorhop/detail/service/call_queue.hpp>
 
-#include "crash/checker.hpp"
+#include "crash/checkers/checker.hpp"
 
 namespace crash {
 
