@@ -9,11 +9,11 @@
 NB_MODULE(_core, module) {
   using namespace tensorhop::python;
   const nb::module_ numpy = nb::module_::import_("numpy");
-  const nb::module_ arrays = nb::module_::import_("tensorhop._arrays");
+  const nb::module_ arrays = nb::module_::import_("tensorhop._base.arrays");
   const auto keep = [](nb::object object) { return object.release(); };
   imports = {.ndarray = keep(numpy.attr("ndarray")),
              .arrays = keep(arrays),
-             .errors = keep(nb::module_::import_("tensorhop._errors")),
+             .errors = keep(nb::module_::import_("tensorhop._base.errors")),
              .dtype_codes = keep(arrays.attr("dtype_codes"))};
   numpy_api.load(numpy);
   ArrayBase::load();

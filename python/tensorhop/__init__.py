@@ -1,13 +1,22 @@
 """Zero-copy, crash-safe tensor transport between the processes of one machine."""
 
 from . import this_worker
-from ._broadcast import Broadcaster, Subscriber
-from ._cache import Cache, CacheStats
-from ._call import Call
-from ._channel import Consumer, Producer, lookup, publish
-from ._client import Client
-from ._core import Tensor, __version__, remove_cache, remove_channel, remove_service, unpublish
-from ._errors import (
+from ._api.broadcast import Broadcaster, Subscriber
+from ._api.cache import Cache, CacheStats
+from ._api.call import Call
+from ._api.channel import Consumer, Producer, lookup, publish
+from ._api.client import Client
+from ._api.future import Future
+from ._api.messages import Bundle
+from ._api.moving import move
+from ._api.pool import Pool, PoolStats
+from ._api.replies import Replies
+from ._api.server import Server
+from ._api.service import Histogram, Priority, ServiceStats
+from ._api.stream import Stream
+from ._api.waiting import WaitSet, wait
+from ._api.workers import Batcher, BatchStats, Workers, WorkerStatus
+from ._base.errors import (
     AlreadyExistsError,
     CancelledError,
     ClosedError,
@@ -27,17 +36,8 @@ from ._errors import (
     TimeoutError,
     TypeMismatchError,
 )
-from ._future import Future
-from ._host import Batcher, BatchStats, Workers, WorkerStatus
-from ._map import Replies
-from ._messages import Bundle
-from ._moving import move
-from ._pool import Pool, PoolStats
-from ._process_pool import ProcessPool
-from ._server import Server
-from ._service import Histogram, Priority, ServiceStats
-from ._stream import Stream
-from ._waiting import WaitSet, wait
+from ._core import Tensor, __version__, remove_cache, remove_channel, remove_service, unpublish
+from ._process_pool.pool import ProcessPool
 
 __all__ = [
     "AlreadyExistsError",

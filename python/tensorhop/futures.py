@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from multiprocessing.context import BaseContext
 
-    from ._pool import Pool
+    from ._api.pool import Pool
 
 __all__ = ["ProcessPoolExecutor"]
 

@@ -10,7 +10,7 @@ import torch
 import torch.utils.data
 from torch.utils.data._utils import collate
 
-from ._parcels import LARGE_ARRAY, Line, Parcel
+from ._stand_ins.lines import LARGE_ARRAY, Line, Parcel
 from .multiprocessing.context import context_of
 
 if TYPE_CHECKING:

@@ -12,7 +12,7 @@ from .pool import Pool as ProcessesPool
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable
 
-    from .._pool import Pool as MemoryPool
+    from .._api.pool import Pool as MemoryPool
 
 
 def __getattr__(name: str) -> Any:

@@ -17,10 +17,10 @@ from multiprocessing.pool import (
 )
 from typing import TYPE_CHECKING, Any
 
-from .._crew import Crew, Task
-from .._parcels import automatic_pool, pool_of
-from .._pool import Pool as MemoryPool
-from .._worker import call_each, call_one
+from .._api.pool import Pool as MemoryPool
+from .._stand_ins.crew import Crew, Task
+from .._stand_ins.crew_member import call_each, call_one
+from .._stand_ins.lines import automatic_pool, pool_of
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable, Iterator, Mapping

@@ -9,7 +9,7 @@ import queue
 import time
 from typing import Any
 
-from .._parcels import Line, pool_of
+from .._stand_ins.lines import Line, pool_of
 
 __all__ = ["JoinableQueue", "Queue", "SimpleQueue"]
 

@@ -1,0 +1,133 @@
+from __future__ import annotations
+
+from typing import Any, Literal, TypeVar, overload
+
+from .. import _core
+from .._base.errors import InvalidArgumentError, TimeoutError, check_counts
+from .._core import Tensor
+from .ends import Receiver, Sender
+from .messages import Bundle, Kind, codec_of
+from .pool import Pool
+
+_Message = TypeVar("_Message")
+WhenFull = Literal["block", "drop_oldest"]
+
+
+class Broadcaster(Sender):
+    """Sends each message to every subscriber of a topic, or to none. Threads may share it.
+
+    A new subscriber first gets the last `history` messages. Only close() ends the stream. A `with`
+    block does that unless it raises, so that a failure never looks like the end.
+    """
+
+    def __init__(
+        self,
+        pool: Pool,
+        topic: str,
+        message: Kind = Tensor,
+        *,
+        history: int = 0,
+        broadcasters: int | None = None,
+    ) -> None:
+        check_counts(history=history, broadcasters=broadcasters)
+        codec = codec_of(message)
+        super().__init__(pool, topic, codec.is_dict, history, broadcasters)
+        self._set_up(pool, topic, codec)
+
+    def subscribers(self) -> int:
+        """How many the topic has now."""
+        return self._subscribers()
+
+    def wait_for_subscribers(self, count: int, timeout: float | None = None) -> None:
+        """Waits until the topic has at least this many."""
+        check_counts(count=count)
+        if not self._wait_for_subscribers(count, timeout):
+            raise TimeoutError(
+                f"{self._label} has {self.subscribers()} of {count} subscribers after {timeout} s. "
+                "Start the others, or raise the timeout."
+            )
+
+    async def wait_for_subscribers_async(self, count: int, timeout: float | None = None) -> None:
+        check_counts(count=count)
+        await self._awaiter.take(
+            _Audience(self, count),
+            lambda: self.wait_for_subscribers(count, 0.0),
+            timeout,
+            f"audience of {count} subscribers",
+        )
+
+
+class _Audience:
+    """A source that is ready once a broadcaster has enough subscribers, or is closed."""
+
+    def __init__(self, broadcaster: Broadcaster, count: int) -> None:
+        self.closed_with = broadcaster
+        self._inside = broadcaster._audience(count)
+
+    @property
+    def closed(self) -> bool:
+        return self.closed_with.closed
+
+    def _source(self) -> _core.Source:
+        self.closed_with._source()  # It raises if that is closed.
+        return self._inside
+
+
+class Subscriber(Receiver[_Message]):
+    """Gets every message of a topic from now on, read-only. Iterating receives until the end.
+
+    When it is `depth` messages behind, a send waits for it, or with `when_full="drop_oldest"`
+    drops its oldest one. Threads may share it.
+    """
+
+    @overload
+    def __init__(
+        self: Subscriber[Tensor],
+        pool: Pool,
+        topic: str,
+        message: type[Tensor] = ...,
+        *,
+        depth: int = ...,
+        when_full: WhenFull = ...,
+    ) -> None: ...
+    @overload
+    def __init__(
+        self: Subscriber[Bundle],
+        pool: Pool,
+        topic: str,
+        message: type[dict[Any, Any]],
+        *,
+        depth: int = ...,
+        when_full: WhenFull = ...,
+    ) -> None: ...
+    @overload
+    def __init__(
+        self: Subscriber[Any],
+        pool: Pool,
+        topic: str,
+        message: type[object],
+        *,
+        depth: int = ...,
+        when_full: WhenFull = ...,
+    ) -> None: ...
+    def __init__(
+        self,
+        pool: Pool,
+        topic: str,
+        message: Kind = Tensor,
+        *,
+        depth: int = 64,
+        when_full: WhenFull = "block",
+    ) -> None:
+        check_counts(depth=depth)
+        if when_full not in ("block", "drop_oldest"):
+            raise InvalidArgumentError(
+                f'`when_full` is {when_full!r}. Give "block" or "drop_oldest".'
+            )
+        codec = codec_of(message)
+        super().__init__(pool, topic, codec.is_dict, depth, when_full == "drop_oldest")
+        self._set_up(pool, topic, codec)
+
+    def missed(self) -> int:
+        """How many messages have been dropped for it so far."""
+        return self._missed()

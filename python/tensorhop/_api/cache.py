@@ -1,0 +1,128 @@
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar, overload
+
+from .. import _core
+from .._base.errors import TypeMismatchError, check_counts
+from .._core import Tensor
+from .messages import Bundle, Kind, codec_of
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from .pool import Pool
+
+_Value = TypeVar("_Value")
+Key = str | bytes | bytearray | memoryview
+
+
+class CacheStats(NamedTuple):
+    """For all processes together, since the cache was made."""
+
+    entries: int
+    bytes: int
+    hits: int
+    misses: int
+    evictions: int
+    capacity: int
+
+
+def _bytes_of(key: Key) -> bytes:
+    if isinstance(key, str):
+        return key.encode("utf-8", "surrogatepass")
+    if isinstance(key, bytes | bytearray | memoryview):
+        return bytes(key)
+    raise TypeMismatchError(
+        f"a cache's key is a str or bytes, not {type(key).__name__}. Use str(key), or an array's "
+        "tobytes()."
+    )
+
+
+class Cache(Generic[_Value]):
+    """Values under keys, for all processes of a pool. Threads may share it.
+
+    `capacity` is in bytes, and 0 is a quarter of the pool. `ttl` is in seconds. The first process
+    to give either chooses it for all.
+    """
+
+    @overload
+    def __init__(
+        self: Cache[Tensor],
+        pool: Pool,
+        name: str,
+        message: type[Tensor] = ...,
+        *,
+        capacity: int = ...,
+        ttl: float | None = ...,
+    ) -> None: ...
+    @overload
+    def __init__(
+        self: Cache[Bundle],
+        pool: Pool,
+        name: str,
+        message: type[dict[Any, Any]],
+        *,
+        capacity: int = ...,
+        ttl: float | None = ...,
+    ) -> None: ...
+    @overload
+    def __init__(
+        self: Cache[Any],
+        pool: Pool,
+        name: str,
+        message: type[object],
+        *,
+        capacity: int = ...,
+        ttl: float | None = ...,
+    ) -> None: ...
+    def __init__(
+        self,
+        pool: Pool,
+        name: str,
+        message: Kind = Tensor,
+        *,
+        capacity: int = 0,
+        ttl: float | None = None,
+    ) -> None:
+        check_counts(capacity=capacity)
+        self._codec = codec_of(message)
+        self._text = f"{name!r} of {self._codec.name}"
+        self._native = _core.Cache(pool, name, self._codec.is_dict, capacity, ttl)
+
+    def find(self, key: Key, timeout: float | None = None, *, default: Any = None) -> _Value | None:
+        """The value, with its arrays read-only and uncopied, or else `default`."""
+        found = self._native.find(_bytes_of(key), timeout)
+        value: _Value | None = default if found is None else self._codec.decode(found)
+        return value
+
+    def put(self, key: Key, value: object, timeout: float | None = None) -> None:
+        """Keeps the value. An array that is in the pool is shared, and becomes read-only."""
+        self._native.put(_bytes_of(key), self._codec.encode(value), timeout)
+
+    def find_or_compute(
+        self, key: Key, compute: Callable[[], object], timeout: float | None = None
+    ) -> _Value:
+        """Finds the value, or calls `compute()` and keeps its result.
+
+        Of all who miss one key, one computes and the rest wait for up to `timeout`. If it raises or
+        dies, another takes over.
+        """
+        codec = self._codec
+        found = self._native.find_or_compute(
+            _bytes_of(key), lambda: codec.encode(compute()), timeout
+        )
+        value: _Value = codec.decode(found)
+        return value
+
+    def erase(self, key: Key) -> None:
+        """Does nothing if there is no such key."""
+        self._native.erase(_bytes_of(key))
+
+    def clear(self) -> None:
+        self._native.clear()
+
+    def stats(self) -> CacheStats:
+        return CacheStats(*self._native.stats())
+
+    def __repr__(self) -> str:
+        return f"<tensorhop.Cache {self._text}>"

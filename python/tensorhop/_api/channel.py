@@ -1,0 +1,129 @@
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Mapping
+from typing import Any, TypeVar, overload
+
+from .. import _core
+from .._base.errors import TypeMismatchError, check_counts
+from .._core import Tensor
+from .ends import Receiver, Sender
+from .messages import Bundle, Kind, codec_of
+from .pool import Pool
+
+_Message = TypeVar("_Message")
+
+
+class Producer(Sender):
+    """The sending end of a named channel. Threads may share it.
+
+    Only close() ends the stream. A `with` block does that unless it raises, so that a failure never
+    looks like the end. A `temporary` channel goes, with its messages, when its last end does.
+    """
+
+    def __init__(
+        self,
+        pool: Pool,
+        name: str,
+        message: Kind = Tensor,
+        *,
+        depth: int | None = None,
+        producers: int | None = None,
+        spin: float | None = None,
+        temporary: bool = False,
+    ) -> None:
+        check_counts(depth=depth, producers=producers)
+        codec = codec_of(message)
+        super().__init__(pool, name, codec.is_dict, depth, producers, spin, bool(temporary))
+        self._set_up(pool, name, codec)
+
+    def size(self) -> int:
+        """How many messages are queued."""
+        return self._size()
+
+    def expect_replacement(self) -> None:
+        """After PeerLostError: sends wait for another consumer, and do not raise again."""
+        self._expect_replacement()
+
+
+class Consumer(Receiver[_Message]):
+    """The receiving end of a named channel. Each message goes to one consumer.
+
+    Threads may share it. Iterating over it receives until the stream ends.
+    """
+
+    @overload
+    def __init__(
+        self: Consumer[Tensor],
+        pool: Pool,
+        name: str,
+        message: type[Tensor] = ...,
+        *,
+        depth: int | None = ...,
+        producers: int | None = ...,
+        spin: float | None = ...,
+        temporary: bool = ...,
+    ) -> None: ...
+    @overload
+    def __init__(
+        self: Consumer[Bundle],
+        pool: Pool,
+        name: str,
+        message: type[dict[Any, Any]],
+        *,
+        depth: int | None = ...,
+        producers: int | None = ...,
+        spin: float | None = ...,
+        temporary: bool = ...,
+    ) -> None: ...
+    @overload
+    def __init__(
+        self: Consumer[Any],
+        pool: Pool,
+        name: str,
+        message: type[object],
+        *,
+        depth: int | None = ...,
+        producers: int | None = ...,
+        spin: float | None = ...,
+        temporary: bool = ...,
+    ) -> None: ...
+    def __init__(
+        self,
+        pool: Pool,
+        name: str,
+        message: Kind = Tensor,
+        *,
+        depth: int | None = None,
+        producers: int | None = None,
+        spin: float | None = None,
+        temporary: bool = False,
+    ) -> None:
+        check_counts(depth=depth, producers=producers)
+        codec = codec_of(message)
+        super().__init__(pool, name, codec.is_dict, depth, producers, spin, bool(temporary))
+        self._set_up(pool, name, codec)
+
+
+def publish(pool: Pool, name: str, message: object, *, kind: Kind | None = None) -> None:
+    """Keeps a message under a name, in the place of any earlier one.
+
+    It is an array, or a dict of them, unless `kind` is `object`.
+    """
+    codec = codec_of(kind or (dict if isinstance(message, Mapping) else Tensor))
+    _core.publish(pool, name, codec.encode(message), codec.is_dict)
+
+
+@overload
+def lookup(pool: Pool, name: str, message: type[Tensor]) -> Tensor: ...
+@overload
+def lookup(pool: Pool, name: str, message: type[dict[Any, Any]]) -> Bundle: ...
+@overload
+def lookup(pool: Pool, name: str, message: type[object] | None = None) -> Any: ...
+def lookup(pool: Pool, name: str, message: Kind | None = None) -> Any:
+    """What is published under a name, read-only. It is of any kind unless `message` says."""
+    if message is None:
+        with contextlib.suppress(TypeMismatchError):
+            return _core.lookup(pool, name, False)
+    codec = codec_of(message or object)
+    return codec.decode(_core.lookup(pool, name, codec.is_dict))

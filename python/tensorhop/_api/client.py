@@ -1,0 +1,222 @@
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
+
+from .. import _core
+from .._asyncio import event_loop
+from .._asyncio.awaiter import Awaiter
+from .._asyncio.unsent import Backlog, Unsent
+from .._base.errors import TimeoutError, check_counts
+from .._core import Tensor
+from .future import Future
+from .messages import Bundle, Kind, codec_of
+from .pool import Pool
+from .replies import Replies
+from .service import Affinity, Histogram, Priority, ServiceStats, terms_of
+from .stream import Stream
+from .unattended import Unattended, finish
+
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterable
+
+    from typing_extensions import Self
+
+_Reply = TypeVar("_Reply")
+_Result = TypeVar("_Result")
+
+
+class Client(_core.Client, Generic[_Reply]):
+    """Calls a named service, from any process. Threads may share it. Calls wait for a first server.
+
+    `timeout` runs from submission to reply. `retries` is how often a call is sent again after its
+    server has died; its handler may then run twice, so its request is read-only.
+    `priority` is "low", "normal" or "high". Calls with one `affinity`, which is an int, a str or
+    bytes, go to one server while that lives.
+    """
+
+    @overload
+    def __init__(
+        self: Client[Bundle],
+        pool: Pool,
+        service: str,
+        request: Kind = ...,
+        reply: type[dict[Any, Any]] = ...,
+    ) -> None: ...
+    @overload
+    def __init__(
+        self: Client[Tensor],
+        pool: Pool,
+        service: str,
+        request: Kind = ...,
+        reply: type[Tensor] = ...,
+    ) -> None: ...
+    @overload
+    def __init__(
+        self: Client[Any], pool: Pool, service: str, request: Kind = ..., reply: type[object] = ...
+    ) -> None: ...
+    def __init__(self, pool: Pool, service: str, request: Kind = dict, reply: Kind = dict) -> None:
+        requests, replies = codec_of(request), codec_of(reply)
+        super().__init__(pool, service, requests.is_dict, replies.is_dict)
+        self._encode = requests.encode
+        self._decode: Callable[[Any], _Reply] = replies.decode
+        self._service = service
+        self._kinds = f"{requests.name} -> {replies.name}"
+        self._awaiter = Awaiter(pool, f'service "{service}"')
+        self._backlog = Backlog(pool, service)
+        self._unattended = Unattended(pool, self._backlog)
+
+    def call(
+        self,
+        request: object,
+        timeout: float | None = None,
+        *,
+        retries: int = 0,
+        priority: Priority = "normal",
+        affinity: Affinity = None,
+    ) -> _Reply:
+        """Waits for the reply. Ctrl-C cancels the call."""
+        terms = terms_of(retries, priority, affinity)
+        return self._decode(self._submit(self._encode(request), timeout, terms).get(None))
+
+    def submit(
+        self,
+        request: object,
+        timeout: float | None = None,
+        *,
+        retries: int = 0,
+        priority: Priority = "normal",
+        affinity: Affinity = None,
+    ) -> Future[_Reply]:
+        """Never waits for a server. In a coroutine: `reply = await client.submit(request)`.
+
+        There it never waits for room either: if the pool is full, it keeps a private copy.
+        """
+        call = self._start(request, timeout, terms_of(retries, priority, affinity))
+        return Future(call, self._service, self._decode, self._unattended)
+
+    def stream(
+        self,
+        request: object,
+        timeout: float | None = None,
+        *,
+        window: int = 16,
+        retries: int = 0,
+        priority: Priority = "normal",
+        affinity: Affinity = None,
+    ) -> Stream[_Reply]:
+        """Like submit(), for any number of replies. `timeout` runs to the end of the stream.
+
+        The handler waits while `window` items are unread. A stream that has begun is not retried.
+        """
+        terms = terms_of(retries, priority, affinity, window=window)
+        call = self._start(request, timeout, terms)
+        return Stream(call, self._service, self._decode, self._awaiter)
+
+    def submit_to_all(
+        self,
+        request: object,
+        timeout: float | None = None,
+        *,
+        retries: int = 0,
+        priority: Priority = "normal",
+    ) -> list[Future[_Reply]]:
+        """One call to each server that there is now, or to the first that comes if there is none.
+
+        A call whose server goes raises PeerLostError, and never moves to another.
+        """
+        calls = self._submit_to_all(self._encode(request), timeout, terms_of(retries, priority))
+        return [Future(call, self._service, self._decode, self._unattended) for call in calls]
+
+    def map(
+        self,
+        requests: Iterable[object],
+        *,
+        window: int = 0,
+        timeout: float | None = None,
+        retries: int = 0,
+        priority: Priority = "normal",
+        affinity: Affinity = None,
+    ) -> Replies[_Reply]:
+        """The replies, lazily and in the order of `requests`, which may be endless.
+
+        `window` is the number of calls in flight; 0 follows what the servers can take.
+        """
+        terms = terms_of(retries, priority, affinity, patient=True)
+        return self._map(requests, lambda _, reply: reply, window, timeout, terms, True)
+
+    def map_unordered(
+        self,
+        requests: Iterable[object],
+        *,
+        window: int = 0,
+        timeout: float | None = None,
+        retries: int = 0,
+        priority: Priority = "normal",
+        affinity: Affinity = None,
+    ) -> Replies[tuple[int, _Reply]]:
+        """Like map(), but gives (index, reply) in the order of the answers."""
+        terms = terms_of(retries, priority, affinity, patient=True)
+        return self._map(requests, lambda *pair: pair, window, timeout, terms, False)
+
+    def stats(self) -> ServiceStats:
+        """The figures of the whole service, whichever processes made and served its calls."""
+        *counts, queue_time, run_time = self._stats()
+        return ServiceStats._make([*counts, Histogram(*queue_time), Histogram(*run_time)])
+
+    def close(self) -> None:
+        """Waits for the calls whose futures were dropped, as long as they keep ending.
+
+        It does not wait on a running event loop, which they may need. Calls in flight go on.
+        """
+        if not self.closed:
+            super().close()
+            if event_loop.running() is None:
+                finish([self._unattended], False)
+
+    def _start(
+        self, request: object, timeout: float | None, terms: _core.CallTerms
+    ) -> _core.Future | Unsent:
+        if event_loop.running() is None:
+            return self._submit(self._encode(request), timeout, terms)
+        return self._backlog.submit(self, self._encode(request), timeout, terms)
+
+    def _map(
+        self,
+        requests: Iterable[object],
+        result_of: Callable[[int, _Reply], _Result],
+        window: int,
+        timeout: float | None,
+        terms: _core.CallTerms,
+        ordered: bool,
+    ) -> Replies[_Result]:
+        check_counts(window=window)
+
+        def submit(request: object) -> _core.Future:
+            if not self._wait_for_room(timeout):
+                raise TimeoutError(
+                    f'service "{self._service}": its queue had no room within {timeout} s. '
+                    "Raise `timeout`, or add servers."
+                )
+            return self._submit(self._encode(request), timeout, terms)
+
+        return Replies(
+            requests,
+            submit,
+            lambda index, reply: result_of(index, self._decode(reply)),
+            lambda: window or self._appetite(),
+            ordered,
+            lambda: self.closed or self._wait_for_room(0.0),
+        )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, error_type: object, *_: object) -> None:
+        if error_type is None:
+            self.close()
+        else:
+            super().close()
+
+    def __repr__(self) -> str:
+        state = ", closed" if self.closed else ""
+        return f"<tensorhop.Client {self._service!r}, {self._kinds}{state}>"

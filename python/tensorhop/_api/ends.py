@@ -1,0 +1,132 @@
+"""What the ends of a channel have in common with those of a topic."""
+
+from __future__ import annotations
+
+import contextlib
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+from .. import _core
+from .._asyncio import event_loop
+from .._asyncio.awaiter import Awaiter
+from .._base.errors import ForkedError, TimeoutError
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+    from .messages import Codec
+    from .pool import Pool
+
+_Message = TypeVar("_Message")
+
+
+class Sender(_core.Sender):
+    def _set_up(self, pool: Pool, name: str, codec: Codec) -> None:
+        self._codec = codec
+        self._text = f"{name!r} of {codec.name}"
+        self._awaiter = Awaiter(pool, self._label)
+        if codec.name == "object":
+            self._convert_with(codec.encode)
+
+    async def send_async(self, message: object, timeout: float | None = None) -> None:
+        """Like send(). If it is cancelled, the message has not been sent."""
+        encoded = self._codec.encode(message)
+        try:
+            await self._awaiter.give(self, lambda: self._send(encoded, 0.0), timeout)
+        except TimeoutError:
+            if self.closed or self._source().is_ready():  # It was the pool that had no room.
+                raise
+            raise TimeoutError(
+                f"{self._label}: no room for the message within {timeout} s. {self._no_room()}"
+            ) from None
+
+    def close(self) -> None:
+        """Says that this end has finished. A second call does nothing."""
+        if not self.closed:
+            self._close()
+            self.detach()
+
+    def detach(self) -> None:
+        """Leaves without ending the stream. Once no sender remains, receivers see a loss."""
+        self._detach()
+        event_loop.wake(self)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, error_type: object, *_: object) -> None:
+        with contextlib.suppress(ForkedError):
+            if error_type is None:
+                self.close()
+            elif not self.closed:
+                self._mark_failed()
+        self.detach()
+
+    def __repr__(self) -> str:
+        return _describe(self)
+
+
+class Receiver(_core.Receiver, Generic[_Message]):
+    def _set_up(self, pool: Pool, name: str, codec: Codec) -> None:
+        self._codec = codec
+        self._text = f"{name!r} of {codec.name}"
+        self._awaiter = Awaiter(pool, self._label)
+        if codec.name == "object":
+            self._convert_with(codec.decode)
+
+    if TYPE_CHECKING:  # The extension has it.
+
+        def receive(self, timeout: float | None = None) -> _Message | None:
+            """Waits for a message. Returns None at the clean end of the stream.
+
+            Raises PeerLostError once all is received, if the senders left without closing.
+            """
+
+    async def receive_async(self, timeout: float | None = None) -> _Message | None:
+        """Like receive(). Cancelling it loses no message."""
+        message = await self._receive_async(timeout)
+        return None if message is None else self._codec.decode(message)
+
+    async def _receive_async(self, timeout: float | None) -> Any:
+        return await self._awaiter.take(self, lambda: self._receive(0.0), timeout, "message")
+
+    def close(self) -> None:
+        """Leaves. A channel keeps what is queued for other consumers."""
+        self._detach()
+        event_loop.wake(self)
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> _Message:
+        received = self._receive(None)
+        if received is None:
+            raise StopIteration
+        message: _Message = self._codec.decode(received)
+        return message
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> _Message:
+        received = await self._receive_async(None)
+        if received is None:
+            raise StopAsyncIteration
+        message: _Message = self._codec.decode(received)
+        return message
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return _describe(self)
+
+
+def _describe(end: Sender | Receiver[Any]) -> str:
+    try:
+        state = "closed" if end.closed else end._state()
+    except ForkedError:
+        state = "inherited"
+    return f"<tensorhop.{type(end).__name__} {end._text}, {state}>"

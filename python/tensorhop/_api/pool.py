@@ -1,0 +1,123 @@
+from __future__ import annotations
+
+import os
+import weakref
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from .. import _core
+from .._base.errors import check_counts
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from numpy.typing import NDArray
+    from typing_extensions import Self
+
+
+class PoolStats(NamedTuple):
+    capacity: int
+    committed_bytes: int
+    used_bytes: int
+    buffers: int
+    participants: int
+
+
+class Pool(_core.Pool):
+    """Memory that several processes share. It lasts until the last of them has let go or died.
+
+    It pickles as its address, and a forked child may use the one that it inherits.
+    """
+
+    def __init__(self, attachment: object = None) -> None:
+        if not isinstance(attachment, _core.Pool):
+            raise TypeError(
+                "use Pool.create(), Pool.open() or Pool.inherit(). "
+                "The stand-in for multiprocessing.Pool is ProcessPool."
+            )
+        super().__init__(attachment)
+        self._shared: Pool | None = None
+
+    @classmethod
+    def create(
+        cls,
+        name: str | os.PathLike[str] | None = None,
+        *,
+        capacity: int = 0,
+        allocate_timeout: float | None = 10.0,
+        mode: int = 0o600,
+    ) -> Self:
+        """Creates a pool. A capacity of 0 is half of the memory, and 0o660 lets the group in.
+
+        A name is that of a file in /dev/shm, or a path on any tmpfs if it starts with a slash.
+        """
+        check_counts(capacity=capacity, mode=mode)
+        text = None if name is None else os.fspath(name)
+        return cls(cls._create(text, capacity, allocate_timeout, mode))
+
+    @classmethod
+    def open(cls, address: str | os.PathLike[str], *, timeout: float | None = 0.0) -> Self:
+        """Opens a pool by its name or address. With a timeout, it waits for the pool to appear."""
+        return cls(cls._open(os.fspath(address), timeout))
+
+    @classmethod
+    def open_or_create(
+        cls,
+        name: str | os.PathLike[str],
+        *,
+        capacity: int = 0,
+        allocate_timeout: float | None = 10.0,
+        mode: int = 0o600,
+    ) -> Self:
+        """Opens the pool, or creates it if none is alive. Its options are its creator's.
+
+        Raises IncompatibleError if it is open to users whom `mode` leaves out.
+        """
+        check_counts(capacity=capacity, mode=mode)
+        return cls(cls._open_or_create(os.fspath(name), capacity, allocate_timeout, mode))
+
+    @classmethod
+    def inherit(cls) -> Self:
+        """Opens the host's pool, in a process that Workers started."""
+        return cls(cls._inherit())
+
+    def zeros(
+        self, shape: _core._Shape, dtype: object = "float64", *, alignment: int = 256
+    ) -> NDArray[Any]:
+        """Like empty(), filled with zeros."""
+        array = self.empty(shape, dtype, alignment=alignment)
+        array.fill(0)
+        return array
+
+    def stats(self) -> PoolStats:
+        """Reclaims from the dead first."""
+        return PoolStats(*self._stats())
+
+    def close(self) -> None:
+        """Lets go of the pool. Tensors, arrays and endpoints keep it for as long as they last."""
+        super().close()
+        self._shared = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __reduce__(self) -> tuple[Callable[[str], Pool], tuple[str]]:
+        return _unpickle, (self.address,)
+
+    def __repr__(self) -> str:
+        return f"<tensorhop.Pool {'closed' if self.closed else repr(self.address)}>"
+
+
+# A pool has room for a few hundred attachments, and may be pickled with every task.
+_unpickled: weakref.WeakValueDictionary[str, Pool] = weakref.WeakValueDictionary()
+
+
+def _unpickle(address: str) -> Pool:
+    shared = _unpickled.get(address)
+    if shared is None:
+        shared = _unpickled[address] = Pool.open(address)
+    pool = Pool(shared)  # so that closing one leaves the others open
+    pool._shared = shared
+    return pool

@@ -1,0 +1,219 @@
+from __future__ import annotations
+
+import contextlib
+import inspect
+import time
+import types
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
+
+from .. import _core
+from .._asyncio import event_loop
+from .._asyncio.awaiter import Awaiter
+from .._base.errors import ClosedError, InvalidArgumentError, TimeoutError, check_counts
+from .._core import Tensor
+from .call import Call, fail_with
+from .messages import Bundle, Kind, codec_of
+from .pool import Pool
+from .service import Specs, list_specs
+
+if TYPE_CHECKING:
+    import asyncio
+    import threading
+    from collections.abc import Callable, Iterator
+
+    from typing_extensions import Self
+
+_Request = TypeVar("_Request")
+
+_STOP_POLL = 0.1
+
+
+def _check_callable(handler: object) -> None:
+    if not callable(handler):
+        raise TypeError(f"the handler is {handler!r}. Give a function of the request.")
+
+
+def _encoded(items: Iterator[object], encode: Callable[[object], object]) -> Iterator[object]:
+    """Keeps no item in a variable, so that each can be handed over."""
+    yield from map(encode, items)
+
+
+class Server(_core.Server, Generic[_Request]):
+    """Answers the calls to a named service. Whichever of its servers is idle takes the next one.
+
+    Threads may share it. `for` and `async for` accept calls until done().
+
+    While `max_queue` calls wait, a further one raises OverloadedError, and a map waits. `inputs`
+    and `outputs` declare the arrays of a dict, as in `{"x": ("float32", (-1, 4))}`.
+    """
+
+    @overload
+    def __init__(
+        self: Server[Bundle],
+        pool: Pool,
+        service: str,
+        request: type[dict[Any, Any]] = ...,
+        reply: Kind = ...,
+        *,
+        max_queue: int = ...,
+        inputs: Specs | None = ...,
+        outputs: Specs | None = ...,
+    ) -> None: ...
+    @overload
+    def __init__(
+        self: Server[Tensor],
+        pool: Pool,
+        service: str,
+        request: type[Tensor],
+        reply: Kind = ...,
+        *,
+        max_queue: int = ...,
+        inputs: Specs | None = ...,
+        outputs: Specs | None = ...,
+    ) -> None: ...
+    @overload
+    def __init__(
+        self: Server[Any],
+        pool: Pool,
+        service: str,
+        request: type[object],
+        reply: Kind = ...,
+        *,
+        max_queue: int = ...,
+        inputs: Specs | None = ...,
+        outputs: Specs | None = ...,
+    ) -> None: ...
+    def __init__(
+        self,
+        pool: Pool,
+        service: str,
+        request: Kind = dict,
+        reply: Kind = dict,
+        *,
+        max_queue: int = 0,
+        inputs: Specs | None = None,
+        outputs: Specs | None = None,
+    ) -> None:
+        check_counts(max_queue=max_queue)
+        requests, replies = self._requests, self._replies = codec_of(request), codec_of(reply)
+        declared = list_specs("inputs", inputs, requests), list_specs("outputs", outputs, replies)
+        super().__init__(pool, service, requests.is_dict, replies.is_dict, max_queue, *declared)
+        self._service = service
+        self._awaiter = Awaiter(pool, f'service "{service}"')
+        self._kinds = f"{requests.name} -> {replies.name}"
+
+    def serve(
+        self, handler: Callable[[_Request], object], stop: threading.Event | None = None
+    ) -> None:
+        """Replies to each request with `handler(request)`, until `stop` is set or done().
+
+        A generator's items are streamed, and it is closed if their caller leaves. What the handler
+        raises goes to that caller alone, with its traceback. What it returns or yields is handed
+        over, if it has kept nothing of it.
+        """
+        _check_callable(handler)
+        if inspect.iscoroutinefunction(handler) or inspect.isasyncgenfunction(handler):
+            raise TypeError(f"the handler {handler!r} is async. Use `await serve_async(handler)`.")
+        native = self._for_the_extension(handler)
+        while stop is None or not stop.is_set():
+            call = self._accept(None if stop is None else _STOP_POLL)
+            if call is None:
+                if self.done():
+                    return
+                continue
+            try:
+                call.run(native)
+            except BaseException as error:
+                with contextlib.suppress(InvalidArgumentError):  # Ctrl-C just after the reply
+                    fail_with(call, error)
+                if not isinstance(error, Exception):
+                    raise
+            finally:
+                del call
+
+    async def serve_async(
+        self,
+        handler: Callable[[_Request], object],
+        stop: asyncio.Event | None = None,
+        *,
+        concurrency: int | None = None,
+    ) -> None:
+        """Like serve(), with a task for each call, and at most `concurrency` at a time.
+
+        The handler may be async, or an async generator. Its task is cancelled if its caller leaves.
+        After `stop` or done(), the calls that have begun are finished. Cancelling it abandons them.
+        """
+        from .async_handlers import serve  # It imports asyncio.
+
+        _check_callable(handler)
+        check_counts(concurrency=concurrency)
+        if concurrency == 0:
+            raise InvalidArgumentError("`concurrency` is 0. Give 1 or more, or None for no limit.")
+        await serve(self, handler, stop, concurrency)
+
+    def accept(self, timeout: float | None = None) -> Call[_Request] | None:
+        """Waits for a call. Returns None once done()."""
+        end = None if timeout is None else time.monotonic() + timeout
+        while (call := self._accept(None if end is None else end - time.monotonic())) is not None:
+            try:
+                return Call(call, self._requests, self._replies, self._awaiter.another())
+            except Exception as error:  # noqa: BLE001 - it is that one caller's to hear of
+                fail_with(call, error)
+        if self.done():
+            return None
+        raise TimeoutError(f'service "{self._service}": no call came within {timeout} s.')
+
+    async def accept_async(self, timeout: float | None = None) -> Call[_Request] | None:
+        """Like accept(). Cancelling it loses no call."""
+        try:
+            return await self._awaiter.take(self, lambda: self.accept(0.0), timeout, "call")
+        except ClosedError:
+            if self.closed:
+                return None
+            raise
+
+    def close(self) -> None:
+        """Makes serve() return on every thread. Accepted calls can still be answered."""
+        super().close()
+        event_loop.wake(self)
+
+    def _for_the_extension(self, handler: Callable[[Any], object]) -> Callable[[Any], object]:
+        if "object" not in (self._requests.name, self._replies.name):
+            return handler
+        decode, encode = self._requests.decode, self._replies.encode
+
+        def handle(request: object) -> object:
+            result = handler(decode(request))
+            if isinstance(result, types.GeneratorType):
+                return _encoded(result, encode)
+            return encode(result)
+
+        return handle
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Call[_Request]:
+        call = self.accept()
+        if call is None:
+            raise StopIteration
+        return call
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Call[_Request]:
+        call = await self.accept_async()
+        if call is None:
+            raise StopAsyncIteration
+        return call
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        state = ", closed" if self.closed else ""
+        return f"<tensorhop.Server {self._service!r}, {self._kinds}{state}>"

@@ -1,0 +1,65 @@
+"""How Workers runs a function: in a new interpreter, as multiprocessing's spawn does."""
+
+from __future__ import annotations
+
+import contextlib
+import multiprocessing
+import multiprocessing.spawn
+import os
+import pickle
+import subprocess
+import sys
+import uuid
+import weakref
+from typing import TYPE_CHECKING, Any
+
+from .. import _core
+from .._base.errors import Error, InvalidArgumentError
+from .pool import Pool
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+
+def command_for(pool: Pool, function: Callable[[Pool], object], owner: object) -> list[str]:
+    """The function stays published for as long as `owner` lasts, since a worker may restart."""
+    had_method = multiprocessing.get_start_method(allow_none=True) is not None
+    setting = multiprocessing.spawn.get_preparation_data("tensorhop worker")
+    setting["authkey"] = bytes(setting["authkey"])
+    if not had_method:  # Asking has just fixed it.
+        multiprocessing.set_start_method(None, force=True)
+    remedy = "Define it at the top level of a file, and bind arguments with functools.partial."
+    try:
+        pickled = pickle.dumps(function)
+    except Exception as error:
+        raise InvalidArgumentError(f"a worker cannot import {function!r}. {remedy}") from error
+    has_main = {"init_main_from_name", "init_main_from_path"} & setting.keys()
+    if (
+        not has_main
+        and getattr(getattr(function, "func", function), "__module__", "") == "__main__"
+    ):
+        raise InvalidArgumentError(f"a worker cannot import {function!r}. {remedy}")
+    name = f"tensorhop.function.{uuid.uuid4().hex}"
+    _core.publish(pool, name, {"setting": pickle.dumps(setting), "function": pickled}, True)
+    weakref.finalize(owner, _withdraw, Pool(pool), name, os.getpid())
+    flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
+    # The package is found where this process found it, before the rest of sys.path has arrived.
+    start = f"import sys; sys.path += sys.argv[2:]; from {__name__} import run; run()"
+    return [sys.executable, *flags, "-c", start, name, __file__.rsplit(os.sep, 3)[0]]
+
+
+def _withdraw(pool: Pool, name: str, host: int) -> None:
+    if os.getpid() == host:
+        with contextlib.suppress(Error):
+            _core.unpublish(pool, name)
+
+
+def run() -> None:
+    pool = Pool.inherit()
+    published = _core.lookup(pool, sys.argv[1], True)
+    process: Any = multiprocessing.current_process()
+    process._inheriting = True  # so that a script without a main guard gets the usual error
+    multiprocessing.spawn.prepare(pickle.loads(published["setting"]))
+    function = pickle.loads(published["function"])
+    del process._inheriting, published
+    function(pool)

@@ -1,0 +1,372 @@
+"""Workers and Batcher, which have threads of their own."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import threading
+import traceback
+import weakref
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from .. import _core
+from .._base.errors import ForkedError, InvalidArgumentError, TimeoutError, check_counts
+from .._base.signals import SIGNAL_POLL
+from .cache import CacheStats
+from .pool import Pool
+from .unattended import finish_before_a_stop
+from .worker_functions import command_for
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+
+def _interruptibly(work: Callable[[], None], cancel: Callable[[], None] | None = None) -> None:
+    """Runs a wait that cannot look at signals on another thread, so that this one can."""
+    if threading.get_ident() != threading.main_thread().ident:
+        return work()
+    errors: list[Exception] = []
+    finished = threading.Event()
+
+    def run() -> None:
+        try:
+            work()
+        except Exception as error:  # noqa: BLE001 - raised below
+            errors.append(error)
+        finally:
+            finished.set()
+
+    def wait() -> None:
+        while not finished.wait(SIGNAL_POLL):
+            pass
+
+    thread = threading.Thread(target=run, name="tensorhop", daemon=True)
+    try:
+        try:
+            thread.start()
+        except RuntimeError:  # the interpreter is exiting
+            return work()
+        wait()
+    except BaseException:
+        if cancel is not None:
+            cancel()
+            if thread.ident is not None:  # Otherwise it never starts, or finds itself cancelled.
+                wait()
+        raise
+    if errors:
+        raise errors.pop()
+
+
+def _change(work: Callable[[_core.StopSource], None]) -> None:
+    cancel = _core.StopSource()
+    _interruptibly(lambda: work(cancel), cancel.request_stop)
+
+
+class _Host:
+    """Stops when it is dropped, and at exit while its threads can still call Python.
+
+    The calls that nobody has waited for end first, unless it is stopped by name or by an error.
+    """
+
+    def _own(self, native: _core.Workers | _core.Batcher) -> None:
+        def stop() -> None:
+            with contextlib.suppress(ForkedError):
+                try:
+                    finish_before_a_stop()
+                finally:
+                    native.stop()
+
+        self._finalizer = weakref.finalize(self, stop)
+        self._stop = native.stop
+
+    def _stop_now(self) -> None:
+        _interruptibly(self._stop)
+        self._finalizer.detach()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, error_type: object, *_: object) -> None:
+        try:
+            if error_type is None and self._finalizer.alive:
+                finish_before_a_stop()
+        finally:
+            with contextlib.suppress(ForkedError):
+                self._stop_now()
+
+
+class WorkerStatus(NamedTuple):
+    pid: int
+    ready: bool
+    restarts: int
+    exit_code: int | None
+    """Of its last end, as is the signal."""
+    signal: int | None
+
+
+_Variables = Mapping[str, str]
+
+
+def _encoded(variables: _Variables) -> dict[bytes, bytes]:
+    return {os.fsencode(name): os.fsencode(value) for name, value in variables.items()}
+
+
+def _environment_callback(
+    environment: _Variables | Callable[[int], _Variables],
+) -> Callable[[int], dict[bytes, bytes] | str]:
+    if isinstance(environment, Mapping):
+        fixed = _encoded(environment)
+        return lambda _: fixed
+
+    def ask(index: int) -> dict[bytes, bytes] | str:
+        try:
+            return _encoded(environment(index))
+        except BaseException:  # noqa: BLE001 - it becomes the worker's failure
+            return f"`environment` failed for worker {index}:\n{traceback.format_exc()}"
+
+    return ask
+
+
+def _exit_callback(
+    on_exit: Callable[[int, WorkerStatus], object], errors: list[BaseException]
+) -> Callable[[int, tuple[Any, ...]], None]:
+    def report(index: int, status: tuple[Any, ...]) -> None:
+        try:
+            on_exit(index, WorkerStatus(*status))
+        except BaseException as error:  # noqa: BLE001 - wait() raises it
+            errors[:] = errors or [error]
+
+    return report
+
+
+_Command = Sequence[str | os.PathLike[str]] | Callable[[Pool], object]
+
+
+class _Owner:
+    """A function stays published for as long as this lasts."""
+
+
+class Workers(_Host):
+    """Processes that run `command` and share the pool. They never outlive this process.
+
+    If `command` is a function, each worker is a new interpreter that runs `command(pool)`.
+
+    It returns once each is ready. `environment(index)` runs before each start, and `on_exit` after
+    each exit, both on a thread of the library's. Leaving a `with` block stops the workers, and so
+    does dropping this object.
+    """
+
+    def __init__(
+        self,
+        pool: Pool,
+        command: _Command,
+        *,
+        count: int = 1,
+        max_restarts: int = 0,
+        start_timeout: float | None = 600.0,
+        stop_timeout: float | None = 5.0,
+        call_timeout: float | None = 600.0,
+        environment: _Variables | Callable[[int], _Variables] | None = None,
+        on_exit: Callable[[int, WorkerStatus], object] | None = None,
+        label: str = "",
+    ) -> None:
+        self._pool = Pool(pool)
+        self._callback_errors: list[BaseException] = []
+        self._native = native = _core.Workers()
+        timeouts = (start_timeout, stop_timeout, call_timeout)
+        self._command, version = self._version(
+            command, count, max_restarts, timeouts, environment, on_exit, label
+        )
+        self._own(native)
+        _change(lambda cancel: native.start(pool, version, cancel))
+
+    def _version(
+        self,
+        command: _Command,
+        count: int,
+        max_restarts: int,
+        timeouts: tuple[float | None, float | None, float | None],
+        environment: _Variables | Callable[[int], _Variables] | None,
+        on_exit: Callable[[int, WorkerStatus], object] | None,
+        label: str,
+    ) -> tuple[list[str], _core.WorkersVersion]:
+        check_counts(count=count, max_restarts=max_restarts)
+        owner = _Owner()
+        if callable(command):
+            label = label or getattr(getattr(command, "func", command), "__name__", "")
+            command = command_for(self._pool, command, owner)
+        if isinstance(command, str | os.PathLike):
+            raise InvalidArgumentError(
+                f"the command is {command!r}. Give a list: the program, then each argument."
+            )
+        words = [os.fsencode(word) for word in command]
+        return [os.fsdecode(word) for word in words], _core.WorkersVersion(
+            words,
+            count,
+            max_restarts,
+            *timeouts,
+            label,
+            None if environment is None else _environment_callback(environment),
+            None if on_exit is None else _exit_callback(on_exit, self._callback_errors),
+            owner,
+        )
+
+    def replace(
+        self,
+        command: _Command,
+        *,
+        count: int = 1,
+        max_restarts: int = 0,
+        start_timeout: float | None = 600.0,
+        stop_timeout: float | None = 5.0,
+        call_timeout: float | None = 600.0,
+        environment: _Variables | Callable[[int], _Variables] | None = None,
+        on_exit: Callable[[int, WorkerStatus], object] | None = None,
+        label: str = "",
+    ) -> None:
+        """Starts new workers, and retires the old ones once all the new are ready.
+
+        The arguments and their defaults are the constructor's: nothing is kept from the old
+        workers, not even `count`. In all else it is like resize().
+        """
+        timeouts = (start_timeout, stop_timeout, call_timeout)
+        words, version = self._version(
+            command, count, max_restarts, timeouts, environment, on_exit, label
+        )
+        _change(lambda cancel: self._native.replace(version, cancel))
+        self._command = words
+
+    def resize(self, count: int) -> None:
+        """Starts or retires workers until there are `count`, and drops no call.
+
+        A worker that retires finishes its calls first. With none left, calls wait for the next
+        change. If a new one does not start, nothing changes, and it raises as the constructor does.
+        """
+        check_counts(count=count)
+        _change(lambda cancel: self._native.resize(count, cancel))
+
+    def status(self) -> list[WorkerStatus]:
+        """One for each worker, by index."""
+        return [WorkerStatus(*status) for status in self._native.status()]
+
+    def wait(self, timeout: float | None = None) -> None:
+        """Waits until all have exited. Raises PeerLostError for a failure that was not replaced."""
+        if not self._native.wait(timeout):
+            raise TimeoutError(
+                f"the workers ({self._command[0]}) are still running after {timeout} s. "
+                "Close their channels, or stop() them."
+            )
+        if self._callback_errors:
+            raise self._callback_errors[0]
+
+    def stop(self) -> None:
+        """Lets a serving worker finish its call, and sends the others SIGTERM; later, SIGKILL."""
+        self._stop_now()
+
+    def request_stop(self) -> None:
+        """Begins the same, and does not wait."""
+        self._native.request_stop()
+
+    def __repr__(self) -> str:
+        return f"<tensorhop.Workers {self._command}, pids {[each.pid for each in self.status()]}>"
+
+
+class BatchStats(NamedTuple):
+    """As in C++, with times in seconds."""
+
+    requests: int
+    batches: int
+    queued_rows: int
+    queue_fraction: float
+    workers: int
+    batches_in_flight: int
+    rows: int
+    batch_sizes: dict[int, int]
+    mean_batch_rows: float
+    padding_waste: float
+    mean_wait: float
+    longest_wait: float
+    mean_model_time: float
+    delay: float
+    errors: int
+    overloaded: int
+    cancelled: int
+    failed_batches: int
+
+
+class Batcher(_Host):
+    """Serves `service` by grouping its requests, along axis 0, into calls to `model_service`.
+
+    Both take and give dicts. `pad` names the inputs that may be padded on axis 1, and with what;
+    `trim` names the outputs to cut back. With `cache_bytes` it answers a row that it has seen
+    without the model. `length_of` names a string input whose bytes count as a row's length. It
+    runs no Python, so it never waits for the GIL.
+    """
+
+    def __init__(
+        self,
+        pool: Pool,
+        service: str,
+        model_service: str,
+        *,
+        max_rows: int = 32,
+        max_elements: int = 0,
+        max_delay: float = 0.005,
+        max_queue: int = 32_000,
+        pad: Mapping[str, float] | None = None,
+        trim: Iterable[str] = (),
+        model_timeout: float | None = None,
+        model_retries: int = 0,
+        stop_timeout: float | None = 5.0,
+        cache_bytes: int = 0,
+        length_of: str | None = None,
+    ) -> None:
+        check_counts(
+            max_rows=max_rows,
+            max_elements=max_elements,
+            max_queue=max_queue,
+            model_retries=model_retries,
+            cache_bytes=cache_bytes,
+        )
+        self._text = f"{service!r} -> {model_service!r}"
+        self._native = _core.Batcher(
+            pool,
+            service,
+            model_service,
+            max_rows,
+            max_elements,
+            max_delay,
+            max_queue,
+            {name: float(value) for name, value in (pad or {}).items()},
+            [trim] if isinstance(trim, str) else list(trim),
+            model_timeout,
+            model_retries,
+            stop_timeout,
+            cache_bytes,
+            length_of or "",
+        )
+        self._own(self._native)
+
+    def stats(self) -> BatchStats:
+        return BatchStats(*self._native.stats())
+
+    def cache_stats(self) -> CacheStats:
+        """Its entries, hits and misses are rows. All is 0 without `cache_bytes`."""
+        return CacheStats(*self._native.cache_stats())
+
+    def clear_cache(self) -> None:
+        """Forgets the cached rows, for when the model's servers stay and their answers change."""
+        self._native.clear_cache()
+
+    def wait(self, timeout: float | None = None) -> None:
+        """Waits until it has stopped: by stop() or, in a worker, because Workers asked."""
+        if not self._native.wait(timeout):
+            raise TimeoutError(f"the batcher {self._text} is still running after {timeout} s.")
+
+    def stop(self) -> None:
+        """Answers what it has accepted, and after `stop_timeout` fails the rest."""
+        self._stop_now()
+
+    def __repr__(self) -> str:
+        return f"<tensorhop.Batcher {self._text}>"

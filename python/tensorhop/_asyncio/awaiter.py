@@ -1,0 +1,170 @@
+"""Makes a verb that does not wait into one that can be awaited."""
+
+from __future__ import annotations
+
+import collections
+import math
+import time
+from typing import TYPE_CHECKING, TypeVar
+
+from .. import _core
+from .._base.errors import InvalidArgumentError, OutOfMemoryError, TimeoutError
+from . import event_loop
+
+if TYPE_CHECKING:
+    import asyncio
+    from collections.abc import Callable
+
+    from .._api.waiting import Source
+
+_Result = TypeVar("_Result")
+
+_LONGEST_TURN = 0.001  # A task that never has to wait lets the others run this often.
+# Waking a loop through its descriptor takes two threads, so while waits are short a task first
+# looks at its source in each turn of the loop. That stops once the waits have become long.
+_LONGEST_POLL, _SHORT_WAIT = 0.0001, 0.0003
+SHORTEST_PAUSE, LONGEST_PAUSE = 0.001, 0.008  # The time between two looks for room in a pool.
+
+
+def end_of(timeout: float | None) -> float:
+    if timeout is not None and math.isnan(timeout):
+        raise InvalidArgumentError("a time is NaN. Give it in seconds.")
+    return math.inf if timeout is None else time.monotonic() + timeout
+
+
+class _Turn:
+    ends = 0.0
+    """When a task that has not had to wait next lets the others run."""
+
+
+class Awaiter:
+    """Awaits the verbs of one endpoint. An attempt raises TimeoutError where it would wait.
+
+    An attempt that succeeds is the last thing that a coroutine does, so a cancelled task has
+    neither taken nor given anything.
+    """
+
+    def __init__(self, pool: _core.Pool, label: str) -> None:
+        self._label = label
+        self._allocate_timeout = _core.allocate_timeout(pool)
+        self._turn = _Turn()
+        self._poll = _LONGEST_POLL
+        # For the id of each loop: the tasks that have something to give, oldest first.
+        self._lines: dict[int, collections.OrderedDict[asyncio.Future[None], None]] = {}
+
+    def another(self) -> Awaiter:
+        """One like it, whose tasks do not wait behind this one's."""
+        other = object.__new__(Awaiter)
+        other.__dict__.update(self.__dict__, _lines={})
+        return other
+
+    async def take(
+        self, source: Source, attempt: Callable[[], _Result], timeout: float | None, what: str
+    ) -> _Result:
+        """For a verb that waits for its source alone. `what` names the thing that it waits for."""
+        end = end_of(timeout)
+        while self._may_go_on(source) or await self._is_ready_by(source, end):
+            try:
+                return attempt()
+            except TimeoutError:  # Another process got there first.
+                if time.monotonic() >= end:
+                    break
+        raise TimeoutError(f"{self._label}: no {what} within {timeout} s.")
+
+    async def give(
+        self, source: Source | None, attempt: Callable[[], _Result], timeout: float | None = None
+    ) -> _Result:
+        """For a verb that may also wait for room in the pool. Tasks go in the order they came."""
+        end = end_of(timeout)
+        if not self._lines and self._may_go_on(source):
+            try:
+                return attempt()
+            except TimeoutError:
+                pass
+        import asyncio
+
+        loop = asyncio.get_running_loop()
+        line = self._lines.setdefault(id(loop), collections.OrderedDict())
+        turn: asyncio.Future[None] = loop.create_future()
+        line[turn] = None
+        try:
+            if len(line) > 1:
+                await event_loop.until(turn, end - time.monotonic())
+            if next(iter(line)) is not turn:
+                raise self._no_room(timeout)
+            return await self._give_in_turn(source, attempt, timeout, end)
+        finally:
+            del line[turn]
+            if not line:
+                del self._lines[id(loop)]
+            elif not loop.is_closed():
+                event_loop.resolve(next(iter(line)))
+
+    async def _give_in_turn(
+        self,
+        source: Source | None,
+        attempt: Callable[[], _Result],
+        timeout: float | None,
+        end: float,
+    ) -> _Result:
+        import asyncio
+
+        pause, waited_for_memory = SHORTEST_PAUSE, 0.0
+        while await self._is_ready_by(source, end):
+            try:
+                return attempt()
+            except TimeoutError:
+                if time.monotonic() >= end:
+                    break
+            if source is not None and not source._source().is_ready():
+                continue
+            if waited_for_memory >= self._allocate_timeout:
+                raise OutOfMemoryError(
+                    f"{self._label}: no room in the pool after {self._allocate_timeout} s. "
+                    "Release tensors sooner, or raise the pool's capacity."
+                )
+            started = time.monotonic()
+            await asyncio.sleep(min(pause, end - started))
+            waited_for_memory += time.monotonic() - started
+            pause = min(2 * pause, LONGEST_PAUSE)
+        raise self._no_room(timeout)
+
+    def _may_go_on(self, source: Source | None) -> bool:
+        return source is None or (
+            time.monotonic() <= self._turn.ends and source._source().is_ready()
+        )
+
+    async def _is_ready_by(self, source: Source | None, end: float) -> bool:
+        """Waits for the source, if there is one. It lets other tasks run even if that is ready."""
+        import asyncio
+
+        if source is None:
+            return True
+        started = time.monotonic()
+        if source._source().is_ready():
+            if started <= self._turn.ends:
+                return True
+        elif started >= end:
+            return False
+        await asyncio.sleep(0)
+        waited = False
+        while not source._source().is_ready():
+            now, waited = time.monotonic(), True
+            if now >= end:
+                return False
+            await (
+                asyncio.sleep(0)
+                if now < started + self._poll
+                else event_loop.ready(source, end - now)
+            )
+        now = time.monotonic()
+        self._turn.ends = now + _LONGEST_TURN
+        if waited:
+            self._poll = _LONGEST_POLL if now < started + _SHORT_WAIT else self._poll / 2
+        return True
+
+    def _no_room(self, timeout: float | None) -> TimeoutError:
+        return TimeoutError(
+            f"{self._label}: no room for the message within {timeout} s. "
+            "Receive faster, release tensors sooner, or raise the timeout."
+        )

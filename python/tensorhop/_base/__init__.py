@@ -1,0 +1,1 @@
+"""What the extension itself imports, and what all layers share."""

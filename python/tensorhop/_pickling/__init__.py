@@ -1,0 +1,1 @@
+"""Pickles whose arrays travel through a pool."""

@@ -1,0 +1,1 @@
+"""ProcessPool, which extends the stand-in for `multiprocessing.Pool`."""

@@ -1,0 +1,1 @@
+"""What the stand-ins for `multiprocessing`, the executor and the loader stand on."""
