@@ -1,10 +1,10 @@
 // tensorhop._core. It is one translation unit, since each would compile the whole library again.
-#include "caches.hpp"
-#include "channels.hpp"
-#include "clients.hpp"
-#include "hosts.hpp"
-#include "mailboxes.hpp"
-#include "servers.hpp"
+#include "api/caches.hpp"
+#include "api/channels.hpp"
+#include "api/clients.hpp"
+#include "api/hosts.hpp"
+#include "api/servers.hpp"
+#include "stand_ins/mailboxes.hpp"
 
 NB_MODULE(_core, module) {
   using namespace tensorhop::python;

@@ -1,7 +1,7 @@
 // Kills and stops at each step of the queue under Python's stand-ins for `multiprocessing`.
 
-#include "../../python/src/keeper.hpp"
-#include "../../python/src/log.hpp"
+#include "../../python/src/stand_ins/keeper.hpp"
+#include "../../python/src/stand_ins/log.hpp"
 #include "crash/stage.hpp"
 
 namespace crash {

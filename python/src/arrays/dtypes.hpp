@@ -4,7 +4,7 @@
 
 #include <bit>
 
-#include "interpreter.hpp"
+#include "../basics/interpreter.hpp"
 
 /// What the buffer protocol and DLPack call each dtype, and how Python spells dtypes and shapes.
 namespace tensorhop::python {

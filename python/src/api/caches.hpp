@@ -1,6 +1,6 @@
 #pragma once
 
-#include "messages.hpp"
+#include "../arrays/messages.hpp"
 
 /// `Cache`.
 namespace tensorhop::python {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "tensors.hpp"
+#include "../api/tensors.hpp"
 
 /// Who may write, for one buffer of a message that Python sends.
 ///

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "messages.hpp"
+#include "../arrays/messages.hpp"
 #include "waiting.hpp"
 
 /// `Client`, `Future` and `Stream`. They stand on `detail::Caller`, which serves all four pairs of

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "exporting.hpp"
+#include "../arrays/exporting.hpp"
 
 /// `Pool` and `Tensor`.
 namespace tensorhop::python {

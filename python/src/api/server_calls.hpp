@@ -1,6 +1,6 @@
 #pragma once
 
-#include "messages.hpp"
+#include "../arrays/messages.hpp"
 #include "waiting.hpp"
 
 /// `Call`.

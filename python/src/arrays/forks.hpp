@@ -4,8 +4,8 @@
 #include <map>
 #include <unordered_map>
 
-#include "interpreter.hpp"
-#include "keeper.hpp"
+#include "../basics/interpreter.hpp"
+#include "../stand_ins/keeper.hpp"
 
 /// What `fork` does to the arrays that lie in a pool.
 ///

@@ -3,7 +3,7 @@
 #include <execinfo.h>
 #include <link.h>
 
-#include "interpreter.hpp"
+#include "../basics/interpreter.hpp"
 
 /// Who is asking for a tensor's elements. Neither DLPack nor the buffer protocol lets a reader say
 /// what it will do with them, and the libraries differ in just that.

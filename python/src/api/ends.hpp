@@ -1,6 +1,6 @@
 #pragma once
 
-#include "messages.hpp"
+#include "../arrays/messages.hpp"
 #include "waiting.hpp"
 
 /// The ends of channels and topics. Python has one class for those that send, and one for those

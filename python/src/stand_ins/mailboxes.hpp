@@ -1,6 +1,6 @@
 #pragma once
 
-#include "forks.hpp"
+#include "../arrays/forks.hpp"
 #include "log.hpp"
 #include "memory.hpp"
 

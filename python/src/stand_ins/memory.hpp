@@ -1,6 +1,6 @@
 #pragma once
 
-#include "tensors.hpp"
+#include "../api/tensors.hpp"
 
 /// The bytes under the arrays that the stand-ins send.
 ///
