@@ -10,7 +10,7 @@ import torch
 import torch.utils.data
 from torch.utils.data._utils import collate
 
-from ._stand_ins.lines import LARGE_ARRAY, Line, Parcel
+from ._stand_ins.lines import LARGE_ARRAY, Line, Pickled
 from .multiprocessing.context import context_of
 
 if TYPE_CHECKING:
@@ -64,13 +64,13 @@ class _Collate:
         self._function = function
         self._line = line
 
-    def __call__(self, samples: Any) -> Parcel:
+    def __call__(self, samples: Any) -> Pickled:
         table = collate.default_collate_fn_map
         if table.get(torch.Tensor) is collate.collate_tensor_fn:
             table[torch.Tensor] = functools.partial(_stack, self._line)
             if table.get(np.ndarray) is collate.collate_numpy_array_fn:
                 table[np.ndarray] = functools.partial(_stack_arrays, self._line)
-        return self._line.settle(self._line.pack(self._function(samples), may_move=True))
+        return self._line.copy_kept(self._line.pack(self._function(samples), may_move=True))
 
 
 class DataLoader(torch.utils.data.DataLoader[_Sample_co]):  # type: ignore[misc]

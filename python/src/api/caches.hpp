@@ -64,11 +64,11 @@ class CacheHandle {
     detail::CacheClaim claim;
     {
       std::optional<detail::Incoming> in;
-      const bool settled = wait_for(deadline, [&](const Wait& wait) {
+      const bool answered = wait_for(deadline, [&](const Wait& wait) {
         Deadline slice(wait);
         return cache().find_or_claim(bytes, in.emplace(cache().pool()), claim, slice) || claim;
       });
-      if (!settled) fail_late("the value that another is computing", deadline);
+      if (!answered) fail_late("the value that another is computing", deadline);
       if (!claim) return decode(*in);
     }
     nb::object computed = call(compute);

@@ -106,12 +106,12 @@ inline nb::object receive(const ReceiverHandle& self, Timeout timeout) {
   Deadline deadline(duration_of(timeout));
   const auto receive = [&]<template <class> class End, class T>(End<T>& receiver) -> nb::object {
     std::optional<T> message;
-    const bool settled = wait_for(deadline, [&](const Wait& wait) {
+    const bool answered = wait_for(deadline, [&](const Wait& wait) {
       self.check();
       message = receiver.try_receive(wait);
       return message || receiver.done();
     });
-    if (settled) return message ? to_python(*std::move(message)) : nb::none();
+    if (answered) return message ? to_python(*std::move(message)) : nb::none();
     fail(Errc::timeout, {self.label(), ": no message within ", deadline.timeout(),
                          ". Check that its ", opened->end.index() < 2 ? "producer" : "broadcaster",
                          " is running, or raise the timeout."});

@@ -6,7 +6,7 @@ from .. import _core
 from .._base.errors import InvalidArgumentError, TimeoutError, check_counts
 from .._core import Tensor
 from .ends import Receiver, Sender
-from .messages import Bundle, Kind, codec_of
+from .messages import Bundle, Kind, conversion_of
 from .pool import Pool
 
 _Message = TypeVar("_Message")
@@ -30,9 +30,9 @@ class Broadcaster(Sender):
         broadcasters: int | None = None,
     ) -> None:
         check_counts(history=history, broadcasters=broadcasters)
-        codec = codec_of(message)
-        super().__init__(pool, topic, codec.is_dict, history, broadcasters)
-        self._set_up(pool, topic, codec)
+        conversion = conversion_of(message)
+        super().__init__(pool, topic, conversion.is_dict, history, broadcasters)
+        self._set_up(pool, topic, conversion)
 
     def subscribers(self) -> int:
         """How many the topic has now."""
@@ -124,9 +124,9 @@ class Subscriber(Receiver[_Message]):
             raise InvalidArgumentError(
                 f'`when_full` is {when_full!r}. Give "block" or "drop_oldest".'
             )
-        codec = codec_of(message)
-        super().__init__(pool, topic, codec.is_dict, depth, when_full == "drop_oldest")
-        self._set_up(pool, topic, codec)
+        conversion = conversion_of(message)
+        super().__init__(pool, topic, conversion.is_dict, depth, when_full == "drop_oldest")
+        self._set_up(pool, topic, conversion)
 
     def missed(self) -> int:
         """How many messages have been dropped for it so far."""

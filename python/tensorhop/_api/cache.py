@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar, overload
 from .. import _core
 from .._base.errors import TypeMismatchError, check_counts
 from .._core import Tensor
-from .messages import Bundle, Kind, codec_of
+from .messages import Bundle, Kind, conversion_of
 
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -85,19 +85,19 @@ class Cache(Generic[_Value]):
         ttl: float | None = None,
     ) -> None:
         check_counts(capacity=capacity)
-        self._codec = codec_of(message)
-        self._text = f"{name!r} of {self._codec.name}"
-        self._native = _core.Cache(pool, name, self._codec.is_dict, capacity, ttl)
+        self._conversion = conversion_of(message)
+        self._text = f"{name!r} of {self._conversion.name}"
+        self._native = _core.Cache(pool, name, self._conversion.is_dict, capacity, ttl)
 
     def find(self, key: Key, timeout: float | None = None, *, default: Any = None) -> _Value | None:
         """The value, with its arrays read-only and uncopied, or else `default`."""
         found = self._native.find(_bytes_of(key), timeout)
-        value: _Value | None = default if found is None else self._codec.decode(found)
+        value: _Value | None = default if found is None else self._conversion.decode(found)
         return value
 
     def put(self, key: Key, value: object, timeout: float | None = None) -> None:
         """Keeps the value. An array that is in the pool is shared, and becomes read-only."""
-        self._native.put(_bytes_of(key), self._codec.encode(value), timeout)
+        self._native.put(_bytes_of(key), self._conversion.encode(value), timeout)
 
     def find_or_compute(
         self, key: Key, compute: Callable[[], object], timeout: float | None = None
@@ -107,11 +107,11 @@ class Cache(Generic[_Value]):
         Of all who miss one key, one computes and the rest wait for up to `timeout`. If it raises or
         dies, another takes over.
         """
-        codec = self._codec
+        conversion = self._conversion
         found = self._native.find_or_compute(
-            _bytes_of(key), lambda: codec.encode(compute()), timeout
+            _bytes_of(key), lambda: conversion.encode(compute()), timeout
         )
-        value: _Value = codec.decode(found)
+        value: _Value = conversion.decode(found)
         return value
 
     def erase(self, key: Key) -> None:

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
     from .. import _core
     from .._asyncio.awaiter import Awaiter
-    from .messages import Codec
+    from .messages import Conversion
 
 _Request = TypeVar("_Request")
 
@@ -53,7 +53,9 @@ class Call(Generic[_Request]):
 
     __slots__ = ("_awaiter", "_call", "_encode", "request")
 
-    def __init__(self, call: _core.Call, requests: Codec, replies: Codec, awaiter: Awaiter) -> None:
+    def __init__(
+        self, call: _core.Call, requests: Conversion, replies: Conversion, awaiter: Awaiter
+    ) -> None:
         self._awaiter = awaiter
         self._call = call
         self._encode = replies.encode

@@ -8,7 +8,7 @@ from .. import _core
 from .._base.errors import TypeMismatchError, check_counts
 from .._core import Tensor
 from .ends import Receiver, Sender
-from .messages import Bundle, Kind, codec_of
+from .messages import Bundle, Kind, conversion_of
 from .pool import Pool
 
 _Message = TypeVar("_Message")
@@ -33,9 +33,9 @@ class Producer(Sender):
         temporary: bool = False,
     ) -> None:
         check_counts(depth=depth, producers=producers)
-        codec = codec_of(message)
-        super().__init__(pool, name, codec.is_dict, depth, producers, spin, bool(temporary))
-        self._set_up(pool, name, codec)
+        conversion = conversion_of(message)
+        super().__init__(pool, name, conversion.is_dict, depth, producers, spin, bool(temporary))
+        self._set_up(pool, name, conversion)
 
     def size(self) -> int:
         """How many messages are queued."""
@@ -100,9 +100,9 @@ class Consumer(Receiver[_Message]):
         temporary: bool = False,
     ) -> None:
         check_counts(depth=depth, producers=producers)
-        codec = codec_of(message)
-        super().__init__(pool, name, codec.is_dict, depth, producers, spin, bool(temporary))
-        self._set_up(pool, name, codec)
+        conversion = conversion_of(message)
+        super().__init__(pool, name, conversion.is_dict, depth, producers, spin, bool(temporary))
+        self._set_up(pool, name, conversion)
 
 
 def publish(pool: Pool, name: str, message: object, *, kind: Kind | None = None) -> None:
@@ -110,8 +110,8 @@ def publish(pool: Pool, name: str, message: object, *, kind: Kind | None = None)
 
     It is an array, or a dict of them, unless `kind` is `object`.
     """
-    codec = codec_of(kind or (dict if isinstance(message, Mapping) else Tensor))
-    _core.publish(pool, name, codec.encode(message), codec.is_dict)
+    conversion = conversion_of(kind or (dict if isinstance(message, Mapping) else Tensor))
+    _core.publish(pool, name, conversion.encode(message), conversion.is_dict)
 
 
 @overload
@@ -125,5 +125,5 @@ def lookup(pool: Pool, name: str, message: Kind | None = None) -> Any:
     if message is None:
         with contextlib.suppress(TypeMismatchError):
             return _core.lookup(pool, name, False)
-    codec = codec_of(message or object)
-    return codec.decode(_core.lookup(pool, name, codec.is_dict))
+    conversion = conversion_of(message or object)
+    return conversion.decode(_core.lookup(pool, name, conversion.is_dict))

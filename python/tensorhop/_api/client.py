@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
 from .. import _core
 from .._asyncio import event_loop
 from .._asyncio.awaiter import Awaiter
-from .._asyncio.unsent import Backlog, Unsent
+from .._asyncio.unsent import Unsent, UnsentCalls
 from .._base.errors import TimeoutError, check_counts
 from .._core import Tensor
 from .future import Future
-from .messages import Bundle, Kind, codec_of
+from .messages import Bundle, Kind, conversion_of
 from .pool import Pool
 from .replies import Replies
 from .service import Affinity, Histogram, Priority, ServiceStats, terms_of
@@ -55,15 +55,15 @@ class Client(_core.Client, Generic[_Reply]):
         self: Client[Any], pool: Pool, service: str, request: Kind = ..., reply: type[object] = ...
     ) -> None: ...
     def __init__(self, pool: Pool, service: str, request: Kind = dict, reply: Kind = dict) -> None:
-        requests, replies = codec_of(request), codec_of(reply)
+        requests, replies = conversion_of(request), conversion_of(reply)
         super().__init__(pool, service, requests.is_dict, replies.is_dict)
         self._encode = requests.encode
         self._decode: Callable[[Any], _Reply] = replies.decode
         self._service = service
         self._kinds = f"{requests.name} -> {replies.name}"
         self._awaiter = Awaiter(pool, f'service "{service}"')
-        self._backlog = Backlog(pool, service)
-        self._unattended = Unattended(pool, self._backlog)
+        self._unsent_calls = UnsentCalls(pool, service)
+        self._unattended = Unattended(pool, self._unsent_calls)
 
     def call(
         self,
@@ -178,7 +178,7 @@ class Client(_core.Client, Generic[_Reply]):
     ) -> _core.Future | Unsent:
         if event_loop.running() is None:
             return self._submit(self._encode(request), timeout, terms)
-        return self._backlog.submit(self, self._encode(request), timeout, terms)
+        return self._unsent_calls.submit(self, self._encode(request), timeout, terms)
 
     def _map(
         self,

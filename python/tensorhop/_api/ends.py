@@ -13,23 +13,23 @@ from .._base.errors import ForkedError, TimeoutError
 if TYPE_CHECKING:
     from typing_extensions import Self
 
-    from .messages import Codec
+    from .messages import Conversion
     from .pool import Pool
 
 _Message = TypeVar("_Message")
 
 
 class Sender(_core.Sender):
-    def _set_up(self, pool: Pool, name: str, codec: Codec) -> None:
-        self._codec = codec
-        self._text = f"{name!r} of {codec.name}"
+    def _set_up(self, pool: Pool, name: str, conversion: Conversion) -> None:
+        self._conversion = conversion
+        self._text = f"{name!r} of {conversion.name}"
         self._awaiter = Awaiter(pool, self._label)
-        if codec.name == "object":
-            self._convert_with(codec.encode)
+        if conversion.name == "object":
+            self._convert_with(conversion.encode)
 
     async def send_async(self, message: object, timeout: float | None = None) -> None:
         """Like send(). If it is cancelled, the message has not been sent."""
-        encoded = self._codec.encode(message)
+        encoded = self._conversion.encode(message)
         try:
             await self._awaiter.give(self, lambda: self._send(encoded, 0.0), timeout)
         except TimeoutError:
@@ -66,12 +66,12 @@ class Sender(_core.Sender):
 
 
 class Receiver(_core.Receiver, Generic[_Message]):
-    def _set_up(self, pool: Pool, name: str, codec: Codec) -> None:
-        self._codec = codec
-        self._text = f"{name!r} of {codec.name}"
+    def _set_up(self, pool: Pool, name: str, conversion: Conversion) -> None:
+        self._conversion = conversion
+        self._text = f"{name!r} of {conversion.name}"
         self._awaiter = Awaiter(pool, self._label)
-        if codec.name == "object":
-            self._convert_with(codec.decode)
+        if conversion.name == "object":
+            self._convert_with(conversion.decode)
 
     if TYPE_CHECKING:  # The extension has it.
 
@@ -84,7 +84,7 @@ class Receiver(_core.Receiver, Generic[_Message]):
     async def receive_async(self, timeout: float | None = None) -> _Message | None:
         """Like receive(). Cancelling it loses no message."""
         message = await self._receive_async(timeout)
-        return None if message is None else self._codec.decode(message)
+        return None if message is None else self._conversion.decode(message)
 
     async def _receive_async(self, timeout: float | None) -> Any:
         return await self._awaiter.take(self, lambda: self._receive(0.0), timeout, "message")
@@ -101,7 +101,7 @@ class Receiver(_core.Receiver, Generic[_Message]):
         received = self._receive(None)
         if received is None:
             raise StopIteration
-        message: _Message = self._codec.decode(received)
+        message: _Message = self._conversion.decode(received)
         return message
 
     def __aiter__(self) -> Self:
@@ -111,7 +111,7 @@ class Receiver(_core.Receiver, Generic[_Message]):
         received = await self._receive_async(None)
         if received is None:
             raise StopAsyncIteration
-        message: _Message = self._codec.decode(received)
+        message: _Message = self._conversion.decode(received)
         return message
 
     def __enter__(self) -> Self:

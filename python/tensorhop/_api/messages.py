@@ -17,7 +17,7 @@ Bundle = dict[str, Tensor]
 Kind = type[Tensor] | type[dict[Any, Any]] | type[object]
 
 
-class Codec(NamedTuple):
+class Conversion(NamedTuple):
     """The extension knows arrays and dicts of them. Any other value travels as such a dict."""
 
     name: str
@@ -27,25 +27,25 @@ class Codec(NamedTuple):
     """Its result may be None, so look for the end of a stream first."""
 
 
-_CODECS: dict[object, Codec] = {
-    Tensor: Codec("Tensor", False),
-    dict: Codec("dict", True),
-    object: Codec("object", True, objects.encode, objects.decode),
+_CONVERSIONS: dict[object, Conversion] = {
+    Tensor: Conversion("Tensor", False),
+    dict: Conversion("dict", True),
+    object: Conversion("object", True, objects.encode, objects.decode),
 }
 
 
-def codec_of(kind: object) -> Codec:
+def conversion_of(kind: object) -> Conversion:
     plain = get_origin(kind) or kind
-    if not isinstance(plain, type) or plain not in _CODECS:
+    if not isinstance(plain, type) or plain not in _CONVERSIONS:
         raise TypeMismatchError(
             f"a message's type is tensorhop.Tensor or dict, or object for any value, not {kind!r}."
         )
-    return _CODECS[plain]
+    return _CONVERSIONS[plain]
 
 
 def is_dict(kind: object) -> bool:
-    return codec_of(kind).is_dict
+    return conversion_of(kind).is_dict
 
 
 def kind_name(kind: object) -> str:
-    return codec_of(kind).name
+    return conversion_of(kind).name

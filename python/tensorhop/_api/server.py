@@ -12,7 +12,7 @@ from .._asyncio.awaiter import Awaiter
 from .._base.errors import ClosedError, InvalidArgumentError, TimeoutError, check_counts
 from .._core import Tensor
 from .call import Call, fail_with
-from .messages import Bundle, Kind, codec_of
+from .messages import Bundle, Kind, conversion_of
 from .pool import Pool
 from .service import Specs, list_specs
 
@@ -95,7 +95,10 @@ class Server(_core.Server, Generic[_Request]):
         outputs: Specs | None = None,
     ) -> None:
         check_counts(max_queue=max_queue)
-        requests, replies = self._requests, self._replies = codec_of(request), codec_of(reply)
+        requests, replies = self._requests, self._replies = (
+            conversion_of(request),
+            conversion_of(reply),
+        )
         declared = list_specs("inputs", inputs, requests), list_specs("outputs", outputs, replies)
         super().__init__(pool, service, requests.is_dict, replies.is_dict, max_queue, *declared)
         self._service = service

@@ -13,7 +13,7 @@ from .. import _core
 from .._base.errors import InvalidArgumentError, TypeMismatchError, check_counts
 
 if TYPE_CHECKING:
-    from .messages import Codec
+    from .messages import Conversion
 
 Priority = Literal["low", "normal", "high"]
 Affinity = int | str | bytes | None
@@ -57,16 +57,16 @@ def terms_of(
 
 
 def list_specs(
-    option: str, specs: Specs | None, codec: Codec
+    option: str, specs: Specs | None, conversion: Conversion
 ) -> list[tuple[str, object, Sequence[int]]]:
     form = 'Give a dtype and a shape for each name, as in {"x": ("float32", (-1, 4))}.'
     if specs is None:
         return []
     if not isinstance(specs, Mapping):
         raise TypeMismatchError(f"`{option}` is {specs!r}. {form}")
-    if specs and codec.name != "dict":
+    if specs and conversion.name != "dict":
         raise InvalidArgumentError(
-            f"`{option}` describes the arrays of a dict, and the message's type is {codec.name}. "
+            f"`{option}` describes the arrays of a dict, and the message's type is {conversion.name}. "
             "Use dict, or declare none."
         )
     for name, spec in specs.items():

@@ -18,7 +18,7 @@ from .._base.errors import Error
 if TYPE_CHECKING:
     from collections.abc import Collection
 
-    from .._asyncio.unsent import Backlog, Unsent
+    from .._asyncio.unsent import Unsent, UnsentCalls
 
 _USUAL_PATIENCE, _LONGEST_PATIENCE = 10.0, 3600.0
 
@@ -26,13 +26,13 @@ _USUAL_PATIENCE, _LONGEST_PATIENCE = 10.0, 3600.0
 class Unattended:
     """Those of one client. A call is kept while its future lives, and a stray after that."""
 
-    def __init__(self, pool: _core.Pool, backlog: Backlog) -> None:
-        self.label = backlog.label
+    def __init__(self, pool: _core.Pool, unsent_calls: UnsentCalls) -> None:
+        self.label = unsent_calls.label
         timeout = _core.allocate_timeout(pool)
         self.patience = timeout if 0 < timeout <= _LONGEST_PATIENCE else _USUAL_PATIENCE
         self.kept: set[_core.Future | Unsent] = set()
         self.stuck_at = 0  # how many were running when a wait last gave up
-        self._backlog = backlog
+        self._unsent_calls = unsent_calls
         self._strays = _core.Strays()
         self._pid = os.getpid()
         _all.add(self)
@@ -50,17 +50,19 @@ class Unattended:
             _with_strays.add(self)
 
     def is_idle(self) -> bool:
-        return not self._backlog.strays and not self._strays.left
+        return not self._unsent_calls.strays and not self._strays.left
 
     def running(self, kept_too: bool) -> int:
         """How many strays have not ended, and perhaps kept calls. It sends what has found room."""
         if self._pid != os.getpid():
             return 0
-        if self._backlog.strays:
-            self._backlog.advance()
+        if self._unsent_calls.strays:
+            self._unsent_calls.advance()
         if kept_too:
             self.kept.difference_update([call for call in self.kept.copy() if call.wait(0.0)])
-        return len(self._backlog.strays) + self._strays.left + (len(self.kept) if kept_too else 0)
+        return (
+            len(self._unsent_calls.strays) + self._strays.left + (len(self.kept) if kept_too else 0)
+        )
 
     def report(self, fate: str, count: int) -> None:
         print(

@@ -28,7 +28,7 @@ def _left_until(end: float) -> float | None:
     return None if end == math.inf else max(0.0, end - time.monotonic())
 
 
-class Backlog:
+class UnsentCalls:
     """The unsent requests of one client, oldest first. Threads may share it."""
 
     def __init__(self, pool: _core.Pool, service: str) -> None:
@@ -100,13 +100,13 @@ class Unsent:
 
     def __init__(
         self,
-        backlog: Backlog,
+        unsent_calls: UnsentCalls,
         client: _core.Client,
         request: object,
         end: float,
         terms: _core.CallTerms,
     ) -> None:
-        self._backlog = backlog
+        self._unsent_calls = unsent_calls
         # A handle of its own lets the call go on after Client.close().
         self._pending: tuple[_core.Client, object] | None = (_core.Client(client), request)
         self._end = end
@@ -121,7 +121,7 @@ class Unsent:
         return self._call is not None
 
     def attempt(self) -> bool:
-        """Returns whether it has left the line. It needs the backlog's lock."""
+        """Returns whether it has left the line. It needs the lock of its UnsentCalls."""
         if self._is_pending() and self._pending is not None:
             client, request = self._pending
             try:
@@ -133,23 +133,23 @@ class Unsent:
         return self._pending is None
 
     def fail(self, error: Error) -> None:
-        with self._backlog.lock:
+        with self._unsent_calls.lock:
             if self._pending is not None:
                 self._error = error
                 self._leave_line()
 
     def let_run(self, strays: _core.Strays) -> None:
-        with self._backlog.lock:
+        with self._unsent_calls.lock:
             if self._pending is not None:
-                self._backlog.strays[self] = strays
+                self._unsent_calls.strays[self] = strays
             elif self._call is not None:
                 self._call.let_run(strays)
 
     def _leave_line(self) -> None:
         self._pending = None
-        if self in self._backlog.strays:
-            self.let_run(self._backlog.strays[self])
-            del self._backlog.strays[self]
+        if self in self._unsent_calls.strays:
+            self.let_run(self._unsent_calls.strays[self])
+            del self._unsent_calls.strays[self]
         for waiter in list(self._waiters):
             with contextlib.suppress(RuntimeError):  # Its loop is closed.
                 waiter.get_loop().call_soon_threadsafe(event_loop.resolve, waiter)
@@ -158,7 +158,7 @@ class Unsent:
         if self._pending is not None and time.monotonic() >= self._end:
             self.fail(
                 TimeoutError(
-                    f"{self._backlog.label}: the pool had no room for the request within its "
+                    f"{self._unsent_calls.label}: the pool had no room for the request within its "
                     "timeout. Release tensors sooner, or raise the timeout."
                 )
             )
@@ -170,7 +170,7 @@ class Unsent:
 
         end = end_of(timeout)
         while self._is_pending() and time.monotonic() < end:
-            self._backlog.drive()
+            self._unsent_calls.drive()
             waiter: asyncio.Future[None] = asyncio.get_running_loop().create_future()
             self._waiters.add(waiter)
             try:
@@ -184,7 +184,7 @@ class Unsent:
         """The same on a thread, which does the sending itself since the loop may have stopped."""
         end = end_of(timeout)
         while self._is_pending():
-            moved = self._backlog.advance()
+            moved = self._unsent_calls.advance()
             if time.monotonic() >= end:
                 break
             if not moved:
@@ -196,7 +196,7 @@ class Unsent:
         if self._error is not None:
             return type(self._error)(*self._error.args)
         return TimeoutError(
-            f"{self._backlog.label}: the request is still waiting for room in the pool. "
+            f"{self._unsent_calls.label}: the request is still waiting for room in the pool. "
             "The call goes on: wait again, or cancel() it."
         )
 
@@ -223,7 +223,7 @@ class Unsent:
         return self._has_given_error if self._call is None else self._call.has_ended()
 
     def cancel(self) -> None:
-        self.fail(CancelledError(f"{self._backlog.label}: the call was cancelled."))
+        self.fail(CancelledError(f"{self._unsent_calls.label}: the call was cancelled."))
         if self._call is not None:
             self._call.cancel()
 

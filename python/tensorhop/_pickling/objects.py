@@ -9,7 +9,7 @@ import numpy as np
 
 from .._base.arrays import DTYPES, same
 from .._core import Marked, Tensor
-from .reducers import Elements, Packer, Reduction, inline
+from .reducers import ArrayPickler, Elements, Reduction, inline
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -21,7 +21,7 @@ _ATOMS = frozenset((str, int, float, bool, type(None)))  # These need no reducer
 _PLAIN = frozenset(np.dtype(name) for name in DTYPES if name in np.sctypeDict and "_" not in name)
 
 
-class _MessagePacker(Packer):
+class _MessagePickler(ArrayPickler):
     # A message may be read many times, and after its sender has gone.
     keeps_shared_tensors = is_standard = False
 
@@ -81,9 +81,9 @@ def _renamed(tensor: Tensor, name: str) -> Tensor:
 def encode(value: object) -> dict[str, object]:
     if type(value) in _ATOMS:
         return {_PICKLE: np.frombuffer(pickle.dumps(value, 5), np.uint8)}
-    packer = _MessagePacker()
-    data = np.frombuffer(packer.dumps(value), np.uint8)
-    return {_PICKLE: data, **{str(index): part for index, part in enumerate(packer.parts)}}
+    pickler = _MessagePickler()
+    data = np.frombuffer(pickler.dumps(value), np.uint8)
+    return {_PICKLE: data, **{str(index): part for index, part in enumerate(pickler.parts)}}
 
 
 def decode(message: dict[str, Tensor]) -> Any:

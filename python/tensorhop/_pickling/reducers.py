@@ -44,7 +44,7 @@ class Elements:
         }
 
 
-class Packer:
+class ArrayPickler:
     """Pickles one value."""
 
     keeps_shared_tensors = True

@@ -139,7 +139,7 @@ class ProcessPool(StandardPool):
         ):
             memoryview(block)[:] = pickled
             pickled = np.frombuffer(block, np.uint8)
-        return _Pickled(pickled)
+        return _SharedFunction(pickled)
 
     def __del__(self) -> None:
         """It may be dropped while it runs, without the standard warning."""
@@ -163,7 +163,7 @@ _DESCRIPTORS: dict[type, Any] = {
 }
 
 
-class _Pickled:
+class _SharedFunction:
     """Arrives as the function. A worker unpickles it only once."""
 
     def __init__(self, data: object) -> None:

@@ -158,8 +158,8 @@ class Results(Replies[_Result]):
         self._reading_time = time.monotonic() - started
         arguments = (item, self._chunking[1]) if self._chunking else ((item,), False)
         try:
-            parcel = self._crew.tasks.pack((call_each, (self._function, *arguments), {}))
-            task = Task(parcel, self._arrivals.deliver, number)
+            pickled = self._crew.tasks.pack((call_each, (self._function, *arguments), {}))
+            task = Task(pickled, self._arrivals.deliver, number)
             self._tags[number] = self._crew.send(task, None, force=True) or 0
         except Exception as error:  # noqa: BLE001 - raised in its turn
             self._tags[number] = 0

@@ -1,8 +1,9 @@
 """The processes behind a Pool or a ProcessPool, and the host's three threads.
 
-All workers take tasks from one line, so none is idle while a task waits. The line notes which task
-each took last. When a worker ends, the watcher sends that tag after whatever the worker had sent on
-the line of results. So if the task is still pending when the collector reads the note, it is lost.
+All workers take tasks from one line, so none is idle while a task waits. Each has a number as a
+reader, under which the line notes the task that it took last. When a worker ends, the watcher sends
+that tag after whatever the worker had sent on the line of results. So if the task is still pending
+when the collector reads the note, it is lost.
 """
 
 from __future__ import annotations
@@ -20,7 +21,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from .._base.errors import ClosedError, LimitExceededError, PeerLostError, RemoteError
 from .._base.signals import SIGNAL_POLL
 from .crew_member import NOTE, Orders, work
-from .lines import Line, Parcel
+from .lines import Line, Pickled
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Container, Iterable, Iterator
@@ -41,14 +42,14 @@ _FAILED_STARTS = 3  # for each worker, before tasks fail instead of waiting
 
 
 class Task(NamedTuple):
-    call: Parcel | tuple[Any, ...]
+    call: Pickled | tuple[Any, ...]
     """The function, its arguments and its keywords, packed or not."""
     deliver: Callable[[int, Outcome], object]
     number: int
 
 
 class _Exit(NamedTuple):
-    seat: int
+    reader: int
     pid: int | None
     status: int | None
     tag: int
@@ -77,7 +78,7 @@ class Crew:
         self._context = context
         self.count = count
         self.processes: list[BaseProcess] = []
-        self._seats: dict[BaseProcess, int] = {}
+        self._readers: dict[BaseProcess, int] = {}
         self._tags = itertools.count(NOTE + 1)
         self._pending: dict[int, tuple[Callable[[int, Outcome], object], int]] = {}
         self._jobs: queue.SimpleQueue[Iterable[Task] | None] = queue.SimpleQueue()
@@ -94,8 +95,8 @@ class Crew:
 
     def start(self) -> None:
         try:
-            for seat in range(self.count):
-                self._start(seat)
+            for reader in range(self.count):
+                self._start(reader)
         except BaseException:
             for process in self.processes:
                 process.terminate()
@@ -123,7 +124,7 @@ class Crew:
 
     def send(self, task: Task, timeout: float | None, force: bool = False) -> int | None:
         """Returns its tag, or None if there was no room in time."""
-        assert isinstance(task.call, Parcel)
+        assert isinstance(task.call, Pickled)
         tag = next(self._tags)
         self._pending[tag] = task.deliver, task.number
         sent = False
@@ -138,15 +139,15 @@ class Crew:
 
     def cancel(self, tags: Container[int] | None) -> None:
         """Withdraws those of these tasks, or of all, that no worker has taken."""
-        taken: collections.deque[tuple[int, Parcel]] = collections.deque()
+        taken: collections.deque[tuple[int, Pickled]] = collections.deque()
         try:
             taken.extend(self._take_queued())
             while taken:
-                tag, parcel = taken[0]
+                tag, pickled = taken[0]
                 if tag != NOTE and (tags is None or tag in tags):
                     self._finish(tag, (False, ClosedError("the item was cancelled before it ran.")))
                 else:
-                    self.tasks.send(parcel, tag, force=True)
+                    self.tasks.send(pickled, tag, force=True)
                 taken.popleft()
         finally:
             for tag, _ in taken:
@@ -195,7 +196,7 @@ class Crew:
         for tag in list(self._pending):
             self._finish(tag, (False, ClosedError("its ProcessPool has been ended.")))
 
-    def _take_queued(self) -> Iterator[tuple[int, Parcel]]:
+    def _take_queued(self) -> Iterator[tuple[int, Pickled]]:
         for _ in range(self.tasks.mailbox.size()):
             if (message := self.tasks.receive(0.0)) is None:
                 return
@@ -208,12 +209,12 @@ class Crew:
             if not self.tasks.send(self.tasks.pack(None), NOTE, timeout, force=True):
                 return
 
-    def _start(self, seat: int) -> None:
-        process = self._context.Process(target=work, args=(self._orders, seat))
+    def _start(self, reader: int) -> None:
+        process = self._context.Process(target=work, args=(self._orders, reader))
         process.name = process.name.replace("Process", "PoolWorker")
         process.daemon = True
         process.start()
-        self._seats[process] = seat
+        self._readers[process] = reader
         self.processes.append(process)
 
     # The feeder.
@@ -234,7 +235,7 @@ class Crew:
 
     def _feed_one(self, task: Task) -> None:
         try:
-            if not isinstance(task.call, Parcel):
+            if not isinstance(task.call, Pickled):
                 task = Task(self.tasks.pack(task.call), task.deliver, task.number)
             while self.send(task, _RESTART_PAUSE) is None and not self._terminated:
                 pass
@@ -260,18 +261,20 @@ class Crew:
 
     def _bury(self, process: BaseProcess) -> int:
         process.join()
-        seat = self._seats.pop(process)
+        reader = self._readers.pop(process)
         self.processes.remove(process)
-        self._note(_Exit(seat, process.pid, process.exitcode, self.tasks.mailbox.taken_by(seat)))
-        return seat
+        self._note(
+            _Exit(reader, process.pid, process.exitcode, self.tasks.mailbox.taken_by(reader))
+        )
+        return reader
 
-    def _replace(self, seat: int) -> bool:
+    def _replace(self, reader: int) -> bool:
         with self._changed:
             try:
                 if not self._ending:
-                    self._start(seat)
+                    self._start(reader)
             except Exception as error:  # noqa: BLE001 - tasks fail with it if it goes on
-                self._note((seat, f"no process could be started: {error!r}."))
+                self._note((reader, f"no process could be started: {error!r}."))
                 return False
         return True
 
@@ -294,9 +297,9 @@ class Crew:
                 self._read_note(note)
             del message
 
-    def _outcome(self, parcel: Parcel) -> Outcome:
+    def _outcome(self, pickled: Pickled) -> Outcome:
         try:
-            succeeded, value = parcel.open()
+            succeeded, value = pickled.open()
         except Exception as error:  # noqa: BLE001 - it is the task's outcome
             return False, error
         if succeeded:
@@ -324,7 +327,7 @@ class Crew:
                 self._changed.notify_all()
         elif not isinstance(note, _Exit):
             self._note_failed_start(note[1])
-        elif note.seat not in self._ready:
+        elif note.reader not in self._ready:
             self._note_failed_start(
                 f"process {note.pid} ended with status {note.status} before it was ready. See its "
                 "output. Unless the start method is fork, a script must make its "
@@ -332,7 +335,7 @@ class Crew:
                 '`if __name__ == "__main__":`.'
             )
         else:
-            self._ready.discard(note.seat)
+            self._ready.discard(note.reader)
             text = f"process {note.pid} ended with status {note.status} while it had this item."
             self._finish(note.tag, (False, PeerLostError(f"{text} Another has taken its place.")))
 

@@ -19,7 +19,7 @@ from .._base.errors import RemoteError
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable
 
-    from .lines import Line, Parcel
+    from .lines import Line, Pickled
 
 NOTE = 0
 """The tag of a message that is no task and no result. To a worker it means the end."""
@@ -37,7 +37,7 @@ class Orders(NamedTuple):
     """Whether it works for a ProcessPool."""
 
 
-def work(orders: Orders, seat: int) -> None:
+def work(orders: Orders, reader: int) -> None:
     tasks, results = orders.tasks, orders.results
     if orders.is_process_pool:
         # A terminal sends it to the host as well. Unlike SIG_IGN, a handler does not outlast exec.
@@ -47,10 +47,10 @@ def work(orders: Orders, seat: int) -> None:
     if orders.initializer is not None:
         tasks.mailbox.reach()  # The initializer may give up the right to open the pool.
         orders.initializer(*orders.initargs)
-    results.send(results.pack(seat), NOTE, force=True)
+    results.send(results.pack(reader), NOTE, force=True)
     host, done = _Host(), 0
     while done != orders.max_tasks and host.is_alive():
-        message = tasks.receive(_HOST_POLL, seat)
+        message = tasks.receive(_HOST_POLL, reader)
         if message is None:
             continue
         tag = message[0]
@@ -58,7 +58,7 @@ def work(orders: Orders, seat: int) -> None:
             return
         waiting = [message[1]]
         del message
-        outcome = results.settle(_run(waiting, orders))
+        outcome = results.copy_kept(_run(waiting, orders))
         _flush()
         while not results.send(outcome, tag, _HOST_POLL) and host.is_alive():
             pass
@@ -66,7 +66,7 @@ def work(orders: Orders, seat: int) -> None:
         done += 1
 
 
-def _run(waiting: list[Parcel], orders: Orders) -> Parcel:
+def _run(waiting: list[Pickled], orders: Orders) -> Pickled:
     """It takes the task out of the list, so that nothing refers to its arrays when it returns."""
     try:
         function, arguments, keywords = waiting.pop().open()
@@ -79,7 +79,7 @@ def _run(waiting: list[Parcel], orders: Orders) -> Parcel:
         return _failure(error if orders.is_process_pool else _unsendable(error, result), orders)
 
 
-def _failure(error: Exception, orders: Orders) -> Parcel:
+def _failure(error: Exception, orders: Orders) -> Pickled:
     summary = "".join(traceback.format_exception_only(error)).strip()
     text = "".join(traceback.format_exception(error))
     stand_in = RemoteError(f"{summary}\n\nIn process {os.getpid()}:\n{text}")

@@ -18,7 +18,7 @@ import numpy as np
 from .._api.pool import Pool
 from .._base.errors import Error, TypeMismatchError
 from .._core import Mailbox, Memory, Tensor
-from .._pickling.reducers import Packer, Reduction, inline, order_of, spelling
+from .._pickling.reducers import ArrayPickler, Reduction, inline, order_of, spelling
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -50,7 +50,7 @@ def pool_of(context: object) -> Pool | None:
     return pool if isinstance(pool, Pool) else None
 
 
-class Parcel:
+class Pickled:
     """A pickled value. Within another value, it arrives as the value that it holds."""
 
     __slots__ = ("data", "parts")
@@ -79,7 +79,7 @@ def _whole(memory: Any, shape: Any, dtype: Any, order: Any) -> NDArray[Any]:
     return np.ndarray(shape, dtype, memory, order=order)
 
 
-class _ValuePacker(Packer):
+class _ValuePickler(ArrayPickler):
     def __init__(self, mailbox: Mailbox, may_move: bool) -> None:
         super().__init__()
         self._mailbox = mailbox
@@ -87,7 +87,7 @@ class _ValuePacker(Packer):
 
     def add_reducers(self, table: dict[type, Any]) -> None:
         super().add_reducers(table)
-        table[Parcel] = self._parcel
+        table[Pickled] = self._nested
 
     def array(self, array: NDArray[Any]) -> Reduction:
         if not array.size:
@@ -114,9 +114,9 @@ class _ValuePacker(Packer):
         memory, *description = self._mailbox.share(tensor)
         return _tensor_over, (self.take(memory), *description)
 
-    def _parcel(self, parcel: Parcel) -> Reduction:
-        parts = [self.take(part) if type(part) is Memory else part for part in parcel.parts]
-        return _load, (parcel.data, parts)
+    def _nested(self, pickled: Pickled) -> Reduction:
+        parts = [self.take(part) if type(part) is Memory else part for part in pickled.parts]
+        return _load, (pickled.data, parts)
 
 
 def _tensor_over(memory: Memory, *description: Any) -> Tensor:
@@ -138,56 +138,56 @@ class Line:
         self.mailbox = Mailbox(pool or automatic_pool(), automatic, max_count, max_bytes)
         self._standard = standard
 
-    def pack(self, value: object, *, may_move: bool = False) -> Parcel:
-        """Takes a copy of the value. With `may_move`, drop the value and then call settle()."""
+    def pack(self, value: object, *, may_move: bool = False) -> Pickled:
+        """Takes a copy of the value. With `may_move`, drop the value and then call copy_kept()."""
         if type(value) in _ATOMS:
-            return Parcel(pickle.dumps(value, 5), [])
-        packer = _ValuePacker(self.mailbox, may_move)
-        packer.is_standard = self._standard
-        return Parcel(packer.dumps(value), packer.parts)
+            return Pickled(pickle.dumps(value, 5), [])
+        pickler = _ValuePickler(self.mailbox, may_move)
+        pickler.is_standard = self._standard
+        return Pickled(pickler.dumps(value), pickler.parts)
 
-    def settle(self, parcel: Parcel) -> Parcel:
+    def copy_kept(self, pickled: Pickled) -> Pickled:
         """Copies each block of a value that this process still refers to. The rest can move."""
-        parts = parcel.parts
+        parts = pickled.parts
         alone = _references([object()], 0)
         for index in range(len(parts)):
             if _references(parts, index) > alone and parts[index].is_value:
                 parts[index] = self._copy(parts[index])
-        return parcel
+        return pickled
 
     def send(
-        self, parcel: Parcel, tag: int = 0, timeout: float | None = None, force: bool = False
+        self, pickled: Pickled, tag: int = 0, timeout: float | None = None, force: bool = False
     ) -> bool:
         """Returns False if it is still full when the time is up."""
         while True:
-            if parcel.parts or len(parcel.data) >= _LARGE_PICKLE:
-                self._put_in_pool(parcel)
+            if pickled.parts or len(pickled.data) >= _LARGE_PICKLE:
+                self._put_in_pool(pickled)
             try:
-                return self.mailbox.put(tag, parcel.data, parcel.parts, timeout, force)
+                return self.mailbox.put(tag, pickled.data, pickled.parts, timeout, force)
             except BufferError:  # Another thread has just forked.
                 continue
 
     def receive(
-        self, timeout: float | None = None, seat: int | None = None
-    ) -> tuple[int, Parcel] | None:
-        message = self.mailbox.get(timeout, seat)
-        return None if message is None else (message[0], Parcel(message[1], message[2]))
+        self, timeout: float | None = None, reader: int | None = None
+    ) -> tuple[int, Pickled] | None:
+        message = self.mailbox.get(timeout, reader)
+        return None if message is None else (message[0], Pickled(message[1], message[2]))
 
-    def _put_in_pool(self, parcel: Parcel) -> None:
+    def _put_in_pool(self, pickled: Pickled) -> None:
         """Leaves only parts that lie in the pool, and makes a large pickle one of them."""
-        parts = parcel.parts
+        parts = pickled.parts
         for index, part in enumerate(parts):
             if type(part) is Memory and part.is_private:
                 parts[index] = self._copy(part)
         if any(type(part) is not Memory for part in parts):
-            outer = self.pack(parcel)
-            parcel.data, parcel.parts = outer.data, outer.parts
-        if len(parcel.data) >= _LARGE_PICKLE:
-            block = self.mailbox.allocate(len(parcel.data), False)
+            outer = self.pack(pickled)
+            pickled.data, pickled.parts = outer.data, outer.parts
+        if len(pickled.data) >= _LARGE_PICKLE:
+            block = self.mailbox.allocate(len(pickled.data), False)
             if block is not None:
-                memoryview(block)[:] = parcel.data
-                parcel.data = b""
-                parcel.parts.append(block)
+                memoryview(block)[:] = pickled.data
+                pickled.data = b""
+                pickled.parts.append(block)
 
     def _copy(self, memory: Memory) -> Memory | bytearray:
         block: Memory | None = self.mailbox.allocate(memory.nbytes, False)

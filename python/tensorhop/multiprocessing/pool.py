@@ -133,11 +133,11 @@ class Pool(multiprocessing.pool.Pool):
         self._check_running()
         result: Any = ApplyResult(self, _guarded(callback), _guarded(error_callback))
         try:
-            parcel = self._crew.tasks.pack((func, args, kwds))
+            pickled = self._crew.tasks.pack((func, args, kwds))
         except Exception as error:  # noqa: BLE001 - get() raises it
             self._crew.submit([Task((_Unpicklable(error),), result._set, 0)])
         else:
-            self._crew.submit_packed(Task(parcel, result._set, 0))
+            self._crew.submit_packed(Task(pickled, result._set, 0))
         return result  # type: ignore[no-any-return]
 
     def imap(self, func: Any, iterable: Iterable[Any], chunksize: int | None = 1) -> Any:

@@ -86,11 +86,11 @@ class Queue(_Base, multiprocessing.queues.Queue):  # type: ignore[type-arg]
                 timeout -= time.monotonic() - started
         self._has_put = True
         try:
-            parcel = line.pack(obj)
+            pickled = line.pack(obj)
         except Exception as error:  # noqa: BLE001 - the standard feeder thread does the same
             self._on_queue_feeder_error(error, obj)  # type: ignore[attr-defined]
             return
-        if not line.send(parcel, 0, timeout):
+        if not line.send(pickled, 0, timeout):
             raise queue.Full
 
     def get(self, block: bool = True, timeout: float | None = None) -> Any:
