@@ -1,62 +1,72 @@
 // Kills and stops at each step of the queue under Python's stand-ins for `multiprocessing`.
 
-#include "../../python/src/stand_ins/keeper.hpp"
-#include "../../python/src/stand_ins/log.hpp"
+#include <tensorhop/detail/mailbox/mailbox.hpp>
+
 #include "crash/stage.hpp"
 
 namespace crash {
 namespace {
 
-/// Uses a log as the extension's `Mailbox` does. A message is a `Note`, and its id is its tag.
+using hop::detail::MailboxHead;
+
+// Processes that share a mailbox must agree on these.
+static_assert(offsetof(MailboxHead, arrived) == 64 && offsetof(MailboxHead, states) == 112 &&
+              offsetof(MailboxHead, current) == 192 && offsetof(MailboxHead, max_count) == 200 &&
+              offsetof(MailboxHead, pool) == 232 && offsetof(MailboxHead, keeper) == 248 &&
+              offsetof(MailboxHead, polled) == 256 && offsetof(MailboxHead, taken) == 264);
+static_assert(offsetof(hop::detail::Enclosure, lease) == 8 &&
+              offsetof(hop::detail::Envelope, enclosures) == 16 &&
+              offsetof(hop::detail::LogState, count) == 16);
+
+/// A mailbox whose letters are `Note`s. A note's id is its tag.
 class Letters {
  public:
-  static constexpr std::size_t seat = 3;
+  static constexpr std::size_t reader = 3;
 
   /// A message of this many bytes makes the log give pages back when it is taken.
   static constexpr std::size_t long_text = 600 * support::kib;
 
+  const std::chrono::nanoseconds patience = support::patience();
+
   explicit Letters(const hop::Pool& pool)
-      : log_(hop::python::Log::create()),
-        token_(hop::detail::attachment_of(pool).region.file().reopen()) {
-    const hop::detail::Attachment& inside = hop::detail::attachment_of(pool);
-    head().keeper.store(
-        hop::python::enter_keeper(inside, inside.participants.lock_new_byte(token_)));
-    locked(pool, [&] { log_.poll(); });
+      : mailbox_(&hop::detail::attachment_of(pool), false, 0, 0) {
+    mailbox_.need_keeper(hop::detail::attachment_of(pool));
+    hop::detail::Deadline deadline(patience);
+    EXPECT_EQ(mailbox_.start_bell(deadline), true);
   }
 
-  [[nodiscard]] hop::python::MailboxHead& head() const { return log_.head(); }
+  [[nodiscard]] MailboxHead& head() const { return mailbox_.head(); }
 
   void put(const hop::Pool& pool, const Note& note) const {
-    const hop::detail::Attachment& inside = hop::detail::attachment_of(pool);
-    std::vector<hop::python::Ticket> tickets;
-    for (const hop::Buffer* buffer : {&note.first, &note.second}) {
-      const auto block = static_cast<hop::detail::BlockId>(buffer->handle().record);
-      const hop::detail::PoolLock lock(inside);
-      inside.make_room_for_leases(1);
-      tickets.push_back({buffer->size(), inside.leases.add_lease(block, inside.self()), 0});
-    }
-    const hop::python::Envelope envelope{note.id, 1, tickets.size(), note.padding.size()};
-    locked(pool, [&] { log_.append(&inside, envelope, tickets, note.padding); });
-    head().arrived.notify_one();
+    hop::detail::Posting letter(
+        &hop::detail::attachment_of(pool), note.id, note.padding,
+        {{note.first, note.first.size(), true}, {note.second, note.second.size(), false}});
+    hop::detail::Deadline deadline(patience);
+    EXPECT_EQ(mailbox_.put(letter, false, deadline), true);
   }
 
   std::optional<Note> get(const hop::Pool& pool, std::optional<std::size_t> as = {}) const {
-    std::optional<Note> note;
-    locked(pool, [&] {
-      EXPECT_EQ(bell_rings(), log_.state().count != 0);
-      EXPECT_EQ(log_.state().weight, log_.state().count);
-      if (log_.state().count == 0) return;
-      std::vector<hop::python::Ticket> tickets;
-      std::string text;
-      const hop::python::Envelope envelope = log_.read(log_.state().first, tickets, &text);
-      const auto buffers = log_.take(&hop::detail::attachment_of(pool), envelope, tickets, as);
-      note = Note{envelope.tag, 0, buffers.at(0), buffers.at(1), text};
-    });
-    return note;
+    hop::detail::Letter letter;
+    hop::detail::Deadline at_once(hop::detail::over);
+    const auto found = mailbox_.get(&hop::detail::attachment_of(pool), as, letter, at_once);
+    EXPECT_TRUE(found.has_value()) << "the mutex is held";
+    look();
+    if (found != true) return std::nullopt;
+    return Note{letter.tag, 0, letter.blocks.at(0).buffer, letter.blocks.at(1).buffer,
+                letter.bytes};
+  }
+
+  /// Returns false if every letter had been finished.
+  bool finish_one() const {
+    bool counted = false;
+    hop::detail::Deadline deadline(patience);
+    EXPECT_EQ(mailbox_.finish_one(counted, deadline), true);
+    return counted;
   }
 
   /// Takes and checks every message. The keeper must then hold nothing, though it is still alive.
   [[nodiscard]] std::vector<std::uint64_t> drain(const hop::Pool& pool) const {
+    look();
     std::vector<std::uint64_t> ids;
     while (const std::optional<Note> note = get(pool)) ids.push_back(note->check());
     hop::detail::attachment_of(pool).leases.for_each_lease(
@@ -66,28 +76,19 @@ class Letters {
     return ids;
   }
 
-  /// Beside a stopped process, the log is either locked or whole.
+  /// The log is either locked by a stopped process, or whole.
   void look() const {
-    auto is_whole = [&] { return bell_rings() == (log_.state().count != 0); };
-    EXPECT_TRUE(log_.at_once(is_whole).value_or(true));
+    const hop::detail::Log& log = mailbox_.log();
+    const auto is_whole = [&] {
+      const bool rings =
+          support::becomes_readable(log.bell().descriptor(), std::chrono::milliseconds(0));
+      return rings == (log.state().count != 0) && rings == (log.state().weight != 0);
+    };
+    EXPECT_TRUE(log.locked(hop::detail::over, is_whole).value_or(true));
   }
 
  private:
-  void locked(const hop::Pool& pool, Action work) const {
-    auto attempt = [&] {
-      log_.settle(hop::detail::attachment_of(pool));
-      work();
-      return true;
-    };
-    EXPECT_TRUE(log_.within(support::patience(), head().finished, attempt));
-  }
-
-  [[nodiscard]] bool bell_rings() const {
-    return support::becomes_readable(log_.bell().descriptor(), std::chrono::milliseconds(0));
-  }
-
-  hop::python::Log log_;
-  hop::detail::File token_;
+  hop::detail::Mailbox mailbox_;
 };
 
 using Tags = std::vector<std::uint64_t>;
@@ -122,7 +123,7 @@ CRASH_TEST(CrashMailbox, Get, .unnoticed = true) {
         const hop::Pool pool = stage.open();
         stage.trial.watch([&] {
           for (const std::uint64_t id : {1U, 2U}) {
-            EXPECT_EQ(letters.get(pool, Letters::seat).value().check(), id);
+            EXPECT_EQ(letters.get(pool, Letters::reader).value().check(), id);
             stage.trial.mark() = id;
           }
         });
@@ -133,7 +134,24 @@ CRASH_TEST(CrashMailbox, Get, .unnoticed = true) {
   EXPECT_TRUE(got == Tags({9}) || got == Tags({2, 9}) || got == Tags({1, 2, 9}));
   const std::uint64_t gone = 3 - got.size();
   EXPECT_GE(gone, stage.trial.mark()) << "a message arrived twice";
-  EXPECT_GE(letters.head().taken.at(Letters::seat).load(), gone) << "nobody knows who took it";
+  EXPECT_GE(letters.head().taken.at(Letters::reader).load(), gone) << "nobody knows who took it";
+}
+
+CRASH_TEST(CrashMailbox, Finish, .unnoticed = true) {
+  const Letters letters(stage.pool);
+  for (const std::uint64_t id : {1U, 2U}) letters.put(stage.pool, Note::make(stage.pool, id));
+  stage.play(
+      [&] {
+        stage.trial.watch([&] {
+          EXPECT_TRUE(letters.finish_one());
+          stage.trial.mark() = 1;
+        });
+      },
+      [&] { letters.look(); });
+  EXPECT_EQ(letters.drain(stage.pool), Tags({1, 2}));
+  std::uint64_t unfinished = 0;
+  while (unfinished < 3 && letters.finish_one()) ++unfinished;
+  EXPECT_TRUE(unfinished == 1 || (unfinished == 2 && stage.trial.mark() == 0));
 }
 
 CRASH_TEST(CrashMailbox, Repair, .unnoticed = true) {
@@ -145,12 +163,13 @@ CRASH_TEST(CrashMailbox, Repair, .unnoticed = true) {
   stage.play(
       [&] {
         const hop::Pool pool = stage.open();
-        stage.trial.watch([&] { EXPECT_EQ(letters.get(pool, Letters::seat).value().check(), 2U); });
+        stage.trial.watch(
+            [&] { EXPECT_EQ(letters.get(pool, Letters::reader).value().check(), 2U); });
       },
       [&] { letters.look(); });
   const Tags got = letters.drain(stage.pool);
   EXPECT_TRUE(got == Tags({2}) ||
-              (got.empty() && letters.head().taken.at(Letters::seat).load() == 2));
+              (got.empty() && letters.head().taken.at(Letters::reader).load() == 2));
 }
 
 }  // namespace

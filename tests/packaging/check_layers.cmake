@@ -1,10 +1,11 @@
 # cmake -DROOT=CHECKOUT -P check_layers.cmake
-# Fails if a header includes one from a higher layer, or belongs to no layer.
+# Fails if a header includes one from a higher layer, or belongs to no layer; or if code outside the
+# library touches a lease.
 cmake_minimum_required(VERSION 3.21)
 
 # Lowest first. A layer is its folder under detail/ and the public headers listed for it.
 set(layers basics os sync layout memory lease queue pool notify tensor wire naming channel
-  service client server workers cache batch umbrella adapters cuda)
+  service client server workers cache batch umbrella adapters mailbox cuda)
 set(public_basics dtype error version wait)
 set(public_pool pool_options pool buffer)
 set(public_notify wait_set)
@@ -58,4 +59,43 @@ endforeach()
 if(checked EQUAL 0)
   message(FATAL_ERROR "Found no includes to check under ${ROOT}/include.")
 endif()
+
+# A lease's word is reached through the table `leases`, or as the `owner` of a block's record.
+set(touches "(\\.|->)(leases?|further_live)[^a-z_]|[^a-z_](LeaseId|LeaseTable|(unchecked_)?owner_of|make_room_for_leases)[^a-z_]|[Rr]ecords?[^ ]*(\\.|->)owner[^a-z_]")
+set(reads "leases\\.(records|block_of|for_each_lease)\\(|owner\\.load\\(|LeaseId|LeaseTable::(arena_of|lease_count)")
+
+# Sets `out` to the first thing in the text that touches a lease, or to nothing.
+function(find_lease_use text may_read out)
+  string(REGEX REPLACE "//[^\n]*" "" code "${text}")
+  if(may_read)
+    string(REGEX REPLACE "${reads}" "read(" code "${code}")
+    string(APPEND touches "|owner\\.(store|exchange|replace|fetch_)")
+  endif()
+  string(REGEX MATCH "${touches}" found "${code}")
+  set(${out} "${found}" PARENT_SCOPE)
+endfunction()
+
+foreach(write "pool.leases.release(id)" "auto& table = pool->leases;" "record.owner.store(0)"
+              "pool.leases.records()[block].owner.exchange(1)")
+  foreach(may_read TRUE FALSE)
+    find_lease_use("${write}" ${may_read} found)
+    if(NOT found)
+      message(FATAL_ERROR "The check of leases lets `${write}` through.")
+    endif()
+  endforeach()
+endforeach()
+
+foreach(folder python tools bench examples)
+  file(GLOB_RECURSE sources RELATIVE ${ROOT} ${ROOT}/${folder}/*.[chi]pp ${ROOT}/${folder}/*.cu)
+  list(FILTER sources EXCLUDE REGEX "/tests/")
+  foreach(source IN LISTS sources)
+    file(READ ${ROOT}/${source} text)
+    string(REGEX MATCH "^tools/command/" may_read ${source})
+    find_lease_use("${text}" "${may_read}" found)
+    if(found)
+      message(SEND_ERROR "${source} touches a lease: `${found}`. Only include/ may write one, and "
+                         "beside it only tools/command may read one.")
+    endif()
+  endforeach()
+endforeach()
 message(STATUS "Checked ${checked} includes.")

@@ -30,8 +30,7 @@ class CacheHandle {
     const std::string_view bytes = view_of(key);
     auto outcome = detail::Found::locked_out;
     Deadline deadline = bounded(timeout);
-    const bool looked = wait_for(deadline, [&](const Wait& wait) {
-      Deadline slice(wait);
+    const bool looked = wait_for(deadline, [&](Deadline& slice) {
       outcome = cache().find(bytes, in.emplace(cache().pool()), slice, detail::OnTimeout::give_up);
       return outcome != detail::Found::locked_out;
     });
@@ -44,14 +43,14 @@ class CacheHandle {
     Deadline copying(duration_of(timeout));
     with_kind(is_dict_, [&]<class T>(std::type_identity<T>) {
       Outbound<T> value = from_python<T>(pool_, nb::borrow(object), label_, copying);
-      const auto attempt = [&](const Wait& wait, detail::OnTimeout on_timeout) {
-        Deadline slice(wait);
+      const auto attempt = [&](Deadline& slice, detail::OnTimeout on_timeout) {
         return cache().put(bytes, value.message(), slice, on_timeout);
       };
       Deadline deadline = timeout ? copying : bounded(timeout);
       if (!wait_for(deadline,
-                    [&](const Wait& wait) { return attempt(wait, detail::OnTimeout::give_up); })) {
-        unlocked([&] { return attempt(Wait(), detail::OnTimeout::fail); });  // It names the cause.
+                    [&](Deadline& slice) { return attempt(slice, detail::OnTimeout::give_up); })) {
+        Deadline at_once(detail::over);
+        unlocked([&] { return attempt(at_once, detail::OnTimeout::fail); });  // It names the cause.
       }
       value.sent();
     });
@@ -64,8 +63,7 @@ class CacheHandle {
     detail::CacheClaim claim;
     {
       std::optional<detail::Incoming> in;
-      const bool answered = wait_for(deadline, [&](const Wait& wait) {
-        Deadline slice(wait);
+      const bool answered = wait_for(deadline, [&](Deadline& slice) {
         return cache().find_or_claim(bytes, in.emplace(cache().pool()), claim, slice) || claim;
       });
       if (!answered) fail_late("the value that another is computing", deadline);

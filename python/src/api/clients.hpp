@@ -20,11 +20,7 @@ class FutureHandle {
 
   [[nodiscard]] bool wait(Timeout timeout) const {
     detail::ClientCall& call = detail::checked(call_);
-    Deadline deadline(duration_of(timeout));
-    return wait_for(deadline, [&call](const Wait& wait) {
-      Deadline slice(wait);
-      return call.wait(slice);
-    });
+    return wait_for(timeout, [&call](Deadline& slice) { return call.wait(slice); });
   }
 
   /// It keeps the reply, so any number of threads may ask.
@@ -62,11 +58,9 @@ class FutureHandle {
   /// A stream's next item. None at the end, and if the time runs out.
   [[nodiscard]] nb::object next(Timeout timeout) const {
     detail::ClientCall& call = detail::checked(call_);
-    Deadline deadline(duration_of(timeout));
     return with_kind(gives_dict_, [&]<class T>(std::type_identity<T>) {
       std::optional<T> item;
-      wait_for(deadline, [&](const Wait& wait) {
-        Deadline slice(wait);
+      wait_for(timeout, [&](Deadline& slice) {
         item = call.next<T>(slice);
         return item || call.has_ended();
       });
@@ -196,9 +190,7 @@ inline nb::list submit_to_all(const ClientHandle& self, nb::handle object, Timeo
 
 inline bool wait_for_room_in_queue(const ClientHandle& self, Timeout timeout) {
   const auto client = self.get();
-  Deadline deadline(duration_of(timeout));
-  return wait_for(deadline, [&](const Wait& wait) {
-    Deadline slice(wait);
+  return wait_for(timeout, [&](Deadline& slice) {
     return self.closed() || detail::checked(client->caller).wait_for_room(slice);
   });
 }

@@ -126,9 +126,8 @@ inline nb::object receive_and_decode(const ReceiverHandle& self, Timeout timeout
 }
 
 inline bool wait_for_subscribers(const SenderHandle& self, std::size_t count, Timeout timeout) {
-  Deadline deadline(duration_of(timeout));
   return with_end<bool>(self, [&]<class T>(Broadcaster<T>& end) {
-    return wait_for(deadline, [&](const Wait& wait) {
+    return wait_for(timeout, [&](const Wait& wait) {
       self.check();
       return end.try_wait_for_subscribers(count, wait);
     });

@@ -89,8 +89,7 @@ class WorkersHandle {
 
   [[nodiscard]] bool wait(Timeout timeout) const {
     Workers& workers = started();
-    Deadline deadline(duration_of(timeout));
-    return wait_for(deadline, [&](const Wait& wait) { return workers.try_wait(wait); });
+    return wait_for(timeout, [&](const Wait& wait) { return workers.try_wait(wait); });
   }
 
   /// Then drops the callbacks. The collector cannot see them, so they would keep their module, and
@@ -169,8 +168,7 @@ class WorkersHandle {
 inline bool wait_for_stop(const std::stop_token& token, Timeout timeout) {
   std::mutex mutex;
   std::condition_variable_any stopped;
-  Deadline deadline(duration_of(timeout));
-  return wait_for(deadline, [&](const Wait& wait) {
+  return wait_for(timeout, [&](const Wait& wait) {
     std::unique_lock lock(mutex);
     return stopped.wait_for(lock, token, Deadline(wait).timeout(),
                             [&] { return token.stop_requested(); });
@@ -230,8 +228,7 @@ class BatcherHandle {
   }
 
   [[nodiscard]] bool wait(Timeout timeout) const {
-    Deadline deadline(duration_of(timeout));
-    return wait_for(deadline, [this](const Wait& wait) { return batcher_->try_wait(wait); });
+    return wait_for(timeout, [this](const Wait& wait) { return batcher_->try_wait(wait); });
   }
 
   void stop() const {

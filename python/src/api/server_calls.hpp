@@ -74,8 +74,7 @@ class CallHandle {
     const auto write = [&]<class Request, class Reply>(Call<Request, Reply>& /*call*/) {
       Outbound<Reply> item = from_python<Reply>(pool_, std::move(object), label(), deadline);
       const auto busy = become_busy();
-      const bool written = wait_for(deadline, [&](const Wait& wait) {
-        Deadline slice(wait);
+      const bool written = wait_for(deadline, [&](Deadline& slice) {
         // With no timeout, a wait for memory ends as in C++. It must not hold the GIL.
         const bool may_throw = !timeout && slice.timeout() != detail::over;
         return inside().write(item.message(), slice,

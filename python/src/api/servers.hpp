@@ -40,9 +40,8 @@ inline void open_server(ServerHandle* self, PoolHandle& handle, std::string_view
 inline std::optional<CallHandle> accept(const ServerHandle& self, Timeout timeout) {
   if (self.closed()) return std::nullopt;
   const auto opened = self.get();
-  Deadline deadline(duration_of(timeout));
   std::optional<CallHandle> accepted;
-  wait_for(deadline, [&](const Wait& wait) {
+  wait_for(timeout, [&](const Wait& wait) {
     const auto attempt = [&](auto& server) {
       if (auto call = server.try_accept(wait)) accepted.emplace(opened->pool, *std::move(call));
       return accepted || server.done();

@@ -31,11 +31,9 @@ inline void open_wait_set(WaitSetHandle* self, detail::Attachment& pool) {
 
 inline std::vector<std::uint64_t> wait_for_keys(const WaitSetHandle& self, Timeout timeout) {
   const auto set = self.get();
-  Deadline deadline(duration_of(timeout));
   std::vector<std::uint64_t> keys;
-  wait_for(deadline, [&](const Wait& wait) {
+  wait_for(timeout, [&](Deadline& slice) {
     self.check();
-    Deadline slice(wait);
     keys = detail::checked(set).wait(slice);
     return !keys.empty();
   });

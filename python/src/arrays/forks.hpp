@@ -1,19 +1,13 @@
 #pragma once
 
 #include <list>
-#include <map>
+#include <tensorhop/detail/mailbox/keeper.hpp>
 #include <unordered_map>
 
 #include "../basics/interpreter.hpp"
-#include "../stand_ins/keeper.hpp"
 
-/// What `fork` does to the arrays that lie in a pool.
-///
-/// A child inherits such an array as a view of shared pages, with no lease. So just before a fork,
-/// the parent makes a keeper: a participant that belongs to no process, and that takes a lease on
-/// each block that an array shows. The keeper's liveness lock hangs on a mapping which only the
-/// child and its own children keep. Once they have all exited or called `exec`, it counts as dead
-/// and its leases are swept. The parent may let go of the arrays, or die, at any time.
+/// What `fork` does to the arrays that lie in a pool. A child inherits such an array as a view of
+/// shared pages, so each is listed here, and a keeper holds its block for the child.
 namespace tensorhop::python {
 
 /// Something that an array's elements lie in.
@@ -70,117 +64,36 @@ class Forks {
   }
 
  private:
-  using Holds = std::vector<detail::Hold*>;
-
-  /// Where no keeper can be made, the parent holds the blocks until a later fork finds them unused.
-  struct Unkept {
-    std::vector<Buffer> buffers;
-    std::uint64_t serial = 0;
-  };
-
   /// A fork by a thread without the GIL is a library's, whose child runs no Python.
   void prepare() noexcept {
     const bool by_python = has_python_to_itself();
-    if (by_python) std::erase_if(unkept_, is_unused);
+    if (by_python) keepers_.drop_unused();
     mutex_.lock();
     if (!by_python) return;
-    std::map<detail::Attachment*, Holds> held;
+    std::vector<detail::Hold*> holds;
     for (Exported* one = first_; one != nullptr; one = one->next_) {
       detail::Hold* hold = detail::Access::hold(one->buffer());
       if (hold->data == nullptr || hold->attachment->birthplace.inherited()) continue;
       one->before_fork();
-      held[hold->attachment].push_back(hold);
+      holds.push_back(hold);
     }
-    if (std::exchange(changed_, false)) last_serials_.clear();
-    for (auto& [pool, holds] : held) keep(*pool, holds);
+    keepers_.before_fork(std::move(holds), std::exchange(changed_, false));
   }
 
   void in_parent() noexcept {
-    tokens_.clear();
+    keepers_.in_parent();
     mutex_.unlock();
   }
 
   void in_child() noexcept {
-    std::ranges::move(tokens_, std::back_inserter(inherited_tokens_));
-    tokens_.clear();
-    unkept_.clear();
-    last_serials_.clear();
+    keepers_.in_child();
     mutex_.unlock();
-  }
-
-  void keep(detail::Attachment& pool, Holds& holds) noexcept {
-    std::ranges::sort(holds);
-    holds.erase(std::ranges::unique(holds).begin(), holds.end());
-    std::uint64_t serial = 0;
-    try {
-      if (share_last_keeper(pool)) return;
-      const detail::File own = pool.region.file().reopen();
-      const std::uint64_t locked = pool.participants.lock_new_byte(own);
-      static_cast<void>(own.try_lock(locked, F_RDLCK));  // so that later children can share it
-      tokens_.emplace_back(own, 1);
-      last_serials_[&pool] = serial = locked;
-      if (is_crowded(pool, holds.size())) return hold_for_child(holds, serial);
-      const detail::Owner keeper = enter_keeper(pool, serial);
-      Deadline deadline(25 * detail::tick);
-      const detail::PoolLock lock(pool, deadline);
-      lock.require(pool);
-      pool.make_room_for_leases(holds.size());
-      for (const detail::Hold* hold : holds) {
-        pool.leases.add_lease(pool.leases.block_of(hold->lease), keeper);
-      }
-    } catch (const std::exception&) {
-      hold_for_child(holds, serial);
-    }
-  }
-
-  /// Children that are forked in a row inherit the same arrays, and so need only one keeper.
-  bool share_last_keeper(detail::Attachment& pool) {
-    const auto last = last_serials_.find(&pool);
-    if (last == last_serials_.end()) return false;
-    const detail::File own = pool.region.file().reopen();
-    // If another description has the lock after this one has, nobody can have seen it free.
-    if (!own.try_lock(last->second, F_RDLCK) || !own.is_locked(last->second, 1)) return false;
-    tokens_.emplace_back(own, 1);
-    return true;
-  }
-
-  /// Keepers leave half of the participants, and half of the leases, to processes.
-  static bool is_crowded(const detail::Attachment& pool, std::size_t leases) {
-    std::size_t participants = 0;
-    pool.participants.refresh();
-    pool.participants.for_each([&](detail::ParticipantId) { ++participants; });
-    if (const auto crowded =
-            [&] {
-              return pool.header().further_live.load() + leases > detail::max_further_leases / 2;
-            };
-        crowded()) {
-      Deadline brief(detail::tick);
-      if (const detail::PoolLock lock{pool, brief}) pool.reclaim();
-      if (crowded()) return true;
-    }
-    return participants >= detail::max_participants / 2;
-  }
-
-  void hold_for_child(const Holds& holds, std::uint64_t serial) {
-    Unkept& unkept = unkept_.emplace_back(Unkept{.buffers = {}, .serial = serial});
-    for (detail::Hold* hold : holds) {
-      hold->references.increment();
-      unkept.buffers.push_back(detail::Access::buffer(hold));
-    }
-  }
-
-  static bool is_unused(const Unkept& unkept) noexcept {
-    const detail::Attachment& pool = *detail::Access::hold(unkept.buffers.front())->attachment;
-    return unkept.serial != 0 && !pool.region.file().is_locked(unkept.serial, 1);
   }
 
   std::mutex mutex_;
   Exported* first_ = nullptr;
   bool changed_ = false;
-  std::map<const detail::Attachment*, std::uint64_t> last_serials_;
-  std::vector<detail::Mapping> tokens_;  // for the child that is being forked
-  std::vector<detail::Mapping> inherited_tokens_;
-  std::vector<Unkept> unkept_;
+  detail::ForkKeepers keepers_;
 };
 
 inline Exported::Exported(Buffer buffer) : buffer_(std::move(buffer)) {

@@ -130,9 +130,9 @@ inline nanoseconds duration_of(Timeout seconds) {
       .timeout();
 }
 
-/// Repeats `attempt(Wait)` until it returns true, and returns false if the deadline ends first.
-/// Only the first attempt, which does not wait, holds the GIL. Signal handlers run between the
-/// others.
+/// Repeats `attempt(slice)` until it returns true, and returns false if the deadline ends first.
+/// The slice is a `Wait` or a `Deadline`, as it prefers. Only the first attempt, which does not
+/// wait, holds the GIL. Signal handlers run between the others.
 template <class Attempt>
 bool wait_for(Deadline& deadline, Attempt attempt) {
   constexpr nanoseconds slice = std::chrono::milliseconds(100);
@@ -141,12 +141,22 @@ bool wait_for(Deadline& deadline, Attempt attempt) {
     {
       std::optional<Unlocked> scope;
       if (left != detail::over) scope.emplace();
-      if (attempt(Wait(std::min(left, slice)))) return true;
+      if constexpr (std::invocable<Attempt, Deadline&>) {
+        if (Deadline part(std::min(left, slice)); attempt(part)) return true;
+      } else if (attempt(Wait(std::min(left, slice)))) {
+        return true;
+      }
     }
     attend_to_python();
     left = deadline.left(detail::now());
     if (left == detail::over) return false;
   }
+}
+
+template <class Attempt>
+bool wait_for(Timeout timeout, Attempt attempt) {
+  Deadline deadline(duration_of(timeout));
+  return wait_for(deadline, attempt);
 }
 
 /// Holds an object that `close` lets go of. A thread that is using it keeps it until it

@@ -10,11 +10,8 @@
 /// From then on parent and child each have their own, and the block does not change.
 namespace tensorhop::python {
 
-enum class Sharing : std::uint8_t { value, on_purpose };
-
-inline std::size_t page_size() noexcept {
-  static const auto size = static_cast<std::size_t>(::sysconf(_SC_PAGESIZE));
-  return size;
+inline std::size_t whole_pages(std::size_t bytes) noexcept {
+  return detail::round_up(bytes, detail::page_size());
 }
 
 /// Puts another mapping of the same bytes of the pool in the place of whole pages.
@@ -47,14 +44,14 @@ class Store {
   [[nodiscard]] bool inherited() const noexcept { return inside_->birthplace.inherited(); }
 
   /// Where the pool is mapped for values; null if there is no address space left.
-  [[nodiscard]] std::byte* window() {
+  [[nodiscard]] std::byte* alias() {
     try {
-      if (window_.data() == nullptr)
-        window_ = {inside_->region.file(), inside_->region.layout().size};
+      if (alias_.data() == nullptr)
+        alias_ = {inside_->region.file(), inside_->region.layout().size};
     } catch (const Error&) {
       return nullptr;
     }
-    return window_.data();
+    return alias_.data();
   }
 
   /// Past this, values are copied out as they arrive. After a fork each costs two of the kernel's
@@ -75,10 +72,6 @@ class Store {
     }
   }
 
-  static void warn_of_sharing() noexcept {
-    std::perror("tensorhop: an array stays shared across fork(), since mmap failed");
-  }
-
   static inline std::size_t values = 0;  // in all stores
   std::size_t kept_bytes = 0;
   std::size_t dropped_bytes = 0;
@@ -88,28 +81,25 @@ class Store {
  private:
   Pool pool_;
   detail::Attachment* inside_;
-  detail::Mapping window_;
+  detail::Mapping alias_;
 };
 
 /// A block, or for a value the whole pages within one, as a Python buffer.
 class Memory {
  public:
-  /// For a value, the store's window has been mapped, and `size` counts.
-  Memory(std::shared_ptr<Store> store, Buffer buffer, Sharing sharing, std::size_t size)
-      : store_(std::move(store)), size_(buffer.size()), sharing_(sharing) {
+  /// With a size it is a value, and the store's alias has been mapped. Without, it is shared.
+  Memory(std::shared_ptr<Store> store, Buffer buffer, std::optional<std::size_t> size)
+      : store_(std::move(store)), size_(size.value_or(buffer.size())), is_value_(size) {
     const detail::Hold& hold = *detail::Access::hold(buffer);
     data_ = hold.data;
     pages_.emplace(std::move(buffer), *this);
-    if (sharing == Sharing::on_purpose) {
+    if (!is_value_) {
       opening_.emplace(pages_->buffer());
       return;
     }
-    if (size > size_ || block_for(size) > size_)
-      detail::fail_corrupt("a value is larger than its block");
     const auto start = static_cast<std::size_t>(data_ - hold.attachment->region.at<std::byte>(0));
-    offset_ = detail::round_up(start, page_size());
-    size_ = size;
-    data_ = store_->window() + offset_;
+    offset_ = whole_pages(start);
+    data_ = store_->alias() + offset_;
     by_address().emplace(data_, this);
     ++Store::values;
     store_->kept_bytes += size_;
@@ -118,12 +108,12 @@ class Memory {
   Memory& operator=(const Memory&) = delete;
 
   ~Memory() {
-    if (sharing_ != Sharing::value) return;
+    if (!is_value_) return;
     by_address().erase(data_);
     --Store::values;
     store_->kept_bytes -= size_;
     store_->dropped_bytes += size_;
-    if (private_ && !remap(store_->inside(), data_, in_pages(), offset_, MAP_SHARED)) {
+    if (private_ && !remap(store_->inside(), data_, whole_pages(size_), offset_, MAP_SHARED)) {
       Buffer never_released = buffer();  // This process would not see the block's next contents.
       detail::Access::disown(never_released);
     }
@@ -132,7 +122,7 @@ class Memory {
   }
 
   static std::size_t block_for(std::size_t size) noexcept {
-    return detail::round_up(size, page_size()) + page_size() - detail::unit;
+    return whole_pages(size) + detail::page_size() - detail::unit;
   }
 
   /// The value that starts at an address, if any.
@@ -145,14 +135,14 @@ class Memory {
   static bool has_value_in(Store& store, const Buffer& buffer) {
     const auto offset =
         static_cast<std::size_t>(buffer.data() - store.inside().region.at<std::byte>(0));
-    return value_at(store.window() + detail::round_up(offset, page_size())) != nullptr;
+    return value_at(store.alias() + whole_pages(offset)) != nullptr;
   }
 
   [[nodiscard]] const Store& store() const noexcept { return *store_; }
   [[nodiscard]] const Buffer& buffer() const noexcept { return pages_->buffer(); }
   [[nodiscard]] std::byte* data() const noexcept { return data_; }
   [[nodiscard]] std::size_t size() const noexcept { return size_; }
-  [[nodiscard]] Sharing sharing() const noexcept { return sharing_; }
+  [[nodiscard]] bool is_value() const noexcept { return is_value_; }
 
   /// Whether the block may no longer hold what this process sees.
   [[nodiscard]] bool is_private() const noexcept { return private_; }
@@ -170,9 +160,10 @@ class Memory {
     Pages(Buffer buffer, Memory& memory) : Exported(std::move(buffer)), of(&memory) {}
 
     void before_fork() noexcept override {
-      if (of->sharing_ != Sharing::value || std::exchange(of->private_, true)) return;
-      if (remap(of->store_->inside(), of->data_, of->in_pages(), of->offset_, MAP_PRIVATE)) return;
-      Store::warn_of_sharing();
+      if (!of->is_value_ || std::exchange(of->private_, true)) return;
+      if (remap(of->store_->inside(), of->data_, whole_pages(of->size_), of->offset_, MAP_PRIVATE))
+        return;
+      std::perror("tensorhop: an array stays shared across fork(), since mmap failed");
     }
 
     Memory* of;
@@ -183,24 +174,20 @@ class Memory {
     return *values;
   }
 
-  [[nodiscard]] std::size_t in_pages() const noexcept {
-    return detail::round_up(size_, page_size());
-  }
-
   std::shared_ptr<Store> store_;
   std::optional<Pages> pages_;
   std::optional<Opening> opening_;
   std::byte* data_ = nullptr;
   std::size_t size_;
   std::size_t offset_ = 0;  // in the pool's file
-  Sharing sharing_;
+  bool is_value_;
   bool private_ = false;
 };
 
-inline nb::object make_memory(std::shared_ptr<Store> store, Buffer buffer, Sharing sharing,
-                              std::size_t size = 0) {
+inline nb::object make_memory(std::shared_ptr<Store> store, Buffer buffer,
+                              std::optional<std::size_t> size = {}) {
   nb::object object = nb::inst_alloc(nb::type<Memory>());
-  new (nb::inst_ptr<Memory>(object)) Memory(std::move(store), std::move(buffer), sharing, size);
+  new (nb::inst_ptr<Memory>(object)) Memory(std::move(store), std::move(buffer), size);
   nb::inst_mark_ready(object);
   return object;
 }
@@ -240,7 +227,7 @@ inline void bind_memory(nb::module_& module) {
       {{Py_bf_getbuffer, reinterpret_cast<void*>(+fill)}, {0, nullptr}}};
   nb::class_<Memory>(module, "Memory", nb::type_slots(entries.data()))
       .def_prop_ro("nbytes", &Memory::size)
-      .def_prop_ro("is_value", [](const Memory& self) { return self.sharing() == Sharing::value; })
+      .def_prop_ro("is_value", &Memory::is_value)
       .def_prop_ro("is_private", &Memory::is_private)
       .def("tensor", tensor_over);
 }

@@ -66,8 +66,8 @@ def list_specs(
         raise TypeMismatchError(f"`{option}` is {specs!r}. {form}")
     if specs and conversion.name != "dict":
         raise InvalidArgumentError(
-            f"`{option}` describes the arrays of a dict, and the message's type is {conversion.name}. "
-            "Use dict, or declare none."
+            f"`{option}` describes the arrays of a dict, and the message's type is "
+            f"{conversion.name}. Use dict, or declare none."
         )
     for name, spec in specs.items():
         is_pair = isinstance(spec, tuple | list) and len(spec) == 2

@@ -142,7 +142,7 @@ class Results(Replies[_Result]):
                 self._most is None or self._reading_time > patience
             ) and self._number_due() is not None:
                 break
-            if self._crew.tasks.mailbox.is_full() and self._owner._state != "TERMINATE":
+            if not self._crew.tasks.mailbox.wait(True, 0.0) and self._owner._state != "TERMINATE":
                 return True
             self._read(self._input)
         return False

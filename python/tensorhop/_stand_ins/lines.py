@@ -198,13 +198,9 @@ class Line:
 
     def __getstate__(self) -> tuple[Any, ...]:
         multiprocessing.context.assert_spawning(self)
-        *descriptors, name = self.mailbox.descriptors()
         duplicate = multiprocessing.reduction.DupFd
-        return (
-            [duplicate(each) if each >= 0 else None for each in descriptors],
-            name,
-            self._standard,
-        )
+        duplicates = [duplicate(each) if each >= 0 else None for each in self.mailbox.descriptors()]
+        return duplicates, self.mailbox.pool_name(), self._standard
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         duplicates, name, self._standard = state

@@ -1,0 +1,255 @@
+#pragma once
+
+#include <sys/eventfd.h>
+
+#include <tensorhop/detail/mailbox/robust_mutex.hpp>
+#include <tensorhop/pool.hpp>
+#include <unordered_set>
+
+namespace tensorhop::detail {
+
+/// One block of a message.
+struct Enclosure {
+  std::uint64_t size;
+  LeaseId lease;
+  std::uint32_t is_value;
+};
+static_assert(sizeof(Enclosure) == 16);
+
+/// How a message begins in the log. Its enclosures follow, and then its bytes.
+struct Envelope {
+  std::uint64_t tag, weight, enclosures, bytes;
+
+  [[nodiscard]] std::uint64_t size() const noexcept {
+    return sizeof(Envelope) + enclosures * sizeof(Enclosure) + bytes;
+  }
+};
+static_assert(sizeof(Envelope) == 32);
+
+struct LogState {
+  std::uint64_t first, end;  // offsets in the log
+  std::uint64_t count, weight, unfinished;
+};
+static_assert(sizeof(LogState) == 40);
+
+/// How a mailbox's file begins. Its plain members are written before another process has it.
+struct MailboxHead {
+  RobustMutex mutex;
+  Event arrived, left, finished;
+  std::array<LogState, 2> states;
+  Shared<std::uint64_t> current;
+  std::uint64_t max_count, max_weight;
+  Shared<std::uint64_t> freed, reached;  // the part of the log that may have pages
+  std::uint64_t pool, serial;            // the pool's id, and the keeper's byte
+  Shared<Owner> keeper;
+  Shared<bool> polled, in_doubt;
+  bool automatic_pool;  // No user manages the pool, so the mailbox's users trim it.
+  std::array<Shared<std::uint64_t>, 8192> taken;  // the last tag that each reader took
+};
+static_assert(sizeof(MailboxHead) == 65856);
+
+/// The messages of a mailbox, end to end in a file, under its mutex.
+///
+/// The state is kept twice, and one store switches to the new one, so a death at any point leaves
+/// it whole. Leases pass to the keeper before a message is added, and from the keeper after it is
+/// removed. So a death can only leave the keeper too many, and `repair` frees those.
+class Log {
+ public:
+  Log(File file, File bell)
+      : file_(std::move(file)), bell_(std::move(bell)), mapping_(file_, start) {}
+
+  static Log create() {
+    File file = File::checked(::memfd_create("queue", MFD_CLOEXEC), {"cannot create a queue"});
+    file.resize(start);
+    Log log(std::move(file),
+            File::checked(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), {"cannot create a queue"}));
+    log.head().mutex.create();
+    return log;
+  }
+
+  [[nodiscard]] MailboxHead& head() const noexcept {
+    return *reinterpret_cast<MailboxHead*>(mapping_.data());
+  }
+  [[nodiscard]] const File& file() const noexcept { return file_; }
+
+  /// After `poll()`, this is readable whenever there is a message.
+  [[nodiscard]] const File& bell() const noexcept { return bell_; }
+
+  /// Runs `attempt()` under the mutex. The result is empty if that stays held for `limit`.
+  template <class Attempt>
+  std::optional<bool> locked(nanoseconds limit, Attempt attempt) const {
+    const RobustMutex::Taken taken = head().mutex.lock(limit);
+    if (taken == RobustMutex::Taken::no) return std::nullopt;
+    const ScopeExit unlock([this] { head().mutex.unlock(); });
+    if (taken == RobustMutex::Taken::from_the_dead) {
+      head().in_doubt.store(true);
+      state().count == 0 ? silence() : ring();
+    }
+    return attempt();
+  }
+
+  /// How many messages there were a moment ago. It does not wait for the mutex.
+  [[nodiscard]] std::uint64_t size() const noexcept {
+    return __atomic_load_n(&state().count, __ATOMIC_SEQ_CST);
+  }
+
+  // The rest needs the mutex.
+
+  [[nodiscard]] const LogState& state() const noexcept {
+    return head().states[head().current.load() % 2];
+  }
+
+  void commit(const LogState& next) const noexcept {
+    const std::uint64_t other = head().current.load() + 1;
+    write_shared(&head().states[other % 2], &next, sizeof next);
+    head().current.exchange(other);
+  }
+
+  [[nodiscard]] bool is_full() const noexcept {
+    return state().count >= head().max_count || state().weight >= head().max_weight;
+  }
+
+  /// Adds a message, and moves the enclosures' leases to the keeper. Only they need `pool`.
+  void append(const Attachment* pool, const Envelope& envelope, std::vector<Enclosure>& enclosures,
+              std::string_view bytes) const {
+    LogState next = state();
+    head().reached.store(std::max(head().reached.load(), next.end + envelope.size()));
+    std::array<char, 512> front;  // NOLINT(cppcoreguidelines-pro-type-member-init)
+    if (enclosures.empty() && envelope.size() <= front.size()) {
+      std::memcpy(front.data(), &envelope, sizeof envelope);
+      std::memcpy(front.data() + sizeof envelope, bytes.data(), bytes.size());
+      write(front.data(), envelope.size(), next.end);
+    } else {
+      write(&envelope, sizeof envelope, next.end);
+      write(enclosures.data(), enclosures.size() * sizeof(Enclosure), next.end + sizeof envelope);
+      write(bytes.data(), bytes.size(), next.end + envelope.size() - bytes.size());
+    }
+    for (const Enclosure& enclosure : std::exchange(enclosures, {})) {
+      pool->leases.unchecked_owner_of(enclosure.lease).exchange(head().keeper.load());
+    }
+    next.end += envelope.size();
+    next.weight += envelope.weight;
+    ++next.count;
+    ++next.unfinished;
+    commit(next);
+    if (next.count == 1) ring();  // only now, or a reader could wait for a dead writer's message
+  }
+
+  /// Reads the message at an offset. `bytes` may be null.
+  Envelope read(std::uint64_t at, std::vector<Enclosure>& enclosures, std::string* bytes) const {
+    std::array<char, 512> front;  // NOLINT(cppcoreguidelines-pro-type-member-init)
+    const std::uint64_t left = state().end - at;
+    Envelope envelope{};
+    if (left >= sizeof envelope) {
+      read(front.data(), std::min<std::uint64_t>(front.size(), left), at);
+      std::memcpy(&envelope, front.data(), sizeof envelope);
+    }
+    if (envelope.enclosures > left || envelope.bytes > left || envelope.size() > left) {
+      fail_corrupt("a message leaves its queue");
+    }
+    const auto fetch = [&](void* to, std::uint64_t size, std::uint64_t offset) {
+      if (size == 0) return;
+      if (offset + size > front.size()) return read(to, size, at + offset);
+      std::memcpy(to, front.data() + offset, size);
+    };
+    enclosures.resize(envelope.enclosures);
+    fetch(enclosures.data(), envelope.enclosures * sizeof(Enclosure), sizeof envelope);
+    if (bytes != nullptr) {
+      bytes->resize(envelope.bytes);
+      fetch(bytes->data(), envelope.bytes, envelope.size() - envelope.bytes);
+    }
+    return envelope;
+  }
+
+  /// Removes the first message, which `read` gave. A numbered reader first notes its tag.
+  void pop(const Envelope& envelope, std::optional<std::size_t> reader) const {
+    if (reader) head().taken.at(*reader).exchange(envelope.tag);
+    LogState next = state();
+    next.first += envelope.size();
+    next.weight -= envelope.weight;
+    if (--next.count == 0) next.first = next.end = 0;  // It starts again, on the pages it keeps.
+    commit(next);
+    if (next.count == 0) silence();
+    const std::uint64_t from = std::max(head().freed.load(), kept);
+    const std::uint64_t to =
+        next.count == 0 ? round_up(head().reached.load(), kept) : next.first - next.first % kept;
+    if (to > from) file_.punch(start + from, to - from);
+    head().freed.store(next.count == 0 ? 0 : to);
+    if (next.count == 0) head().reached.store(0);
+  }
+
+  /// Takes a block of the message that has just been removed.
+  [[nodiscard]] Buffer take(Attachment& pool, const Enclosure& enclosure) const {
+    if (!pool.leases.owner_of(enclosure.lease).replace(head().keeper.load(), pool.self())) {
+      fail_corrupt("a queue has lost an array");
+    }
+    return Access::buffer(pool.hold(enclosure.lease));
+  }
+
+  /// From now on the bell is kept up to date.
+  void poll() const noexcept {
+    if (!head().polled.exchange(true) && state().count != 0) ring();
+  }
+
+  /// After a death under the mutex, frees the keeper's leases that no message names.
+  void repair(const Attachment& pool) const {
+    if (!head().in_doubt.load()) [[likely]]
+      return;
+    std::unordered_set<LeaseId> named;
+    std::vector<Enclosure> enclosures;
+    for (std::uint64_t at = state().first; at < state().end;) {
+      at += read(at, enclosures, nullptr).size();
+      for (const Enclosure& enclosure : enclosures) named.insert(enclosure.lease);
+    }
+    const Owner keeper = head().keeper.load();
+    pool.leases.for_each_lease([&](LeaseId lease, Owner owner) {
+      if (owner == keeper && !named.contains(lease) &&
+          pool.leases.owner_of(lease).replace(keeper, pool.self())) {
+        pool.leases.release(lease);
+      }
+    });
+    head().in_doubt.store(false);
+  }
+
+ private:
+  static constexpr std::uint64_t start = std::uint64_t{128} << 10;
+  static constexpr std::uint64_t kept = std::uint64_t{256} << 10;
+  static_assert(sizeof(MailboxHead) <= start);
+
+  void ring() const noexcept {
+    if (!head().polled.load()) return;
+    ::eventfd_write(bell_.descriptor(), 1);
+    step();
+  }
+  void silence() const noexcept {
+    if (!head().polled.load()) return;
+    eventfd_t rings = 0;
+    ::eventfd_read(bell_.descriptor(), &rings);
+    step();
+  }
+
+  template <class Byte, class Call>
+  void transfer(Byte* bytes, std::uint64_t size, std::uint64_t at, Call call) const {
+    while (size != 0) {
+      const ssize_t done = call(file_.descriptor(), bytes, size, static_cast<off_t>(start + at));
+      if (done < 0 && errno == EINTR) continue;
+      if (done <= 0) fail_system(done < 0 ? errno : EIO, {"cannot use a queue's memory"});
+      bytes += done;
+      at += static_cast<std::uint64_t>(done);
+      size -= static_cast<std::uint64_t>(done);
+    }
+  }
+  void write(const void* from, std::uint64_t size, std::uint64_t at) const {
+    transfer(static_cast<const char*>(from), size, at, ::pwrite);
+    step();
+  }
+  void read(void* to, std::uint64_t size, std::uint64_t at) const {
+    transfer(static_cast<char*>(to), size, at, ::pread);
+  }
+
+  File file_;
+  File bell_;
+  Mapping mapping_;
+};
+
+}  // namespace tensorhop::detail
