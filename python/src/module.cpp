@@ -19,6 +19,7 @@ NB_MODULE(_core, module) {
   ArrayBase::load();
 
   nb::set_leak_warnings(false);  // a daemon thread may hold tensors to the end
+  tensorhop::detail::ApiName::spell = spell_in_python;
   nb::register_exception_translator(translate_error);
   module.attr("__version__") = TENSORHOP_VERSION;
   bind_pool(module);

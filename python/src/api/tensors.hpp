@@ -12,7 +12,7 @@ inline Pool open_descriptor(int descriptor, std::uint64_t id, const std::string&
   if (!pool) pool = detail::open_by_path(path, id, {});  // It may have lost its name.
   if (!pool) {
     fail(Errc::not_found, {"this process has closed the descriptor of the pool that it inherited. ",
-                           "Keep it open, or use Pool::open()."});
+                           "Keep it open, or use ", detail::ApiName{"Pool::open()"}, "."});
   }
   return detail::Access::make<Pool>(std::move(pool));
 }

@@ -109,6 +109,17 @@ inline std::string from_str(nb::handle text) {
   return {bytes.c_str(), bytes.size()};
 }
 
+/// An option is a keyword in Python, and three functions have other names.
+inline std::string spell_in_python(std::string_view name) {
+  if (name == "Pool::try_open()") return "Pool.open(address, timeout=...)";
+  if (name == "Pool::address()") return "Pool.address";
+  if (name == "Tensor::from_memory()") return "Pool.tensor()";
+  const std::string_view scope = name.substr(0, name.find("::"));
+  const std::string_view member = name.substr(scope.size() + 2);
+  return scope.ends_with("Options") ? detail::join({"`", member, "`"})
+                                    : detail::join({scope, ".", member});
+}
+
 inline void translate_error(const std::exception_ptr& thrown, void* /*unused*/) {
   try {
     std::rethrow_exception(thrown);

@@ -5,7 +5,6 @@ from __future__ import annotations
 import builtins
 import concurrent.futures
 import enum
-import re
 from typing import ClassVar
 
 
@@ -106,20 +105,8 @@ _BY_CODE = {int(kind.code): kind for kind in Error.__subclasses__()}
 for _kind in (Errc, Error, *_BY_CODE.values()):
     _kind.__module__ = "tensorhop"
 
-# The library's messages name their remedies in C++.
-_IN_PYTHON = (
-    (r"\b\w+Options::(\w+)", r"`\1`"),
-    (r"Pool::try_open\(\)", "Pool.open(address, timeout=...)"),
-    (r"Pool::address\(\)", "Pool.address"),
-    (r"Tensor::from_memory\(\)", "Pool.tensor()"),
-    (r"\b(Pool|Tensor|this_worker)::", r"\1."),
-)
-
 
 def from_native(code: int, text: str, is_remote: bool) -> Error:
-    if not is_remote and "::" in text:
-        for pattern, replacement in _IN_PYTHON:
-            text = re.sub(pattern, replacement, text)
     error = _BY_CODE.get(code, RemoteError)(text)
     error.is_remote = is_remote
     return error

@@ -21,12 +21,21 @@ struct Size {
   std::uint64_t bytes;
 };
 
+/// The name of an option or a function, such as "PoolOptions::capacity".
+struct ApiName {
+  std::string_view in_cpp;
+
+  /// A binding sets this as it loads, so that messages name things as its language does.
+  static inline std::string (*spell)(std::string_view in_cpp) = nullptr;
+};
+
 /// One part of a message. Formatting is put off, so that a call to `fail` compiles to little.
 class Piece {
  public:
   Piece(const char* text) noexcept : text_(text) {}
   Piece(std::string_view text) noexcept : text_(text) {}
   Piece(const std::string& text) noexcept : text_(text) {}
+  Piece(ApiName name) noexcept : kind_(Kind::api_name), text_(name.in_cpp) {}
   Piece(std::unsigned_integral auto number) noexcept : kind_(Kind::natural), number_(number) {}
   Piece(std::signed_integral auto number) noexcept
       : kind_(Kind::integer), number_(static_cast<std::uint64_t>(number)) {}
@@ -37,7 +46,7 @@ class Piece {
   void append_to(std::string& out) const;
 
  private:
-  enum class Kind : std::uint8_t { text, natural, integer, size, time };
+  enum class Kind : std::uint8_t { text, api_name, natural, integer, size, time };
 
   void append_scaled(std::string& out, double step, std::initializer_list<const char*> units) const;
 

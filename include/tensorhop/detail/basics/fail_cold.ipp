@@ -9,6 +9,9 @@ TENSORHOP_COLD void Piece::append_to(std::string& out) const {
     case Kind::text:
       out += text_;
       break;
+    case Kind::api_name:
+      out += ApiName::spell != nullptr ? ApiName::spell(text_) : std::string(text_);
+      break;
     case Kind::natural:
       out += std::to_string(number_);
       break;

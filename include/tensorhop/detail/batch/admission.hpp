@@ -65,7 +65,7 @@ class Admission {
     const std::shared_ptr<const Declared> model = feeder_->declaration().get();
     padded_.check(model->inputs);
     text_.check(model->inputs);
-    DoubtfulNames("trim", options_->trim).check(model->outputs);
+    DoubtfulNames(ApiName{"BatchOptions::trim"}, options_->trim).check(model->outputs);
   }
 
   /// Declares what the model does, if that has changed.
@@ -100,9 +100,9 @@ class Admission {
     padded_.check(call.request(), "the request", has_length);
     text_.check(call.request(), "the request", has_text);
     if (limits_->rows_at(measure.length) == 0) {
-      fail(Errc::limit_exceeded,
-           {"the request has length ", measure.length, " and BatchOptions::max_elements is ",
-            options_->max_elements, ". Shorten it, or raise that."});
+      fail(Errc::limit_exceeded, {"the request has length ", measure.length, " and ",
+                                  ApiName{"BatchOptions::max_elements"}, " is ",
+                                  options_->max_elements, ". Shorten it, or raise that."});
     }
     return measure;
   }
@@ -132,9 +132,10 @@ class Admission {
   void refuse(Call<Bundle, Bundle>& call, std::size_t rows) {
     ++overloaded_;
     const char* remedy = rows > options_->max_queue ? "Send fewer at once" : "Try again later";
-    call.fail(Errc::overloaded, join({label_, " has no room for ", rows, " more in its queue of ",
-                                      options_->max_queue, " rows. ", remedy,
-                                      ", add workers, or raise BatchOptions::max_queue."}));
+    call.fail(Errc::overloaded,
+              join({label_, " has no room for ", rows, " more in its queue of ",
+                    options_->max_queue, " rows. ", remedy, ", add workers, or raise ",
+                    ApiName{"BatchOptions::max_queue"}, "."}));
   }
 
   const Acceptor* front_;

@@ -199,8 +199,9 @@ class Feeder {
         declaration().check_request(request);
         gathered = true;
         if (model().orphaned()) {
-          fail(Errc::peer_lost, {model().label(), " has lost all its servers, and none is due. ",
-                                 "Start one, or raise WorkerOptions::max_restarts."});
+          fail(Errc::peer_lost,
+               {model().label(), " has lost all its servers, and none is due. ",
+                "Start one, or raise ", ApiName{"WorkerOptions::max_restarts"}, "."});
         }
         trip.call = make_call(caller_, request, call_options(parts), {.patient = true});
       }
@@ -353,7 +354,7 @@ class Feeder {
   std::stop_source halt_;
   Selector selector_;                 // of the trips' calls
   std::vector<std::uint64_t> ended_;  // the ids that it last gave
-  DoubtfulNames trimmed_{"trim", options_->trim};
+  DoubtfulNames trimmed_{ApiName{"BatchOptions::trim"}, options_->trim};
 
   mutable std::mutex mutex_;
   Planner<Part> planner_;

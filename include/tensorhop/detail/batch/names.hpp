@@ -15,7 +15,7 @@ inline constexpr std::string_view pickle_name = "tensorhop.object";
 /// The names in one option that the model is not yet known to have. One thread at a time uses it.
 class DoubtfulNames {
  public:
-  DoubtfulNames(const char* option, std::vector<std::string> names)
+  DoubtfulNames(ApiName option, std::vector<std::string> names)
       : option_(option), all_(std::move(names)), doubtful_(all_) {}
 
   [[nodiscard]] bool empty() const noexcept { return doubtful_.empty(); }
@@ -53,11 +53,11 @@ class DoubtfulNames {
     for (const std::string_view each : names) {
       listed += join({listed.empty() ? "\"" : ", \"", each, "\""});
     }
-    fail(Errc::invalid_argument, {"BatchOptions::", option_, " names \"", name, "\", but ", whose,
-                                  " has only ", listed, ". Correct the name, or take it out."});
+    fail(Errc::invalid_argument, {option_, " names \"", name, "\", but ", whose, " has only ",
+                                  listed, ". Correct the name, or take it out."});
   }
 
-  const char* option_;
+  ApiName option_;
   std::vector<std::string> all_;
   std::vector<std::string> doubtful_;
 };
@@ -68,11 +68,11 @@ inline bool has_text(const Tensor& tensor) { return tensor.dtype() == DType::str
 inline DoubtfulNames padded_names(const BatchOptions& options) {
   std::vector<std::string> names;
   for (const auto& [name, value] : options.pad) names.push_back(name);
-  return {"pad", std::move(names)};
+  return {ApiName{"BatchOptions::pad"}, std::move(names)};
 }
 
 inline DoubtfulNames text_names(const BatchOptions& options) {
-  return {"length_of",
+  return {ApiName{"BatchOptions::length_of"},
           std::vector<std::string>(options.length_of.empty() ? 0 : 1, options.length_of)};
 }
 

@@ -178,8 +178,9 @@ inline std::vector<std::size_t> text_lengths(const Bundle& request, const BatchO
   const Tensor& texts = request.at(options.length_of);
   if (texts.dtype() != DType::string) {
     Access::inside(texts).refuse(
-        Errc::invalid_argument, {"BatchOptions::length_of names it, but it holds no strings. Send ",
-                                 "text, or name it in BatchOptions::pad instead."});
+        Errc::invalid_argument,
+        {ApiName{"BatchOptions::length_of"}, " names it, but it holds no strings. Send ",
+         "text, or name it in ", ApiName{"BatchOptions::pad"}, " instead."});
   }
   std::vector<std::size_t> lengths(extent_of(texts, 0));
   for (std::size_t index = 0; index < texts.size(); ++index) {
@@ -212,11 +213,12 @@ inline Measure measure_request(const Bundle& request, const BatchOptions& option
     const auto pad = options.pad.find(std::string(tensor.name()));
     if (pad == options.pad.end()) continue;
     if (tensor.shape().size() < 2) {
-      refuse({"BatchOptions::pad names it, but it has no axis 1. Shape it as [rows, length]."});
+      refuse({ApiName{"BatchOptions::pad"},
+              " names it, but it has no axis 1. Shape it as [rows, length]."});
     }
     if (!padding_element(tensor.dtype(), pad->second)) {
       refuse({"its dtype cannot hold the padding ", std::to_string(pad->second),
-              ". Send another dtype, or change BatchOptions::pad."});
+              ". Send another dtype, or change ", ApiName{"BatchOptions::pad"}, "."});
     }
     const std::size_t length = extent_of(tensor, 1);
     if (measure.padded && length != measure.extent && !options.trim.empty()) {
@@ -254,7 +256,7 @@ inline void check_output(const Bundle& output, const Measure& batch, const Batch
     if (is_trimmed(tensor, batch, options) &&
         (tensor.shape().size() < 2 || extent_of(tensor, 1) < batch.extent)) {
       refuse({" for length ", batch.extent, ". Have it keep that length on axis 1, or take it out ",
-              "of BatchOptions::trim."});
+              "of ", ApiName{"BatchOptions::trim"}, "."});
     }
   }
 }

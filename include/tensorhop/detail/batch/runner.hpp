@@ -65,23 +65,26 @@ class BatchRunner {
     void operator()() const {
       if (runner->pool().birthplace.inherited()) return;
       runner->feeder_.halt(
-          {Errc::cancelled, runner->label_ + ": BatchOptions::model_call.stop was requested."});
+          {Errc::cancelled, join({runner->label_, ": ", ApiName{"BatchOptions::model_call.stop"},
+                                  " was requested."})});
     }
   };
 
   static BatchOptions validated(BatchOptions options, std::string_view service,
                                 std::string_view model) {
-    const auto require = [&](bool holds, const char* remedy) {
-      if (!holds) fail(Errc::invalid_argument, {"batcher \"", service, "\": ", remedy});
+    const auto require = [&](bool holds, auto... remedy) {
+      if (!holds) fail(Errc::invalid_argument, {"batcher \"", service, "\": ", remedy...});
     };
     require(service != model, "it would call itself. Give the model's service another name.");
-    require(options.max_rows != 0, "BatchOptions::max_rows is 0. Make it 1 or more.");
-    require(options.max_queue != 0, "BatchOptions::max_queue is 0. Make it 1 or more.");
-    require(options.max_delay >= over, "BatchOptions::max_delay is negative. Make it 0 or more.");
-    require(options.trim.empty() || !options.pad.empty(),
-            "BatchOptions::trim has no length to cut back to. Name an input in BatchOptions::pad.");
-    require(!options.model_call.affinity,
-            "a batch mixes its callers' rows. Leave BatchOptions::model_call.affinity out.");
+    require(options.max_rows != 0, ApiName{"BatchOptions::max_rows"}, " is 0. Make it 1 or more.");
+    require(options.max_queue != 0, ApiName{"BatchOptions::max_queue"},
+            " is 0. Make it 1 or more.");
+    require(options.max_delay >= over, ApiName{"BatchOptions::max_delay"},
+            " is negative. Make it 0 or more.");
+    require(options.trim.empty() || !options.pad.empty(), ApiName{"BatchOptions::trim"},
+            " has no length to cut back to. Name an input in ", ApiName{"BatchOptions::pad"}, ".");
+    require(!options.model_call.affinity, "a batch mixes its callers' rows. Leave ",
+            ApiName{"BatchOptions::model_call.affinity"}, " out.");
     return options;
   }
 
@@ -147,9 +150,10 @@ class BatchRunner {
   }
 
   void halt_for_stop() {
-    feeder_.halt({Errc::closed, join({label_, " has stopped, and the model did not answer within ",
-                                      std::max(options_.stop_timeout, over),
-                                      ". Call again, or raise BatchOptions::stop_timeout."})});
+    feeder_.halt(
+        {Errc::closed, join({label_, " has stopped, and the model did not answer within ",
+                             std::max(options_.stop_timeout, over), ". Call again, or raise ",
+                             ApiName{"BatchOptions::stop_timeout"}, "."})});
   }
 
   /// Takes up to `most` calls, and no more than there are now.

@@ -177,9 +177,10 @@ class OpenCache {
 
   void check_fits(std::uint64_t bytes) const {
     if (bytes <= capacity()) return;
-    fail(Errc::limit_exceeded,
-         {label_, ": an entry of ", bytes, " bytes is more than its capacity of ", capacity(),
-          ". Raise CacheOptions::capacity, or clone() a view of a larger buffer."});
+    fail(
+        Errc::limit_exceeded,
+        {label_, ": an entry of ", bytes, " bytes is more than its capacity of ", capacity(),
+         ". Raise ", ApiName{"CacheOptions::capacity"}, ", or clone() a view of a larger buffer."});
   }
 
   /// Evicts any entry but `kept`, unless that is the last.

@@ -8,8 +8,8 @@ TENSORHOP_COLD OpenCache::OpenCache(Attachment& pool, std::string_view name,
                                     std::string_view signature, const CacheOptions& options)
     : pool_(&pool), label_(label_for("cache", name)), waiter_(pool.participants) {
   if (options.ttl && *options.ttl <= over) {
-    fail(Errc::invalid_argument,
-         {label_, ": CacheOptions::ttl is not above 0. Leave it out to keep entries for good."});
+    fail(Errc::invalid_argument, {label_, ": ", ApiName{"CacheOptions::ttl"},
+                                  " is not above 0. Leave it out to keep entries for good."});
   }
   block_ = open_named<CacheState>(pool, NameKind::cache, name, [&](CacheState& state) {
     write_signature(state.signature, signature);

@@ -8,7 +8,7 @@ TENSORHOP_COLD BroadcastingEnd::BroadcastingEnd(Attachment& pool, std::string_vi
                                                 std::string_view signature, std::size_t history,
                                                 std::optional<std::size_t> broadcasters)
     : open_(pool, name, signature) {
-  open_.check_range("BroadcastOptions::history", history, 0, max_subscriber_depth);
+  open_.check_range(ApiName{"BroadcastOptions::history"}, history, 0, max_subscriber_depth);
   if (broadcasters) choose_broadcasters(*broadcasters);
   if (const auto length = static_cast<std::uint32_t>(history); length > state().history.load()) {
     open_.with_cells_for(length,
@@ -56,7 +56,7 @@ TENSORHOP_COLD std::string BroadcastingEnd::held_up_by() const {
 }
 
 TENSORHOP_COLD void BroadcastingEnd::choose_broadcasters(std::size_t count) const {
-  open_.check_range("BroadcastOptions::broadcasters", count, 1, max_producers);
+  open_.check_range(ApiName{"BroadcastOptions::broadcasters"}, count, 1, max_producers);
   open_.broadcasters.choose_producers(count);
   if (const std::size_t fixed = open_.broadcasters.fixed_producers().value_or(count);
       fixed != count) {
@@ -73,8 +73,9 @@ TENSORHOP_COLD void BroadcastingEnd::join() {
     if (state().members.losses.load() != losses) pool().ready_sets.notify_all(state().filled);
   } catch (const Error& error) {
     if (error.code() != Errc::closed) throw;
-    fail(Errc::closed, {label(), ": its stream has ended. Use another name, or close its other ",
-                        "endpoints first; or raise BroadcastOptions::broadcasters."});
+    fail(Errc::closed,
+         {label(), ": its stream has ended. Use another name, or close its other ",
+          "endpoints first; or raise ", ApiName{"BroadcastOptions::broadcasters"}, "."});
   }
   closed_ = index_ == Members::after_the_end;
 }

@@ -118,7 +118,7 @@ class Endpoint final : public Source {
 
   void make_temporary(ChannelState& state) const noexcept;
 
-  void check_range(const char* option, std::optional<std::size_t> value, std::size_t limit) const;
+  void check_range(ApiName option, std::optional<std::size_t> value, std::size_t limit) const;
 
   void check_agrees(const char* option, std::optional<std::size_t> wish,
                     std::optional<std::size_t> fixed) const;

@@ -75,8 +75,8 @@ TENSORHOP_COLD void Endpoint::close() noexcept {
 
 TENSORHOP_COLD OpenBlock Endpoint::open(std::string_view name, std::string_view signature,
                                         const Wishes& wishes) const {
-  check_range("depth", wishes.depth, max_depth);
-  check_range("producers", wishes.producers, max_producers);
+  check_range(ApiName{"ChannelOptions::depth"}, wishes.depth, max_depth);
+  check_range(ApiName{"ChannelOptions::producers"}, wishes.producers, max_producers);
   for (;;) {
     OpenBlock block =
         OpenBlock::open<ChannelState, NameKind::channel>(*pool_, name, [&](ChannelState& state) {
@@ -93,11 +93,11 @@ TENSORHOP_COLD void Endpoint::make_temporary(ChannelState& state) const noexcept
   Members(state.members, *pool_).ignore_restarts();
 }
 
-TENSORHOP_COLD void Endpoint::check_range(const char* option, std::optional<std::size_t> value,
+TENSORHOP_COLD void Endpoint::check_range(ApiName option, std::optional<std::size_t> value,
                                           std::size_t limit) const {
   if (!value || (*value != 0 && *value <= limit)) return;
   fail(*value == 0 ? Errc::invalid_argument : Errc::limit_exceeded,
-       {label_, ": ChannelOptions::", option, " is ", *value, ". Use 1 to ", limit, "."});
+       {label_, ": ", option, " is ", *value, ". Use 1 to ", limit, "."});
 }
 
 TENSORHOP_COLD void Endpoint::check_agrees(const char* option, std::optional<std::size_t> wish,

@@ -9,7 +9,7 @@ TENSORHOP_COLD SubscribingEnd::SubscribingEnd(Attachment& pool, std::string_view
                                               bool drops)
     : open_(pool, name, signature),
       peers_(open_.broadcasters, Role::producer, Peers::Past::skipped) {
-  open_.check_range("SubscribeOptions::depth", depth, 1, max_subscriber_depth);
+  open_.check_range(ApiName{"SubscribeOptions::depth"}, depth, 1, max_subscriber_depth);
   if (drops) pool.header().had_lossy_subscriber.store(1);
   subscribe(static_cast<std::uint32_t>(depth), drops);
   pool.ready_sets.notify_all(state().emptied);  // A broadcaster may be counting subscribers.

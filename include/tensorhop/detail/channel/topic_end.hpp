@@ -20,8 +20,7 @@ struct OpenTopic {
     check_signature(topic.state().signature, signature, label);
   }
 
-  void check_range(const char* option, std::size_t value, std::size_t least,
-                   std::size_t most) const {
+  void check_range(Piece option, std::size_t value, std::size_t least, std::size_t most) const {
     if (value >= least && value <= most) return;
     fail(value < least ? Errc::invalid_argument : Errc::limit_exceeded,
          {label, ": ", option, " is ", value, ". Use ", least, " to ", most, "."});

@@ -199,17 +199,18 @@ inline void ClientCall::advance_queued() {
                                      "gone. Call it again to reach those that there are now."});
   }
   give_up(Errc::peer_lost, {" has lost all its servers, and none is due. Start one, or raise ",
-                            "WorkerOptions::max_restarts."});
+                            ApiName{"WorkerOptions::max_restarts"}, "."});
 }
 
 [[gnu::cold]] inline void ClientCall::lose_server(CallState state) {
   const bool begun = reservation_.items().position() != 0;
   if (retries_ != 0 && !begun) return retry(state);
-  give_up(Errc::peer_lost,
-          {": the server", pool().participants.describe(state.whose()),
-           state.phase() == CallState::lost ? " gave up" : " died", " during the call. ",
-           begun ? "A stream that has begun is not retried, so ask for the rest."
-                 : "If it is safe to repeat, raise CallOptions::retries."});
+  give_up(
+      Errc::peer_lost,
+      {": the server", pool().participants.describe(state.whose()),
+       state.phase() == CallState::lost ? " gave up" : " died", " during the call. ",
+       begun ? "A stream that has begun is not retried, so ask for the rest."
+             : join({"If it is safe to repeat, raise ", ApiName{"CallOptions::retries"}, "."})});
 }
 
 [[gnu::cold]] inline void ClientCall::take_failure() {
@@ -224,8 +225,9 @@ inline void ClientCall::advance_queued() {
 }
 
 inline void ClientCall::time_out() {
-  give_up(Errc::timeout, {terms_.streaming() ? ": the stream did not end" : ": no reply",
-                          " within ", timeout_, ". Raise CallOptions::timeout, or add servers."});
+  give_up(Errc::timeout,
+          {terms_.streaming() ? ": the stream did not end" : ": no reply", " within ", timeout_,
+           ". Raise ", ApiName{"CallOptions::timeout"}, ", or add servers."});
 }
 
 /// An answer that has come in the meantime stands, unless a stream's items would have to be

@@ -32,13 +32,13 @@ ClientCall::ClientCall(std::shared_ptr<Caller> caller, Request& request, const C
 
 inline void ClientCall::set_terms(const CallOptions& options, CallKind kind) {
   if (level_of(options.priority) >= priority_levels) [[unlikely]] {
-    fail(Errc::invalid_argument, {service().label(), ": CallOptions::priority is ",
+    fail(Errc::invalid_argument, {service().label(), ": ", ApiName{"CallOptions::priority"}, " is ",
                                   level_of(options.priority), ". Give it one of Priority's."});
   }
   if (kind.stream && (options.window == 0 || options.window > max_depth)) {
     fail(options.window == 0 ? Errc::invalid_argument : Errc::limit_exceeded,
-         {service().label(), ": CallOptions::window is ", options.window, ". Make it from 1 to ",
-          max_depth, "."});
+         {service().label(), ": ", ApiName{"CallOptions::window"}, " is ", options.window,
+          ". Make it from 1 to ", max_depth, "."});
   }
   constexpr nanoseconds endless = std::chrono::hours(24 * 365 * 100);
   if (options.timeout && *options.timeout < endless) {
@@ -74,9 +74,9 @@ void ClientCall::send_first(auto& request, const CallOptions& options, bool hurr
   };
   if (has_settled()) return;
   if (!terms_.traits.patient && caller_->queue().is_full()) [[unlikely]] {
-    return give_up(Errc::overloaded,
-                   {" has its limit of ", service().state().max_queue.load(), " calls waiting. ",
-                    "Try again later, add servers, or raise ServiceOptions::max_queue."});
+    return give_up(Errc::overloaded, {" has its limit of ", service().state().max_queue.load(),
+                                      " calls waiting. Try again later, add servers, or raise ",
+                                      ApiName{"ServiceOptions::max_queue"}, "."});
   }
   const nanoseconds limit = pool().allocate_timeout();
   const Wait wait(std::min(limit, options.timeout.value_or(limit)), options.stop);

@@ -27,13 +27,15 @@ namespace tensorhop::detail {
     case ENOMEM:
     case ENOSPC:
     case EDQUOT:
-      fail(Errc::out_of_memory, {text, ". Free some memory, or lower PoolOptions::capacity."});
+      fail(Errc::out_of_memory,
+           {text, ". Free some memory, or lower ", ApiName{"PoolOptions::capacity"}, "."});
     case ENOENT:
       fail(Errc::not_found, {text, ". Check that /proc and /dev/shm are mounted."});
     case EACCES:
     case EPERM:
-      fail(Errc::invalid_argument, {text, ". Run all of a pool's processes as one user, or in one ",
-                                    "group that PoolOptions::mode and the folder let in."});
+      fail(Errc::invalid_argument,
+           {text, ". Run all of a pool's processes as one user, or in one group that ",
+            ApiName{"PoolOptions::mode"}, " and the folder let in."});
     default:
       fail(Errc::invalid_argument, {text, "."});
   }

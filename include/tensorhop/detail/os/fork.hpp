@@ -55,8 +55,9 @@ class Birthplace {
 
  private:
   [[noreturn, gnu::cold, gnu::noinline]] static void fail_inherited() {
-    fail(Errc::forked, {"this object came through fork() and belongs to the parent. Open the ",
-                        "pool again in the child, by its name or Pool::address()."});
+    fail(Errc::forked,
+         {"this object came through fork() and belongs to the parent. Open the ",
+          "pool again in the child, by its name or ", ApiName{"Pool::address()"}, "."});
   }
 
   const std::uint32_t* current_;

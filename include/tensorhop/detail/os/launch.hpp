@@ -17,8 +17,8 @@ namespace tensorhop::detail {
 
 [[noreturn]] inline void fail_to_start(std::string_view program, int error) {
   fail(error == ENOENT ? Errc::not_found : Errc::invalid_argument,
-       {"cannot start \"", program, "\": ", std::generic_category().message(error),
-        ". Check WorkerOptions::command, the working directory and PATH."});
+       {"cannot start \"", program, "\": ", std::generic_category().message(error), ". Check ",
+        ApiName{"WorkerOptions::command"}, ", the working directory and PATH."});
 }
 
 /// A program, as this process finds it now, and the folder that it starts in.

@@ -9,8 +9,9 @@ namespace tensorhop::detail {
 
 [[noreturn, gnu::cold, gnu::noinline]] inline void fail_to_map(int error, std::uint64_t size) {
   if (error != ENOMEM) fail_system(error, {"cannot map ", Size{size}, " for a pool"});
-  fail(Errc::out_of_memory, {"cannot reserve ", Size{size}, " of address space for a pool. Lower ",
-                             "PoolOptions::capacity, or raise RLIMIT_AS (`ulimit -v`)."});
+  fail(Errc::out_of_memory,
+       {"cannot reserve ", Size{size}, " of address space for a pool. Lower ",
+        ApiName{"PoolOptions::capacity"}, ", or raise RLIMIT_AS (`ulimit -v`)."});
 }
 
 /// A range of address space that takes memory only where it is touched.

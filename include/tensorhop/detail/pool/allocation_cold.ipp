@@ -219,7 +219,7 @@ class Allocation {
     const bool named = pool_->region.identity().named != 0;
     fail(Errc::out_of_memory,
          {pool_->label(), ": ", Size{bytes_}, " is more than its capacity of ",
-          Size{pool_->region.size_of(arena_)}, ". Raise PoolOptions::capacity",
+          Size{pool_->region.size_of(arena_)}, ". Raise ", ApiName{"PoolOptions::capacity"},
           named ? join({", and see that ", folder(), " holds that much."}) : "."});
   }
 
@@ -231,8 +231,8 @@ class Allocation {
     }
     fail(Errc::limit_exceeded,
          {pool_->label(), ": its channels, services and publications fill the ",
-          Size{system_arena_bytes}, " set aside for them. Remove some, or ",
-          "lower ChannelOptions::depth."});
+          Size{system_arena_bytes}, " set aside for them. Remove some, or lower ",
+          ApiName{"ChannelOptions::depth"}, "."});
   }
 
   [[noreturn, gnu::cold, gnu::noinline]] void fail_no_room() const {
@@ -247,8 +247,8 @@ class Allocation {
     fail(Errc::out_of_memory,
          {pool_->label(), ": no room for ", Size{bytes_}, " after ", deadline_->timeout(), ". ",
           Size{used}, " of ", Size{pool_->region.size_of(arena_)}, " is in use",
-          describe_holders(*pool_, arena_),
-          ". Release tensors sooner or raise PoolOptions::capacity",
+          describe_holders(*pool_, arena_), ". Release tensors sooner or raise ",
+          ApiName{"PoolOptions::capacity"},
           pool_->region.identity().named != 0 ? join({", within what ", folder(), " holds."})
                                               : "."});
   }

@@ -53,8 +53,9 @@ struct Inheritance {
 
   static Inheritance require() {
     if (auto found = find()) return *std::move(found);
-    fail(Errc::not_found, {"this process was not started by tensorhop::Workers (", variable,
-                           " is not set). Start it from its host, or use Pool::open()."});
+    fail(Errc::not_found,
+         {"this process was not started by tensorhop::Workers (", variable,
+          " is not set). Start it from its host, or use ", ApiName{"Pool::open()"}, "."});
   }
 };
 

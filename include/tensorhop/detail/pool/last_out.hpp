@@ -42,10 +42,10 @@ inline void wait_for_first_consumers(const SharedPool& pool) noexcept try {
     if (deadline.expired()) break;
   }
   if (lost.empty() || pool.participants.anyone_stays()) return;
-  const std::string line = join({"tensorhop: ", pool.label(),
-                                 " goes with its last process, and messages are lost: ", lost,
-                                 ". No consumer came within ", pool.allocate_timeout(),
-                                 ". Start it sooner, or raise PoolOptions::allocate_timeout.\n"});
+  const std::string line = join(
+      {"tensorhop: ", pool.label(), " goes with its last process, and messages are lost: ", lost,
+       ". No consumer came within ", pool.allocate_timeout(), ". Start it sooner, or raise ",
+       ApiName{"PoolOptions::allocate_timeout"}, ".\n"});
   static_cast<void>(std::fputs(line.c_str(), stderr));
 } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): a damaged pool has no consumer
 }

@@ -24,16 +24,17 @@ inline void check_options(std::string_view name, const PoolOptions& options) {
   if (options.capacity > max_capacity) {
     fail(Errc::limit_exceeded,
          {pool_label(name), ": a capacity of ", options.capacity, " bytes is past the limit of ",
-          Size{max_capacity}, ". Lower PoolOptions::capacity."});
+          Size{max_capacity}, ". Lower ", ApiName{"PoolOptions::capacity"}, "."});
   }
   if (options.allocate_timeout < over) {
-    fail(Errc::invalid_argument,
-         {pool_label(name), ": PoolOptions::allocate_timeout is negative. Use zero for no wait."});
+    fail(Errc::invalid_argument, {pool_label(name), ": ", ApiName{"PoolOptions::allocate_timeout"},
+                                  " is negative. Use zero for no wait."});
   }
   if (options.mode > 0777 || (options.mode & 0600) != 0600) {
     fail(Errc::invalid_argument,
-         {pool_label(name), ": PoolOptions::mode is ", options.mode, " in decimal. Write it in ",
-          "octal, and let the owner read and write: 0600, or 0660 for the group too."});
+         {pool_label(name), ": ", ApiName{"PoolOptions::mode"}, " is ", options.mode,
+          " in decimal. Write it in octal, and let the owner read and write: ",
+          "0600, or 0660 for the group too."});
   }
 }
 
@@ -190,8 +191,8 @@ inline AttachmentRef create_named(std::string_view name, const PoolOptions& opti
   check_pool_name(name);
   check_options(name, options);
   if (AttachmentRef pool = try_create_named(std::string(name), options)) return pool;
-  fail(Errc::already_exists,
-       {pool_label(name), " exists and is in use. Use Pool::open(), or choose another name."});
+  fail(Errc::already_exists, {pool_label(name), " exists and is in use. Use ",
+                              ApiName{"Pool::open()"}, ", or choose another name."});
 }
 
 /// "/proc/PID/fd/N#ID" for an unnamed pool. The id guards against a reused pid or descriptor.
@@ -232,8 +233,8 @@ inline void check_openness(const File& file, const std::string& name,
           "through a group with mode 0660, or agree to this with open_or_create() and mode 0666."});
   }
   fail(Errc::incompatible,
-       {has, ", so it is open to users whom PoolOptions::mode ", octal(*mode), " leaves out. ",
-        "Choose another name, or give both sides a mode that lets the other in."});
+       {has, ", so it is open to users whom ", ApiName{"PoolOptions::mode"}, " ", octal(*mode),
+        " leaves out. Choose another name, or give both sides a mode that lets the other in."});
 }
 
 /// Returns null if there is no such pool at present.
@@ -270,9 +271,9 @@ inline AttachmentRef inherit_pool() {
   const Inheritance worker = Inheritance::require();
   AttachmentRef pool = open_by_path(File::path_of(worker.descriptor), worker.pool, worker.name);
   if (!pool) {
-    fail(Errc::not_found,
-         {"the host's pool is gone, or its file descriptor ", worker.descriptor,
-          " was closed on the way to this process. Pass Pool::address() instead."});
+    fail(Errc::not_found, {"the host's pool is gone, or its file descriptor ", worker.descriptor,
+                           " was closed on the way to this process. Pass ",
+                           ApiName{"Pool::address()"}, " instead."});
   }
   return pool;
 }

@@ -11,7 +11,7 @@ TENSORHOP_COLD Pool Pool::open(std::string_view address) {
   if (auto pool = detail::open_pool(address)) return Pool(std::move(pool));
   detail::fail(Errc::not_found,
                {"no live pool at \"", address, "\". Start the program that creates ",
-                "it first, or wait for it with Pool::try_open()."});
+                "it first, or wait for it with ", detail::ApiName{"Pool::try_open()"}, "."});
 }
 
 TENSORHOP_COLD std::optional<Pool> Pool::try_open(std::string_view address, const Wait& wait) {

@@ -20,7 +20,8 @@ namespace tensorhop {
   const std::size_t bytes = describe(name, dtype, shape);
   if (dtype == DType::string) [[unlikely]] {
     inside_.refuse(Errc::invalid_argument,
-                   {"strings have no fixed size. Use Tensor::from_strings(), then reshape()."});
+                   {"strings have no fixed size. Use ", detail::ApiName{"Tensor::from_strings()"},
+                    ", then reshape()."});
   }
   return bytes;
 }

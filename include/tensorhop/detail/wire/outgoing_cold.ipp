@@ -13,7 +13,7 @@ Outgoing::unusual_range_of(const Hold& hold, std::string_view label) const {
   hold.attachment->birthplace.check();
   if (!pool_->same_pool(*hold.attachment)) {
     fail(Errc::invalid_argument, {label, ": the message holds a tensor of another pool. Copy ",
-                                  "it into this one with Tensor::from_memory()."});
+                                  "it into this one with ", ApiName{"Tensor::from_memory()"}, "."});
   }
   if (hold.data != nullptr) return range_of(hold);
   hold.attachment->settle(hold);

@@ -167,8 +167,8 @@ class Group {
     if (late == nullptr || time - change.began < options.start_timeout) return late == nullptr;
     fail(Errc::timeout,
          {"worker ", late->index(), " (", options.command[0], ") was not ready after ",
-          options.start_timeout, ". Raise WorkerOptions::start_timeout, or have it ",
-          "call this_worker::ready()."});
+          options.start_timeout, ". Raise ", ApiName{"WorkerOptions::start_timeout"},
+          ", or have it call ", ApiName{"this_worker::ready()"}, "."});
   }
 
   [[nodiscard]] std::exception_ptr cancellation(const Change& change) const {

@@ -14,7 +14,7 @@ class SeatClaim {
       pool.participants.probe_all();
       if (!try_claim()) {
         fail(Errc::limit_exceeded, {pool.label(), " has its limit of ", max_seats,
-                                    " workers. Lower WorkerOptions::count."});
+                                    " workers. Lower ", ApiName{"WorkerOptions::count"}, "."});
       }
     }
     seat().born.store(draw_number(pool));

@@ -89,8 +89,9 @@ class Supervisor {
   void carry_out(Change wanted) {
     const bool from_callback = is_own_thread();
     if (from_callback && asking_for_environment_) {
-      fail(Errc::invalid_argument, {"WorkerOptions::environment cannot resize or replace the ",
-                                    "workers that it is starting. Do that from another thread."});
+      fail(Errc::invalid_argument,
+           {ApiName{"WorkerOptions::environment"}, " cannot resize or replace the ",
+            "workers that it is starting. Do that from another thread."});
     }
     const auto change = std::make_shared<Change>(std::move(wanted));
     {

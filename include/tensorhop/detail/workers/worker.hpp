@@ -25,7 +25,7 @@ struct Version {
   static WorkerOptions validated(WorkerOptions options) {
     if (options.command.empty() || options.count == 0) {
       fail(Errc::invalid_argument,
-           {"Workers needs a WorkerOptions::command, and a count of at least 1."});
+           {"Workers needs a ", ApiName{"WorkerOptions::command"}, ", and a count of at least 1."});
     }
     const std::string& program = options.command[0];
     if (options.label.empty())
@@ -228,7 +228,7 @@ class Worker {
         Errc::peer_lost,
         join({"worker ", index_, " (", options().command[0], ", pid ", status_.pid, ") ", how,
               was_ready_ ? join({" after ", status_.restarts, " restarts. See its output, or ",
-                                 "raise WorkerOptions::max_restarts."})
+                                 "raise ", ApiName{"WorkerOptions::max_restarts"}, "."})
                          : " before it was ready. See its output."}))));
   }
 
