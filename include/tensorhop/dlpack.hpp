@@ -215,23 +215,6 @@ inline bool find_on_host(const Pool& pool, const std::byte* first, View& view) {
   return true;
 }
 
-/// Copies what the axes from `axis` on reach, at any alignment. Returns the end of the copy.
-inline std::byte* gather(std::byte* to, const std::byte* from, const View& view, std::size_t axis) {
-  const std::size_t size = size_of(view.dtype);
-  const std::int64_t extent = view.shape[axis];
-  const std::int64_t step = extent == 1 ? 0 : view.strides[axis] * static_cast<std::int64_t>(size);
-  const bool last = axis + 1 == view.shape.size();
-  if (last && view.strides[axis] == 1) {
-    std::memcpy(to, from, static_cast<std::size_t>(extent) * size);
-    return to + static_cast<std::size_t>(extent) * size;
-  }
-  for (std::int64_t index = 0; index < extent; ++index) {
-    if (last) copy_short(to, from + index * step, size);
-    to = last ? to + size : gather(to, from + index * step, view, axis + 1);
-  }
-  return to;
-}
-
 inline Tensor view_or_copy(const Pool& pool, std::string_view name, const DLTensor& source,
                            bool writable) {
   Attachment& attachment = attachment_of(pool);
@@ -268,11 +251,7 @@ inline Tensor view_or_copy(const Pool& pool, std::string_view name, const DLTens
   } else if (reinterpret_cast<std::uintptr_t>(first) % facts_of(view.dtype).alignment != 0 ||
              !find_on_host(pool, first, view)) {
     Tensor copy(pool, name, view.dtype, view.shape);
-    if (view.contiguous) {
-      std::memcpy(copy.raw(), first, bytes);
-    } else {
-      gather(copy.raw(), first, view, 0);
-    }
+    view.gather(copy.raw(), first);
     return copy;
   }
   view.place();

@@ -71,7 +71,7 @@ inline void bind_servers(nb::module_& module) {
       .def("close", &ServerHandle::close)
       .def_prop_ro("closed", &ServerHandle::closed)
       .def("_accept", accept)
-      .def("_source", [](const ServerHandle& self) { return source_of(self); })
+      .def("_source", source_of)
       .def("done", [](const ServerHandle& self) {
         return self.closed() ||
                std::visit([](const auto& server) { return server.done(); }, self.get()->server);

@@ -41,12 +41,12 @@ inline TensorObject clone(TensorObject object) {
 
 /// What a `Py_buffer` points into.
 struct Lent {
-  explicit Lent(const TensorObject& lender) : object(lender), source(source_of(lender)) {
+  explicit Lent(const TensorObject& lender) : object(lender), source(strided_of(lender)) {
     if (!object.pages) opening.emplace(object.tensor.buffer());
   }
 
   TensorObject object;
-  Source source;
+  Strided source;
   std::optional<Opening> opening;
 };
 

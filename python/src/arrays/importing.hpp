@@ -49,7 +49,7 @@ inline Buffer allocate(detail::Attachment& pool, std::size_t bytes, Deadline& de
 }
 
 /// Elements in this process's memory.
-struct Source {
+struct Strided {
   const std::byte* first = nullptr;
   DType dtype = DType::uint8;
   Shape shape{};
@@ -58,10 +58,10 @@ struct Source {
   bool swapped = false;  // in the other byte order
 };
 
-inline Source source_of(const TensorObject& object) {
+inline Strided strided_of(const TensorObject& object) {
   const Tensor& tensor = object.tensor;
-  Source source{object.first(), tensor.dtype(), tensor.shape(), tensor.strides(),
-                object.writable()};
+  Strided source{object.first(), tensor.dtype(), tensor.shape(), tensor.strides(),
+                 object.writable()};
   for (std::size_t axis = 0; axis < source.steps.size(); ++axis) {
     source.steps[axis] *= static_cast<std::int64_t>(size_of(tensor.dtype()));
   }
@@ -69,7 +69,7 @@ inline Source source_of(const TensorObject& object) {
 }
 
 /// Writes the elements row-major and in this machine's byte order.
-inline void copy_elements(std::byte* to, const Source& source) {
+inline void copy_elements(std::byte* to, const Strided& source) {
   const std::byte* end =
       detail::Gather(source.shape, source.steps, size_of(source.dtype)).copy(to, source.first);
   const std::size_t part = detail::facts_of(source.dtype).alignment;  // half of a complex number
@@ -110,7 +110,7 @@ class Importer {
   /// `object` is in the CPU's memory.
   [[nodiscard]] Tensor copy(const TensorObject& object) const {
     const Tensor& tensor = object.tensor;
-    if (tensor.dtype() != DType::string) return copy(source_of(object));
+    if (tensor.dtype() != DType::string) return copy(strided_of(object));
     return strings(tensor.shape(), [&](std::size_t index) { return tensor.string_at(index); });
   }
 
@@ -209,7 +209,7 @@ class Importer {
     return tensor;
   }
 
-  [[nodiscard]] Tensor copy(const Source& source) const {
+  [[nodiscard]] Tensor copy(const Strided& source) const {
     constexpr std::size_t worth_unlocking = std::size_t{256} << 10;
     Tensor tensor = empty(source.dtype, source.shape);
     std::optional<Unlocked> scope;
@@ -218,7 +218,7 @@ class Importer {
     return tensor;
   }
 
-  [[nodiscard]] Tensor view_or_copy(const Pool& pool, const Source& source) const {
+  [[nodiscard]] Tensor view_or_copy(const Pool& pool, const Strided& source) const {
     const auto size = static_cast<std::int64_t>(size_of(source.dtype));
     const auto address = reinterpret_cast<std::uintptr_t>(source.first);
     bool viewable = !source.swapped && address % detail::facts_of(source.dtype).alignment == 0;
@@ -306,7 +306,7 @@ class Importer {
       }
       writable = (held->flags & Capsule::read_only) == 0;
     }
-    Source source = source_of_dlpack(held->tensor, dtype);
+    Strided source = strided_of_dlpack(held->tensor, dtype);
     source.writable = writable;
     PyCapsule_SetName(capsule.ptr(), Capsule::used_name);
     const detail::ScopeExit release([held] {
@@ -319,7 +319,7 @@ class Importer {
     return view_or_copy(pool, source);
   }
 
-  static Source source_of_dlpack(const nb::dlpack::dltensor& tensor, std::optional<DType> dtype) {
+  static Strided strided_of_dlpack(const nb::dlpack::dltensor& tensor, std::optional<DType> dtype) {
     const std::int32_t device = tensor.device.device_type;
     if (device != nb::device::cpu::value && device != nb::device::cuda_host::value) {
       fail(Errc::invalid_argument,
@@ -332,8 +332,8 @@ class Importer {
            {"no tensor has DLPack's dtype ", tensor.dtype.code, " with ", tensor.dtype.lanes,
             " lanes of ", tensor.dtype.bits, " bits. Convert the array first."});
     }
-    Source source{static_cast<const std::byte*>(tensor.data) + tensor.byte_offset, *dtype,
-                  std::span(tensor.shape, static_cast<std::size_t>(tensor.ndim))};
+    Strided source{static_cast<const std::byte*>(tensor.data) + tensor.byte_offset, *dtype,
+                   std::span(tensor.shape, static_cast<std::size_t>(tensor.ndim))};
     source.steps = source.shape;
     const auto size = static_cast<std::int64_t>(size_of(*dtype));
     std::int64_t row_major = 1;
