@@ -5,6 +5,7 @@ import signal
 import subprocess
 import threading
 import weakref
+from typing import Any
 
 import pytest
 from support import PATIENCE, python
@@ -61,10 +62,35 @@ def test_a_replaced_version_is_let_go_after_its_last_on_exit(pool: hop.Pool) -> 
     watched = weakref.ref(on_exit)
     with hop.Workers(pool, VERSIONED, environment={"VERSION": "1"}, on_exit=on_exit) as workers:
         del on_exit
-        for _ in range(2):
-            workers.replace(["true"], stop_timeout=0)
-        gc.collect()
+        workers.replace(["true"])
         assert (exits, watched()) == (["old"], None)
+
+
+def serve_weights(pool: hop.Pool, weights: bytes) -> None:
+    hop.Server(pool, "service").serve(lambda request: {"version": weights[0]})
+
+
+def fail_to_start(pool: hop.Pool, weights: bytes) -> None:
+    os._exit(1)
+
+
+def test_only_the_present_version_keeps_its_arguments_in_the_pool(pool: hop.Pool) -> None:
+    def version(number: int, function: Any = serve_weights) -> Any:
+        return functools.partial(function, weights=bytes([number]) * (4 << 20))
+
+    def versions_kept() -> int:
+        return pool.stats().used_bytes // (4 << 20)
+
+    with hop.Workers(pool, version(1)) as workers:
+        workers.replace(version(2))
+        assert versions_kept() == 1
+        with pytest.raises(hop.PeerLostError):
+            workers.replace(version(3, fail_to_start))
+        gc.collect()
+        assert versions_kept() == 1
+        workers.resize(0)
+        workers.replace(version(4))
+        assert (versions_kept(), serving(hop.Client(pool, "service"))) == (1, [4])
 
 
 def test_ctrl_c_calls_a_roll_out_off(pool: hop.Pool) -> None:

@@ -13,6 +13,8 @@ struct Change {
   enum Phase : std::uint8_t { queued, starting, draining, done } phase = queued;
   nanoseconds began{0};
   std::exception_ptr error{};
+  /// The versions that the group has let go. Whoever asked for the change drops them, with no lock.
+  std::vector<std::shared_ptr<const Version>> dropped{};
 };
 
 /// Which workers there are, and how a change takes them from one set to the next. Its supervisor
@@ -110,8 +112,11 @@ class Group {
       if (change.cancel.stop_requested()) leaver.worker->stop(time);
       drained = drained && leaver.worker->finished();
     }
-    if (drained) change.phase = Change::done;
-    return drained;
+    if (!drained) return false;
+    for (const Leaver& leaver : leavers_)
+      change.dropped.push_back(leaver.worker->give_up_version());
+    change.phase = Change::done;
+    return true;
   }
 
   void begin(Change& change, nanoseconds time) {
@@ -178,7 +183,7 @@ class Group {
               join({"starting ", program, " was cancelled", stopped_ ? " by a stop." : "."})));
   }
 
-  void take_over(const Change& change, nanoseconds time) {
+  void take_over(Change& change, nanoseconds time) {
     // A newcomer may be ready before it has opened all that it is going to.
     const nanoseconds grace =
         std::min<nanoseconds>(change.version->options.stop_timeout, std::chrono::minutes(1));
@@ -201,7 +206,7 @@ class Group {
       leavers_.push_back({worker, held_until});
       worker->retire(time, heir);
     }
-    version_ = change.version;
+    change.dropped.push_back(std::exchange(version_, change.version));
   }
 
   void roll_back(nanoseconds time) {

@@ -67,7 +67,8 @@ class Supervisor {
 
  private:
   struct Ending {
-    std::shared_ptr<Worker> worker;
+    std::shared_ptr<const Version> version;
+    std::size_t index;
     WorkerStatus status;
   };
 
@@ -128,7 +129,8 @@ class Supervisor {
     update([this] {
       const std::size_t before = endings_.size();
       for (const auto& worker : group_.everyone()) {
-        if (worker->tend(now())) endings_.push_back({worker, worker->status()});
+        if (!worker->tend(now())) continue;
+        endings_.push_back({worker->version(), worker->index(), worker->status()});
       }
       return endings_.size() != before;
     });
@@ -186,13 +188,11 @@ class Supervisor {
     std::exception_ptr error;
     try {
       const auto unblocked = SignalMask::for_callbacks();
-      if (const auto& tell = ending.worker->options().on_exit) {
-        tell(ending.worker->index(), ending.status);
-      }
+      if (const auto& tell = ending.version->options.on_exit) tell(ending.index, ending.status);
     } catch (...) {
       error = std::current_exception();
     }
-    const std::shared_ptr<Worker> last = ending.worker;  // Its callbacks go outside the mutex.
+    const auto last = ending.version;  // Its callbacks go outside the mutex.
     update([&] {
       if (!callback_error_) callback_error_ = error;
       endings_.pop_front();

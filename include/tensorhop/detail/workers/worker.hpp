@@ -48,6 +48,7 @@ class Worker {
   }
 
   [[nodiscard]] const WorkerOptions& options() const noexcept { return version_->options; }
+  [[nodiscard]] const std::shared_ptr<const Version>& version() const noexcept { return version_; }
   [[nodiscard]] std::size_t index() const noexcept { return index_; }
   [[nodiscard]] const SeatClaim& claim() const noexcept { return claim_; }
   [[nodiscard]] bool finished() const noexcept { return finished_; }
@@ -158,7 +159,8 @@ class Worker {
     ask_to_stop(time);
   }
 
-  /// For one that has finished, and has left its group.
+  // These two are for one that has finished, and has left its group.
+  std::shared_ptr<const Version> give_up_version() noexcept { return std::move(version_); }
   void give_up_seat() noexcept { claim_.release(); }
 
  private:
