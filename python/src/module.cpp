@@ -6,8 +6,9 @@
 #include "api/servers.hpp"
 #include "stand_ins/mailboxes.hpp"
 
-NB_MODULE(_core, module) {
+NB_MODULE(_core, unguarded) {
   using namespace tensorhop::python;
+  Module module{unguarded};
   const nb::module_ numpy = nb::module_::import_("numpy");
   const nb::module_ arrays = nb::module_::import_("tensorhop._base.arrays");
   const auto keep = [](nb::object object) { return object.release(); };
@@ -17,6 +18,7 @@ NB_MODULE(_core, module) {
              .dtype_codes = keep(arrays.attr("dtype_codes"))};
   numpy_api.load(numpy);
   ArrayBase::load();
+  watch_forks();
 
   nb::set_leak_warnings(false);  // a daemon thread may hold tensors to the end
   tensorhop::detail::ApiName::spell = spell_in_python;
@@ -32,5 +34,4 @@ NB_MODULE(_core, module) {
   bind_caches(module);
   bind_hosts(module);
   bind_mailboxes(module);
-  stand_in_for_gil(module);  // It comes last, since it covers what is there by then.
 }

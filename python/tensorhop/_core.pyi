@@ -6,6 +6,8 @@ from numpy.typing import NDArray
 __version__: str
 
 _Shape: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
+_Options: TypeAlias = dict[str, Any]
+"""The locals() of the function that takes them as keywords."""
 
 class Pool:
     def __init__(self, other: Pool, /) -> None: ...
@@ -30,15 +32,11 @@ class Pool:
         """Gives free pages back to the system, and returns their bytes."""
 
     def close(self) -> None: ...
-    @staticmethod
-    def _create(name: str | None, capacity: int, timeout: float | None, mode: int, /) -> Pool: ...
-    @staticmethod
-    def _open_or_create(name: str, capacity: int, timeout: float | None, mode: int, /) -> Pool: ...
-    @staticmethod
-    def _open(address: str, timeout: float | None, /) -> Pool: ...
-    @staticmethod
-    def _inherit() -> Pool: ...
-    def _stats(self) -> tuple[int, int, int, int, int]: ...
+    def _stats(self) -> tuple[Any, ...]: ...
+
+def create_pool(name: str | None, may_open: bool, options: _Options, /) -> Pool: ...
+def open_pool(address: str, timeout: float | None, /) -> Pool: ...
+def inherit_pool() -> Pool: ...
 
 class Tensor:
     """A name, a dtype and a shape over bytes in a pool, which it keeps alive."""
@@ -153,6 +151,9 @@ class WaitSet:
 def allocate_timeout(pool: Pool, /) -> float: ...
 
 class _End:
+    def __init__(
+        self, pool: Pool, name: str, is_dict: bool, is_topic: bool, options: _Options, /
+    ) -> None: ...
     def _convert_with(self, function: Callable[[Any], Any], /) -> None: ...
     @property
     def closed(self) -> bool: ...
@@ -163,24 +164,8 @@ class _End:
     def _state(self) -> str: ...
 
 class Sender(_End):
-    @overload
-    def __init__(
-        self,
-        pool: Pool,
-        channel: str,
-        is_dict: bool,
-        depth: int | None,
-        producers: int | None,
-        spin: float | None,
-        temporary: bool,
-        /,
-    ) -> None: ...
-    @overload
-    def __init__(
-        self, pool: Pool, topic: str, is_dict: bool, history: int, broadcasters: int | None, /
-    ) -> None: ...
     def send(self, message: object, timeout: float | None = None) -> None:
-        """Waits for room. An array in the pool is shared, not copied: write before you send."""
+        """Waits for room. An array in the pool becomes read-only, unless move() hands it over."""
 
     def _send(self, message: object, timeout: float | None) -> None: ...
     def _no_room(self) -> str: ...
@@ -193,22 +178,6 @@ class Sender(_End):
     def _audience(self, count: int, /) -> Source: ...
 
 class Receiver(_End):
-    @overload
-    def __init__(
-        self,
-        pool: Pool,
-        channel: str,
-        is_dict: bool,
-        depth: int | None,
-        producers: int | None,
-        spin: float | None,
-        temporary: bool,
-        /,
-    ) -> None: ...
-    @overload
-    def __init__(
-        self, pool: Pool, topic: str, is_dict: bool, depth: int, drops: bool, /
-    ) -> None: ...
     def size(self) -> int:
         """How many messages are queued."""
 
@@ -323,9 +292,7 @@ def remove_service(pool: Pool, name: str) -> None:
     """Frees the name. Its queued calls, its clients and its servers raise ClosedError."""
 
 class Cache:
-    def __init__(
-        self, pool: Pool, name: str, is_dict: bool, capacity: int, ttl: float | None, /
-    ) -> None: ...
+    def __init__(self, pool: Pool, name: str, is_dict: bool, options: _Options, /) -> None: ...
     def find(self, key: bytes, timeout: float | None, /) -> Any: ...
     def put(self, key: bytes, value: object, timeout: float | None) -> None: ...
     def find_or_compute(
@@ -379,19 +346,7 @@ class StopToken:
         """Waits until a stop is requested, and returns False if the time runs out."""
 
 class WorkersVersion:
-    def __init__(
-        self,
-        command: list[bytes],
-        count: int,
-        max_restarts: int,
-        start_timeout: float | None,
-        stop_timeout: float | None,
-        call_timeout: float | None,
-        label: str,
-        environment: Callable[[int], dict[bytes, bytes] | str] | None,
-        on_exit: Callable[[int, tuple[Any, ...]], None] | None,
-        kept: object,
-    ) -> None: ...
+    def __init__(self, command: list[bytes], options: _Options, /) -> None: ...
 
 class Workers:
     def start(self, pool: Pool, version: WorkersVersion, cancel: StopSource, /) -> None: ...
@@ -409,22 +364,7 @@ def worker_stop_token() -> StopToken: ...
 
 class Batcher:
     def __init__(
-        self,
-        pool: Pool,
-        service: str,
-        model_service: str,
-        max_rows: int,
-        max_elements: int,
-        max_delay: float,
-        max_queue: int,
-        pad: dict[str, float],
-        trim: list[str],
-        model_timeout: float | None,
-        model_retries: int,
-        stop_timeout: float | None,
-        cache_bytes: int,
-        length_of: str,
-        /,
+        self, pool: Pool, service: str, model: str, pad: Any, trim: list[str], options: _Options, /
     ) -> None: ...
     def cache_stats(self) -> tuple[Any, ...]: ...
     def clear_cache(self) -> None: ...

@@ -5,18 +5,13 @@
 /// `Cache`.
 namespace tensorhop::python {
 
-inline nb::tuple to_tuple(const CacheStats& stats) {
-  return nb::make_tuple(stats.entries, stats.bytes, stats.hits, stats.misses, stats.evictions,
-                        stats.capacity);
-}
-
 class CacheHandle {
  public:
-  CacheHandle(PoolHandle& handle, std::string_view name, bool is_dict, std::size_t capacity,
-              Timeout ttl)
+  CacheHandle(PoolHandle& handle, std::string_view name, bool is_dict, const nb::dict& given)
       : pool_(handle.get()), label_(detail::label_for("cache", name)), is_dict_(is_dict) {
-    CacheOptions options{.capacity = capacity};
-    if (ttl) options.ttl = duration_of(ttl);
+    CacheOptions options;
+    read_option(given, "capacity", options.capacity);
+    read_option(given, "ttl", options.ttl);
     with_kind(is_dict, [&]<class T>(std::type_identity<T>) {
       const Unlocked scope;
       cache_ = std::make_unique<detail::OpenCache>(detail::attachment_of(pool_), name,
@@ -119,21 +114,16 @@ class CacheHandle {
   std::unique_ptr<detail::OpenCache> cache_;
 };
 
-inline void bind_caches(nb::module_& module) {
-  nb::class_<CacheHandle>(module, "Cache")
-      .def(nb::init<PoolHandle&, std::string_view, bool, std::size_t, Timeout>())
+inline void bind_caches(Module& module) {
+  Class<CacheHandle>(module, "Cache")
+      .def(nb::init<PoolHandle&, std::string_view, bool, const nb::dict&>())
       .def("find", &CacheHandle::find)
       .def("put", &CacheHandle::put, "key"_a, "value"_a.none(), "timeout"_a.none())
       .def("find_or_compute", &CacheHandle::find_or_compute)
       .def("erase", &CacheHandle::erase)
       .def("clear", &CacheHandle::clear)
       .def("stats", &CacheHandle::stats);
-  module.def(
-      "remove_cache",
-      [](PoolHandle& handle, std::string_view name) {
-        unlocked([&, pool = handle.get()] { remove_cache(pool, name); });
-      },
-      "pool"_a, "name"_a);
+  bind_removal(module, "remove_cache", remove_cache);
 }
 
 }  // namespace tensorhop::python

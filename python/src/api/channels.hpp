@@ -5,21 +5,11 @@
 /// Channels, topics and publications.
 namespace tensorhop::python {
 
-inline void bind_channels(nb::module_& module) {
+inline void bind_channels(Module& module) {
   bind_senders(module);
   bind_receivers(module);
-  module.def(
-      "remove_channel",
-      [](PoolHandle& handle, std::string_view name) {
-        unlocked([&, pool = handle.get()] { remove_channel(pool, name); });
-      },
-      "pool"_a, "name"_a);
-  module.def(
-      "unpublish",
-      [](PoolHandle& handle, std::string_view name) {
-        unlocked([&, pool = handle.get()] { unpublish(pool, name); });
-      },
-      "pool"_a, "name"_a);
+  bind_removal(module, "remove_channel", remove_channel);
+  bind_removal(module, "unpublish", unpublish);
   module.def(
       "publish",
       [](PoolHandle& handle, std::string_view name, nb::handle object, bool is_dict) {

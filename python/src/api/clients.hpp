@@ -196,16 +196,7 @@ inline bool wait_for_room_in_queue(const ClientHandle& self, Timeout timeout) {
 }
 
 inline nb::tuple stats_of(const ClientHandle& self) {
-  const auto seconds = [](nanoseconds time) { return std::chrono::duration<double>(time).count(); };
-  const auto histogram = [&](const Histogram& times) {
-    nb::list buckets;
-    for (const std::uint64_t count : times.buckets) buckets.append(count);
-    return nb::make_tuple(nb::tuple(buckets), times.count, seconds(times.sum));
-  };
-  const ServiceStats stats = detail::stats_of(detail::checked(self.get()->caller).service());
-  return nb::make_tuple(stats.servers, stats.queued, stats.running, stats.completed, stats.failed,
-                        stats.timed_out, stats.cancelled, stats.refused,
-                        histogram(stats.queue_time), histogram(stats.run_time));
+  return to_tuple(detail::stats_of(detail::checked(self.get()->caller).service()));
 }
 
 inline nb::dict declared_by(const ClientHandle& self,
@@ -220,12 +211,12 @@ inline nb::dict declared_by(const ClientHandle& self,
   return specs;
 }
 
-inline void bind_clients(nb::module_& module) {
+inline void bind_clients(Module& module) {
   using Self = const ClientHandle&;
-  nb::class_<CallTerms>(module, "CallTerms")
+  Class<CallTerms>(module, "CallTerms")
       .def("__init__", make_terms, "retries"_a, "level"_a, "affinity"_a.none(), "window"_a.none(),
            "patient"_a);
-  nb::class_<FutureHandle>(module, "Future")
+  Class<FutureHandle>(module, "Future")
       .def("wait", &FutureHandle::wait)
       .def("get", &FutureHandle::get)
       .def("next", &FutureHandle::next)
@@ -233,10 +224,10 @@ inline void bind_clients(nb::module_& module) {
       .def("cancel", &FutureHandle::cancel)
       .def("let_run", &FutureHandle::let_run)
       .def("_source", &FutureHandle::source);
-  nb::class_<Strays>(module, "Strays")
-      .def(nb::init<>())
-      .def_prop_ro("left", [](const Strays& self) { return self.left->load(); });
-  nb::class_<ClientHandle>(module, "Client")
+  Class<Strays>(module, "Strays").def(nb::init<>()).def_prop_ro("left", [](const Strays& self) {
+    return self.left->load();
+  });
+  Class<ClientHandle>(module, "Client")
       .def("__init__", open_client)
       .def("__init__", [](ClientHandle* self,
                           Self other) { new (self) ClientHandle(other.label(), other.get()); })

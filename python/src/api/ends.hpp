@@ -11,8 +11,8 @@ template <template <class> class OfChannel, template <class> class OfTopic>
 struct OpenEnd {
   Pool pool;
   std::variant<OfChannel<Tensor>, OfChannel<Bundle>, OfTopic<Tensor>, OfTopic<Bundle>> end;
-  nb::handle
-      convert{};  // between any value and a dict, on an end of `object`; it is never released
+  /// Between any value and a dict, on an end of `object`. It is never released.
+  nb::handle convert{};
 };
 using SenderHandle = Closable<OpenEnd<Producer, Broadcaster>>;
 using ReceiverHandle = Closable<OpenEnd<Consumer, Subscriber>>;
@@ -31,11 +31,31 @@ void open_end(Closable<Open>* self, PoolHandle& handle, const char* kind, std::s
 
 template <template <class> class End, class Handle>
 void open_channel(Handle* self, PoolHandle& pool, std::string_view name, bool is_dict,
-                  std::optional<std::size_t> depth, std::optional<std::size_t> producers,
-                  Timeout spin, bool temporary) {
-  ChannelOptions options{.depth = depth, .producers = producers, .temporary = temporary};
-  if (spin) options.spin = duration_of(spin);
+                  const nb::dict& given) {
+  ChannelOptions options;
+  read_option(given, "depth", options.depth);
+  read_option(given, "producers", options.producers);
+  read_option(given, "spin", options.spin);
+  read_option(given, "temporary", options.temporary);
   open_end<End>(self, pool, "channel", name, is_dict, options);
+}
+
+inline void open_sender(SenderHandle* self, PoolHandle& pool, std::string_view name, bool is_dict,
+                        bool is_topic, const nb::dict& given) {
+  if (!is_topic) return open_channel<Producer>(self, pool, name, is_dict, given);
+  BroadcastOptions options;
+  read_option(given, "history", options.history);
+  read_option(given, "broadcasters", options.broadcasters);
+  open_end<Broadcaster>(self, pool, "topic", name, is_dict, options);
+}
+
+inline void open_receiver(ReceiverHandle* self, PoolHandle& pool, std::string_view name,
+                          bool is_dict, bool is_topic, const nb::dict& given) {
+  if (!is_topic) return open_channel<Consumer>(self, pool, name, is_dict, given);
+  SubscribeOptions options;
+  read_option(given, "depth", options.depth);
+  if (from_str(given["when_full"]) == "drop_oldest") options.when_full = WhenFull::drop_oldest;
+  open_end<Subscriber>(self, pool, "topic", name, is_dict, options);
 }
 
 /// Calls `work(end)`, which only some kinds of end suit.
@@ -50,6 +70,12 @@ Result with_end(const auto& self, Work work) {
     }
   };
   return std::visit(visit, opened->end);
+}
+
+/// The same as a method without arguments.
+template <class Handle, class Result, class Work>
+auto method_of(Work work) {
+  return [work](const Handle& self) { return with_end<Result>(self, work); };
 }
 
 /// `try_send` would wait for ever for the block that a long message spills into. This gives up as
@@ -160,8 +186,8 @@ inline SourceRef audience(const SenderHandle& self, std::size_t count) {
 }
 
 template <class Handle>
-nb::class_<Handle> bind_end(nb::module_& module, const char* name) {
-  return nb::class_<Handle>(module, name)
+Class<Handle> bind_end(Module& module, const char* name) {
+  return Class<Handle>(module, name)
       .def("_detach", &Handle::close)
       .def("_convert_with", [](const Handle& self,
                                nb::handle function) { self.peek().convert = function.inc_ref(); })
@@ -184,71 +210,41 @@ nb::class_<Handle> bind_end(nb::module_& module, const char* name) {
       });
 }
 
-inline void bind_senders(nb::module_& module) {
-  using Self = const SenderHandle&;
+inline void bind_senders(Module& module) {
+  using Self = SenderHandle;
   bind_end<SenderHandle>(module, "Sender")
-      .def("__init__", open_channel<Producer, SenderHandle>)
-      .def("__init__",
-           [](SenderHandle* self, PoolHandle& pool, std::string_view name, bool is_dict,
-              std::size_t history, std::optional<std::size_t> broadcasters) {
-             open_end<Broadcaster>(self, pool, "topic", name, is_dict,
-                                   BroadcastOptions{history, broadcasters});
-           })
+      .def("__init__", open_sender)
       .def("send", encode_and_send, "message"_a.none(), "timeout"_a = nb::none(),
            "Waits for room. An array in the pool is shared, and so becomes read-only, unless it "
            "is handed over with move().")
       .def("_send", send, "message"_a.none(), "timeout"_a.none())
       .def("_no_room", no_room)
-      .def("_close", [](Self self) { with_end<void>(self, [](auto& end) { end.close(); }); })
+      .def("_close", method_of<Self, void>([](auto& end) { end.close(); }))
       .def("_mark_failed",
-           [](Self self) {
-             with_end<void>(self, [](auto& end) { detail::Access::source(end).mark_failed(); });
-           })
+           method_of<Self, void>([](auto& end) { detail::Access::source(end).mark_failed(); }))
       .def("_size",
-           [](Self self) {
-             return with_end<std::size_t>(self,
-                                          []<class T>(Producer<T>& end) { return end.size(); });
-           })
+           method_of<Self, std::size_t>([]<class T>(Producer<T>& end) { return end.size(); }))
       .def("_expect_replacement",
-           [](Self self) {
-             with_end<void>(self, []<class T>(Producer<T>& end) { end.expect_replacement(); });
-           })
-      .def("_subscribers",
-           [](Self self) {
-             return with_end<std::size_t>(
-                 self, []<class T>(Broadcaster<T>& end) { return end.subscribers(); });
-           })
+           method_of<Self, void>([]<class T>(Producer<T>& end) { end.expect_replacement(); }))
+      .def("_subscribers", method_of<Self, std::size_t>(
+                               []<class T>(Broadcaster<T>& end) { return end.subscribers(); }))
       .def("_wait_for_subscribers", wait_for_subscribers)
       .def("_audience", audience);
 }
 
-inline void bind_receivers(nb::module_& module) {
-  using Self = const ReceiverHandle&;
+inline void bind_receivers(Module& module) {
+  using Self = ReceiverHandle;
   bind_end<ReceiverHandle>(module, "Receiver")
-      .def("__init__", open_channel<Consumer, ReceiverHandle>)
-      .def("__init__",
-           [](ReceiverHandle* self, PoolHandle& pool, std::string_view name, bool is_dict,
-              std::size_t depth, bool drops) {
-             open_end<Subscriber>(
-                 self, pool, "topic", name, is_dict,
-                 SubscribeOptions{depth, drops ? WhenFull::drop_oldest : WhenFull::block});
-           })
+      .def("__init__", open_receiver)
       .def("receive", receive_and_decode, "timeout"_a = nb::none(),
            "Waits for a message. Returns None at the clean end of the stream.\n\n"
            "Raises PeerLostError once all is received, if the senders left without closing.")
       .def("_receive", receive)
-      .def("done",
-           [](Self self) { return with_end<bool>(self, [](auto& end) { return end.done(); }); })
-      .def("size",
-           [](Self self) {
-             return with_end<std::size_t>(self, [](auto& end) { return end.size(); });
-           })
-      .def("expect_replacement",
-           [](Self self) { with_end<void>(self, [](auto& end) { end.expect_replacement(); }); })
-      .def("_missed", [](Self self) {
-        return with_end<std::uint64_t>(self,
-                                       []<class T>(Subscriber<T>& end) { return end.missed(); });
-      });
+      .def("done", method_of<Self, bool>([](auto& end) { return end.done(); }))
+      .def("size", method_of<Self, std::size_t>([](auto& end) { return end.size(); }))
+      .def("expect_replacement", method_of<Self, void>([](auto& end) { end.expect_replacement(); }))
+      .def("_missed", method_of<Self, std::uint64_t>(
+                          []<class T>(Subscriber<T>& end) { return end.missed(); }));
 }
 
 }  // namespace tensorhop::python

@@ -1,17 +1,11 @@
 #pragma once
 
-#include <condition_variable>
 #include <thread>
 
-#include "caches.hpp"
 #include "tensors.hpp"
 
 /// `Workers` and `Batcher`. Their threads may wait for Python, so no join holds the GIL.
 namespace tensorhop::python {
-
-inline nb::tuple to_tuple(const WorkerStatus& status) {
-  return nb::make_tuple(status.pid, status.ready, status.restarts, status.exit_code, status.signal);
-}
 
 inline std::string from_bytes(nb::handle object) {
   const auto bytes = nb::cast<nb::bytes>(object);
@@ -27,17 +21,15 @@ struct WorkersVersion {
     nb::object environment, on_exit, kept;
   };
 
-  WorkersVersion(const nb::list& command, std::size_t count, std::size_t max_restarts,
-                 Timeout start_timeout, Timeout stop_timeout, Timeout call_timeout,
-                 nb::handle label, nb::object environment, nb::object on_exit, nb::object kept)
-      : options{.count = count,
-                .max_restarts = max_restarts,
-                .start_timeout = duration_of(start_timeout),
-                .stop_timeout = duration_of(stop_timeout),
-                .call_timeout = duration_of(call_timeout),
-                .label = from_str(label)},
-        objects{std::move(environment), std::move(on_exit), std::move(kept)} {
+  WorkersVersion(const nb::list& command, const nb::dict& given)
+      : objects{given["environment"], given["on_exit"], given["kept"]} {
     for (const nb::handle word : command) options.command.push_back(from_bytes(word));
+    read_option(given, "count", options.count);
+    read_option(given, "max_restarts", options.max_restarts);
+    read_option(given, "start_timeout", options.start_timeout);
+    read_option(given, "stop_timeout", options.stop_timeout);
+    read_option(given, "call_timeout", options.call_timeout);
+    read_option(given, "label", options.label);
   }
 
   WorkerOptions options;
@@ -166,93 +158,37 @@ class WorkersHandle {
 };
 
 inline bool wait_for_stop(const std::stop_token& token, Timeout timeout) {
-  std::mutex mutex;
-  std::condition_variable_any stopped;
-  return wait_for(timeout, [&](const Wait& wait) {
-    std::unique_lock lock(mutex);
-    return stopped.wait_for(lock, token, Deadline(wait).timeout(),
-                            [&] { return token.stop_requested(); });
-  });
+  return wait_for(timeout, [&](Deadline& slice) { return sleep_until_stopped(token, slice); });
 }
 
-class BatcherHandle {
- public:
-  BatcherHandle(PoolHandle& handle, std::string_view service, std::string_view model_service,
-                std::size_t max_rows, std::size_t max_elements, double max_delay,
-                std::size_t max_queue, const nb::dict& pad, const nb::list& trim,
-                Timeout model_timeout, std::size_t model_retries, Timeout stop_timeout,
-                std::size_t cache_bytes, nb::handle length_of) {
-    BatchOptions options;
-    options.max_rows = max_rows;
-    options.max_elements = max_elements;
-    options.max_delay = duration_of(max_delay);
-    options.max_queue = max_queue;
-    options.stop_timeout = duration_of(stop_timeout);
-    options.cache_bytes = cache_bytes;
-    options.length_of = from_str(length_of);
-    options.model_call.retries = model_retries;
-    if (model_timeout) options.model_call.timeout = duration_of(model_timeout);
-    for (const auto [name, value] : pad) options.pad[from_str(name)] = nb::cast<double>(value);
-    for (const nb::handle name : trim) options.trim.push_back(from_str(name));
-    batcher_ = unlocked([&, pool = handle.get()] {
-      return std::make_unique<Batcher>(pool, service, model_service, std::move(options));
-    });
-  }
-  BatcherHandle(const BatcherHandle&) = delete;
-  BatcherHandle& operator=(const BatcherHandle&) = delete;
-  ~BatcherHandle() {
-    unlocked([this] { batcher_.reset(); });
-  }
+/// Python stops a batcher before it drops it, so the destructor may have the GIL.
+inline void start_batcher(Batcher* self, PoolHandle& handle, std::string_view service,
+                          std::string_view model_service, const nb::dict& pad, const nb::list& trim,
+                          const nb::dict& given) {
+  BatchOptions options;
+  read_option(given, "max_rows", options.max_rows);
+  read_option(given, "max_elements", options.max_elements);
+  read_option(given, "max_delay", options.max_delay);
+  read_option(given, "max_queue", options.max_queue);
+  read_option(given, "model_timeout", options.model_call.timeout);
+  read_option(given, "model_retries", options.model_call.retries);
+  read_option(given, "stop_timeout", options.stop_timeout);
+  read_option(given, "cache_bytes", options.cache_bytes);
+  read_option(given, "length_of", options.length_of);
+  for (const auto [name, value] : pad) options.pad[from_str(name)] = nb::cast<double>(value);
+  for (const nb::handle name : trim) options.trim.push_back(from_str(name));
+  unlocked([&, pool = handle.get()] { new (self) Batcher(pool, service, model_service, options); });
+}
 
-  [[nodiscard]] nb::tuple stats() const {
-    const BatchStats stats = unlocked([this] { return batcher_->stats(); });
-    nb::dict sizes;
-    for (const auto& [rows, count] : stats.batch_sizes) sizes[nb::int_(rows)] = count;
-    const auto seconds = [](nanoseconds time) {
-      return std::chrono::duration<double>(time).count();
-    };
-    return nb::make_tuple(stats.requests, stats.batches, stats.queued_rows, stats.queue_fraction,
-                          stats.workers, stats.batches_in_flight, stats.rows, sizes,
-                          stats.mean_batch_rows, stats.padding_waste, seconds(stats.mean_wait),
-                          seconds(stats.longest_wait), seconds(stats.mean_model_time),
-                          seconds(stats.delay), stats.errors, stats.overloaded, stats.cancelled,
-                          stats.failed_batches);
-  }
-
-  [[nodiscard]] nb::tuple cache_stats() const {
-    return to_tuple(unlocked([this] { return batcher_->cache_stats(); }));
-  }
-
-  void clear_cache() const {
-    unlocked([this] { batcher_->clear_cache(); });
-  }
-
-  [[nodiscard]] bool wait(Timeout timeout) const {
-    return wait_for(timeout, [this](const Wait& wait) { return batcher_->try_wait(wait); });
-  }
-
-  void stop() const {
-    unlocked([this] { batcher_->stop(); });
-  }
-
- private:
-  std::unique_ptr<Batcher> batcher_;
-};
-
-inline void bind_hosts(nb::module_& module) {
-  nb::class_<std::stop_source>(module, "StopSource")
+inline void bind_hosts(Module& module) {
+  Class<std::stop_source>(module, "StopSource")
       .def(nb::init<>())
       .def("request_stop", [](std::stop_source& self) { self.request_stop(); });
-  nb::class_<std::stop_token>(module, "StopToken")
+  Class<std::stop_token>(module, "StopToken")
       .def("stop_requested", [](const std::stop_token& self) { return self.stop_requested(); })
       .def("wait", wait_for_stop, "timeout"_a = nb::none());
-  nb::class_<WorkersVersion>(module, "WorkersVersion")
-      .def(nb::init<const nb::list&, std::size_t, std::size_t, Timeout, Timeout, Timeout,
-                    nb::handle, nb::object, nb::object, nb::object>(),
-           "command"_a, "count"_a, "max_restarts"_a, "start_timeout"_a.none(),
-           "stop_timeout"_a.none(), "call_timeout"_a.none(), "label"_a, "environment"_a.none(),
-           "on_exit"_a.none(), "kept"_a.none());
-  nb::class_<WorkersHandle>(module, "Workers")
+  Class<WorkersVersion>(module, "WorkersVersion").def(nb::init<const nb::list&, const nb::dict&>());
+  Class<WorkersHandle>(module, "Workers")
       .def(nb::init<>())
       .def("start", &WorkersHandle::start)
       .def("replace", &WorkersHandle::replace)
@@ -266,15 +202,17 @@ inline void bind_hosts(nb::module_& module) {
   module.def("worker_stop_token", [] { return unlocked(this_worker::stop_token); });
   module.def("worker_ready", [] { unlocked(this_worker::ready); });
 
-  nb::class_<BatcherHandle>(module, "Batcher")
-      .def(nb::init<PoolHandle&, std::string_view, std::string_view, std::size_t, std::size_t,
-                    double, std::size_t, const nb::dict&, const nb::list&, Timeout, std::size_t,
-                    Timeout, std::size_t, nb::str>())
-      .def("stats", &BatcherHandle::stats)
-      .def("cache_stats", &BatcherHandle::cache_stats)
-      .def("clear_cache", &BatcherHandle::clear_cache)
-      .def("wait", &BatcherHandle::wait)
-      .def("stop", &BatcherHandle::stop);
+  Class<Batcher>(module, "Batcher")
+      .def("__init__", start_batcher)
+      .def("stats", [](Batcher& self) { return to_tuple(unlocked([&] { return self.stats(); })); })
+      .def("cache_stats",
+           [](Batcher& self) { return to_tuple(unlocked([&] { return self.cache_stats(); })); })
+      .def("clear_cache", [](Batcher& self) { unlocked([&] { self.clear_cache(); }); })
+      .def("wait",
+           [](Batcher& self, Timeout timeout) {
+             return wait_for(timeout, [&](const Wait& wait) { return self.try_wait(wait); });
+           })
+      .def("stop", [](Batcher& self) { unlocked([&] { self.stop(); }); });
 }
 
 }  // namespace tensorhop::python

@@ -116,12 +116,7 @@ class CallHandle {
       const nanoseconds left = deadline.left(detail::now());
       if (left == detail::over || (!busy_ && !inside().is_open())) return false;
       if (!busy_) stop_ = inside().stop_token();
-      const Wait wait(std::min(left, slice), stop_);
-      unlocked([&] {
-        detail::Event nothing{};
-        Deadline until_stopped(wait);
-        sleep_until(nothing, until_stopped, [](nanoseconds) { return nanoseconds::max(); });
-      });
+      unlocked([&, stop = stop_] { sleep_until_stopped(stop, Deadline(std::min(left, slice))); });
       attend_to_python();
     }
     return true;
@@ -130,7 +125,7 @@ class CallHandle {
   [[nodiscard]] Timeout deadline() const {
     const auto time = std::visit([](const auto& call) { return call.deadline(); }, call_);
     if (!time) return std::nullopt;
-    return std::chrono::duration<double>(time->time_since_epoch()).count();
+    return seconds_of(time->time_since_epoch());
   }
 
   /// Ready when there is room, after a `write` that found none.
@@ -174,8 +169,8 @@ class CallHandle {
   bool busy_ = false;     // A thread is answering without the GIL, which guards this flag.
 };
 
-inline void bind_server_calls(nb::module_& module) {
-  nb::class_<CallHandle>(module, "Call")
+inline void bind_server_calls(Module& module) {
+  Class<CallHandle>(module, "Call")
       .def("request", &CallHandle::request)
       .def("run", &CallHandle::run)
       .def("reply", &CallHandle::reply, "reply"_a.none())

@@ -57,16 +57,10 @@ inline SourceRef source_of(const ServerHandle& self) {
   return {std::visit(source, opened->server), opened};
 }
 
-inline void bind_servers(nb::module_& module) {
+inline void bind_servers(Module& module) {
   bind_server_calls(module);
-  module.def(
-      "remove_service",
-      [](PoolHandle& handle, std::string_view name) {
-        const Pool pool = handle.get();
-        unlocked([&] { remove_service(pool, name); });
-      },
-      "pool"_a, "name"_a);
-  nb::class_<ServerHandle>(module, "Server")
+  bind_removal(module, "remove_service", remove_service);
+  Class<ServerHandle>(module, "Server")
       .def("__init__", open_server)
       .def("close", &ServerHandle::close)
       .def_prop_ro("closed", &ServerHandle::closed)

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "../arrays/exporting.hpp"
+#include "../basics/structs.hpp"
 
 /// `Pool` and `Tensor`.
 namespace tensorhop::python {
@@ -62,25 +63,31 @@ inline PoolHandle open_pool(std::string_view address, Timeout timeout) {
   return PoolHandle(*std::move(pool));
 }
 
-inline void bind_pool(nb::module_& module) {
-  nb::class_<PoolHandle>(module, "Pool")
+/// Binds a function that frees a name.
+inline void bind_removal(Module& module, const char* function,
+                         void (*remove)(const Pool&, std::string_view)) {
+  const auto call = [remove](PoolHandle& handle, std::string_view name) {
+    unlocked([&, pool = handle.get()] { remove(pool, name); });
+  };
+  module.def(function, call, "pool"_a, "name"_a);
+}
+
+inline void bind_pool(Module& module) {
+  module.def("create_pool",
+             [](std::optional<std::string> name, bool may_open, const nb::dict& given) {
+               PoolOptions options;
+               read_option(given, "capacity", options.capacity);
+               read_option(given, "allocate_timeout", options.allocate_timeout);
+               read_option(given, "mode", options.mode);
+               const Unlocked scope;
+               if (!name) return PoolHandle(Pool::create(options));
+               return PoolHandle(may_open ? Pool::open_or_create(*name, options)
+                                          : Pool::create(*name, options));
+             });
+  module.def("open_pool", open_pool);
+  module.def("inherit_pool", [] { return PoolHandle(unlocked(Pool::inherit)); });
+  Class<PoolHandle>(module, "Pool")
       .def(nb::init<const PoolHandle&>())
-      .def_static("_create",
-                  [](std::optional<std::string> name, std::size_t capacity, Timeout timeout,
-                     unsigned mode) {
-                    const PoolOptions options{capacity, duration_of(timeout), mode};
-                    return PoolHandle(unlocked([&] {
-                      return name ? Pool::create(*name, options) : Pool::create(options);
-                    }));
-                  })
-      .def_static(
-          "_open_or_create",
-          [](const std::string& name, std::size_t capacity, Timeout timeout, unsigned mode) {
-            const PoolOptions options{capacity, duration_of(timeout), mode};
-            return PoolHandle(unlocked([&] { return Pool::open_or_create(name, options); }));
-          })
-      .def_static("_open", open_pool)
-      .def_static("_inherit", [] { return PoolHandle(unlocked(Pool::inherit)); })
       .def_prop_ro("address", [](PoolHandle& self) { return self.get().address(); })
       .def_prop_ro("closed", &PoolHandle::closed)
       .def("close", &PoolHandle::close)
@@ -109,9 +116,7 @@ inline void bind_pool(nb::module_& module) {
       .def("trim",
            [](PoolHandle& self) { return unlocked([pool = self.get()] { return pool.trim(); }); })
       .def("_stats", [](PoolHandle& self) {
-        const PoolStats stats = unlocked([pool = self.get()] { return pool.stats(); });
-        return nb::make_tuple(stats.capacity, stats.committed_bytes, stats.used_bytes,
-                              stats.buffers, stats.participants);
+        return to_tuple(unlocked([pool = self.get()] { return pool.stats(); }));
       });
 }
 
@@ -167,13 +172,13 @@ inline TensorObject share_writable(const TensorObject& object) {
   return {object.tensor.share_writable()};
 }
 
-inline void bind_tensor(nb::module_& module) {
+inline void bind_tensor(Module& module) {
   static const std::array<PyType_Slot, 3> slots{
       {{Py_bf_getbuffer, reinterpret_cast<void*>(get_buffer)},
        {Py_bf_releasebuffer, reinterpret_cast<void*>(release_buffer)},
        {0, nullptr}}};
   using Self = const TensorObject&;
-  nb::class_<TensorObject> tensor(
+  Class<TensorObject> tensor(
       module, "Tensor", nb::type_slots(slots.data()),
       "A name, a dtype and a shape over bytes in a pool, which it keeps alive.");
   tensor.attr("__module__") = "tensorhop";

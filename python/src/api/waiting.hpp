@@ -40,15 +40,15 @@ inline std::vector<std::uint64_t> wait_for_keys(const WaitSetHandle& self, Timeo
   return keys;
 }
 
-inline void bind_waiting(nb::module_& module) {
-  nb::class_<SourceRef>(module, "Source")
+inline void bind_waiting(Module& module) {
+  Class<SourceRef>(module, "Source")
       .def("is_ready", &SourceRef::is_ready)
       .def_prop_ro(
           "key",
           [](const SourceRef& self) { return reinterpret_cast<std::uintptr_t>(self.source); })
       .def_prop_ro("pool_id",
                    [](const SourceRef& self) { return self.source->pool().region.identity().id; });
-  nb::class_<WaitSetHandle>(module, "WaitSet")
+  Class<WaitSetHandle>(module, "WaitSet")
       .def("__init__",
            [](WaitSetHandle* self, PoolHandle& handle) {
              open_wait_set(self, detail::attachment_of(handle.get()));
@@ -75,8 +75,7 @@ inline void bind_waiting(nb::module_& module) {
       .def("close", &WaitSetHandle::close)
       .def_prop_ro("closed", &WaitSetHandle::closed);
   module.def("allocate_timeout", [](PoolHandle& handle) {
-    const Pool pool = handle.get();
-    return std::chrono::duration<double>(detail::attachment_of(pool).allocate_timeout()).count();
+    return seconds_of(detail::attachment_of(handle.get()).allocate_timeout());
   });
 }
 

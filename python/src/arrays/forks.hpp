@@ -108,8 +108,12 @@ class ShownBuffers {
  public:
   static void add(nb::handle object, const Buffer& buffer) {
     const auto [entry, is_new] = all().try_emplace(object.ptr());
-    if (is_new)
-      nb::keep_alive_cb(object, object.ptr(), [](void* key) noexcept { all().erase(key); });
+    if (is_new) {
+      nb::keep_alive_cb(object, object.ptr(), [](void* key) noexcept {
+        const Alone alone;
+        all().erase(key);
+      });
+    }
     if (!ends_with(entry->second, buffer)) entry->second.emplace_back(buffer);
   }
 

@@ -236,14 +236,14 @@ inline nb::object to_python(Bundle bundle) {
   return tensors;
 }
 
-inline void bind_messages(nb::module_& module) {
-  const nb::class_<Draft> draft(module, "Draft");
-  nb::class_<Marked>(module, "Marked")
+inline void bind_messages(Module& module) {
+  const Class<Draft> draft(module, "Draft");
+  Class<Marked>(module, "Marked")
       .def("__init__",
            [](Marked* self, nb::object view, nb::object given, bool moved) {
              new (self) Marked{std::move(view), std::move(given), moved};
            })
-      .def_ro("given", &Marked::given)
+      .def_prop_ro("given", [](const Marked& self) { return self.given; })
       .def("__array__",  // It is an element of a list that becomes one tensor.
            [](const Marked& self, const nb::args& arguments, const nb::kwargs& keywords) {
              return self.given.attr("__array__")(*arguments, **keywords);

@@ -2,30 +2,30 @@
 
 #include <nanobind/nanobind.h>
 
-#include <unordered_map>
+#include <optional>
 #include <utility>
 
 /// What takes the GIL's place in a free-threaded interpreter.
 ///
 /// The binding is written for one thread at a time, which gives way while it waits, copies or calls
-/// Python. Here one critical section, around every function and destructor of the module, keeps
+/// Python. Here one critical section, around every function of the module, keeps
 /// that so. The interpreter suspends a critical section wherever it would have released the GIL. So
 /// what the other files say of the GIL holds for this lock, and Python code never runs under it for
-/// long.
+/// long. A destructor that touches what the GIL guards takes the lock itself.
 namespace tensorhop::python {
 
-#ifdef Py_GIL_DISABLED
+namespace nb = nanobind;
+using namespace nb::literals;
+
+#ifdef NB_FREE_THREADED
 
 /// Holds the lock.
 class Alone {
  public:
-  Alone() noexcept : outer_(std::exchange(innermost, this)) { enter(); }
+  Alone() noexcept : outer_(std::exchange(innermost, this)) {}
   Alone(const Alone&) = delete;
   Alone& operator=(const Alone&) = delete;
-  ~Alone() {
-    PyCriticalSection_End(&section_);
-    innermost = outer_;
-  }
+  ~Alone() { innermost = outer_; }
 
   /// A forked child needs a new lock, since the old may have been promised to another thread.
   static void renew() { lock = new PyObject{}; }
@@ -33,75 +33,28 @@ class Alone {
  private:
   friend class InCompany;
 
-  void enter() noexcept { PyCriticalSection_Begin(&section_, lock); }
-
   static inline PyObject* lock = new PyObject{};  // Only its mutex is used.
   static inline thread_local Alone* innermost = nullptr;
 
   Alone* outer_;
-  PyCriticalSection section_{};
+  std::optional<nb::ft_object_guard> section_{lock};
 };
 
 /// Lets the lock go, while Python code runs.
 class InCompany {
  public:
   InCompany() noexcept : left_(std::exchange(Alone::innermost, nullptr)) {
-    if (left_ != nullptr) PyCriticalSection_End(&left_->section_);
+    if (left_ != nullptr) left_->section_.reset();
   }
   InCompany(const InCompany&) = delete;
   InCompany& operator=(const InCompany&) = delete;
   ~InCompany() {
     Alone::innermost = left_;
-    if (left_ != nullptr) left_->enter();
+    if (left_ != nullptr) left_->section_.emplace(Alone::lock);
   }
 
  private:
   Alone* left_;
-};
-
-/// Puts the lock around all that a module defines, so that no function can be forgotten.
-class Guards {
- public:
-  static void add_to(nanobind::handle scope) {
-    for (const nanobind::handle value : scope.attr("__dict__").attr("values")()) {
-      if (nanobind::type_check(value)) {
-        auto* type = reinterpret_cast<PyTypeObject*>(value.ptr());
-        if (!destructors->try_emplace(type, type->tp_dealloc).second) continue;
-        type->tp_dealloc = destroy;
-        add_to(value);
-      } else if (PyObject_TypeCheck(value.ptr(), &PyProperty_Type) != 0) {
-        for (const char* part : {"fget", "fset"}) add_function(nanobind::getattr(value, part));
-      } else {
-        add_function(value);
-      }
-    }
-  }
-
- private:
-  static void add_function(nanobind::handle function) {
-    const PyTypeObject* type = Py_TYPE(function.ptr());
-    if (!std::string_view(type->tp_name).starts_with("nanobind.")) return;
-    auto& entry = *reinterpret_cast<vectorcallfunc*>(reinterpret_cast<char*>(function.ptr()) +
-                                                     type->tp_vectorcall_offset);
-    if (functions->try_emplace(function.ptr(), entry).second) entry = call;
-  }
-
-  static PyObject* call(PyObject* function, PyObject* const* arguments, std::size_t count,
-                        PyObject* names) {
-    const Alone alone;
-    return functions->at(function)(function, arguments, count, names);
-  }
-
-  static void destroy(PyObject* object) {
-    PyTypeObject* type = Py_TYPE(object);
-    while (!destructors->contains(type)) type = type->tp_base;
-    const Alone alone;
-    destructors->at(type)(object);
-  }
-
-  // They change only during the import, and are used until the process ends.
-  static inline auto* const functions = new std::unordered_map<PyObject*, vectorcallfunc>;
-  static inline auto* const destructors = new std::unordered_map<PyTypeObject*, destructor>;
 };
 
 /// It is set during `os.fork`, which stops all other threads. Any other fork leaves them running.
@@ -109,13 +62,11 @@ inline thread_local bool forks_alone = false;
 
 inline bool has_python_to_itself() noexcept { return forks_alone; }
 
-inline void stand_in_for_gil(nanobind::module_& module) {
-  using namespace nanobind::literals;
-  Guards::add_to(module);
-  nanobind::module_::import_("os").attr("register_at_fork")(
-      "before"_a = nanobind::cpp_function([] { forks_alone = true; }),
-      "after_in_parent"_a = nanobind::cpp_function([] { forks_alone = false; }),
-      "after_in_child"_a = nanobind::cpp_function([] { forks_alone = false; }));
+inline void watch_forks() {
+  nb::module_::import_("os").attr("register_at_fork")(
+      "before"_a = nb::cpp_function([] { forks_alone = true; }),
+      "after_in_parent"_a = nb::cpp_function([] { forks_alone = false; }),
+      "after_in_child"_a = nb::cpp_function([] { forks_alone = false; }));
   ::pthread_atfork(nullptr, nullptr, Alone::renew);
 }
 
@@ -128,8 +79,30 @@ inline bool has_python_to_itself() noexcept {
   return Py_IsInitialized() != 0 && PyGILState_Check() != 0;
 }
 
-inline void stand_in_for_gil(nanobind::module_& /*module*/) {}
+inline void watch_forks() {}
 
 #endif
+
+// All is bound through these two, so that no function can be left without the lock.
+
+struct Module : nb::module_ {
+  void def(const char* name, auto function, const auto&... extra) {
+    nb::module_::def(name, function, extra..., nb::call_guard<Alone>());
+  }
+};
+
+template <class T>
+struct Class : nb::class_<T> {
+  using nb::class_<T>::class_;
+
+  Class& def(auto... parts) {
+    nb::class_<T>::def(std::move(parts)..., nb::call_guard<Alone>());
+    return *this;
+  }
+  Class& def_prop_ro(const char* name, auto getter) {
+    nb::class_<T>::def_prop_ro(name, getter, nb::call_guard<Alone>());
+    return *this;
+  }
+};
 
 }  // namespace tensorhop::python

@@ -17,8 +17,6 @@
 /// The GIL, signals and errors: how the binding gets on with the interpreter.
 namespace tensorhop::python {
 
-namespace nb = nanobind;
-using namespace nb::literals;
 using detail::Deadline;
 using detail::fail;
 using std::chrono::nanoseconds;
@@ -88,7 +86,7 @@ nb::object call(nb::handle function, const Objects&... arguments) {
 /// may be for just that memory, so it runs some.
 inline void attend_to_python() {
   if (run_python(PyErr_CheckSignals) != 0) throw nb::python_error();
-#ifdef Py_GIL_DISABLED
+#ifdef NB_FREE_THREADED
   call(imports.arrays.attr("do_nothing"));
 #endif
 }
@@ -141,6 +139,10 @@ inline nanoseconds duration_of(Timeout seconds) {
       .timeout();
 }
 
+inline double seconds_of(nanoseconds time) noexcept {
+  return std::chrono::duration<double>(time).count();
+}
+
 /// Repeats `attempt(slice)` until it returns true, and returns false if the deadline ends first.
 /// The slice is a `Wait` or a `Deadline`, as it prefers. Only the first attempt, which does not
 /// wait, holds the GIL. Signal handlers run between the others.
@@ -168,6 +170,15 @@ template <class Attempt>
 bool wait_for(Timeout timeout, Attempt attempt) {
   Deadline deadline(duration_of(timeout));
   return wait_for(deadline, attempt);
+}
+
+/// Sleeps until the token is stopped, for one slice of a wait at most.
+inline bool sleep_until_stopped(const std::stop_token& token, const Deadline& slice) {
+  detail::Event nothing{};
+  const Wait wait(slice.timeout(), token);
+  Deadline until_stopped(wait);
+  sleep_until(nothing, until_stopped, [](nanoseconds) { return nanoseconds::max(); });
+  return token.stop_requested();
 }
 
 /// Holds an object that `close` lets go of. A thread that is using it keeps it until it

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <nanobind/stl/array.h>
-
 #include <tensorhop/detail/mailbox/mailbox.hpp>
 
 #include "memory.hpp"
@@ -28,6 +26,7 @@ class MailboxHandle {
   MailboxHandle& operator=(const MailboxHandle&) = delete;
 
   ~MailboxHandle() {
+    const Alone alone;
     mailbox_.token() = detail::File();  // first, so that the last user's unread messages are freed
     if (store_ && --store_->mailboxes == 0) store_->tidy();
   }
@@ -220,9 +219,9 @@ class MailboxHandle {
   std::shared_ptr<Store> store_;
 };
 
-inline void bind_mailboxes(nb::module_& module) {
+inline void bind_mailboxes(Module& module) {
   bind_memory(module);
-  nb::class_<MailboxHandle>(module, "Mailbox")
+  Class<MailboxHandle>(module, "Mailbox")
       .def(nb::init<PoolHandle*, bool, std::uint64_t, std::uint64_t>(), "pool"_a.none(),
            "automatic_pool"_a, "max_count"_a, "max_weight"_a)
       .def(nb::init<int, int, int, std::string>())

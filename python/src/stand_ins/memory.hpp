@@ -109,6 +109,7 @@ class Memory {
 
   ~Memory() {
     if (!is_value_) return;
+    const Alone alone;
     by_address().erase(data_);
     --Store::values;
     store_->kept_bytes -= size_;
@@ -217,7 +218,7 @@ inline TensorObject tensor_over(const Memory& memory, nb::handle name, nb::handl
   return {std::move(tensor)};
 }
 
-inline void bind_memory(nb::module_& module) {
+inline void bind_memory(Module& module) {
   constexpr auto fill = [](PyObject* self, Py_buffer* view, int flags) noexcept {
     const Memory& memory = *nb::inst_ptr<Memory>(self);
     const auto size = static_cast<Py_ssize_t>(memory.data() != nullptr ? memory.size() : 0);
@@ -225,7 +226,7 @@ inline void bind_memory(nb::module_& module) {
   };
   static const std::array<PyType_Slot, 2> entries{
       {{Py_bf_getbuffer, reinterpret_cast<void*>(+fill)}, {0, nullptr}}};
-  nb::class_<Memory>(module, "Memory", nb::type_slots(entries.data()))
+  Class<Memory>(module, "Memory", nb::type_slots(entries.data()))
       .def_prop_ro("nbytes", &Memory::size)
       .def_prop_ro("is_value", &Memory::is_value)
       .def_prop_ro("is_private", &Memory::is_private)

@@ -3,10 +3,10 @@ from __future__ import annotations
 from typing import Any, Literal, TypeVar, overload
 
 from .. import _core
-from .._base.errors import InvalidArgumentError, TimeoutError, check_counts
+from .._base.errors import InvalidArgumentError, TimeoutError, check_count
 from .._core import Tensor
 from .ends import Receiver, Sender
-from .messages import Bundle, Kind, conversion_of
+from .messages import Bundle, Kind
 from .pool import Pool
 
 _Message = TypeVar("_Message")
@@ -29,10 +29,7 @@ class Broadcaster(Sender):
         history: int = 0,
         broadcasters: int | None = None,
     ) -> None:
-        check_counts(history=history, broadcasters=broadcasters)
-        conversion = conversion_of(message)
-        super().__init__(pool, topic, conversion.is_dict, history, broadcasters)
-        self._set_up(pool, topic, conversion)
+        super().__init__(pool, topic, message, True, locals())
 
     def subscribers(self) -> int:
         """How many the topic has now."""
@@ -40,7 +37,7 @@ class Broadcaster(Sender):
 
     def wait_for_subscribers(self, count: int, timeout: float | None = None) -> None:
         """Waits until the topic has at least this many."""
-        check_counts(count=count)
+        check_count("count", count)
         if not self._wait_for_subscribers(count, timeout):
             raise TimeoutError(
                 f"{self._label} has {self.subscribers()} of {count} subscribers after {timeout} s. "
@@ -48,7 +45,7 @@ class Broadcaster(Sender):
             )
 
     async def wait_for_subscribers_async(self, count: int, timeout: float | None = None) -> None:
-        check_counts(count=count)
+        check_count("count", count)
         await self._awaiter.take(
             _Audience(self, count),
             lambda: self.wait_for_subscribers(count, 0.0),
@@ -119,14 +116,11 @@ class Subscriber(Receiver[_Message]):
         depth: int = 64,
         when_full: WhenFull = "block",
     ) -> None:
-        check_counts(depth=depth)
         if when_full not in ("block", "drop_oldest"):
             raise InvalidArgumentError(
                 f'`when_full` is {when_full!r}. Give "block" or "drop_oldest".'
             )
-        conversion = conversion_of(message)
-        super().__init__(pool, topic, conversion.is_dict, depth, when_full == "drop_oldest")
-        self._set_up(pool, topic, conversion)
+        super().__init__(pool, topic, message, True, locals())
 
     def missed(self) -> int:
         """How many messages have been dropped for it so far."""

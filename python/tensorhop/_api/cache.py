@@ -3,7 +3,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar, overload
 
 from .. import _core
-from .._base.errors import TypeMismatchError, check_counts
+from .._base.errors import TypeMismatchError
 from .._core import Tensor
 from .messages import Bundle, Kind, conversion_of
 
@@ -84,10 +84,9 @@ class Cache(Generic[_Value]):
         capacity: int = 0,
         ttl: float | None = None,
     ) -> None:
-        check_counts(capacity=capacity)
         self._conversion = conversion_of(message)
         self._text = f"{name!r} of {self._conversion.name}"
-        self._native = _core.Cache(pool, name, self._conversion.is_dict, capacity, ttl)
+        self._native = _core.Cache(pool, name, self._conversion.is_dict, locals())
 
     def find(self, key: Key, timeout: float | None = None, *, default: Any = None) -> _Value | None:
         """The value, with its arrays read-only and uncopied, or else `default`."""

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any, TypeVar, overload
 
 from .. import _core
-from .._base.errors import TypeMismatchError, check_counts
+from .._base.errors import TypeMismatchError
 from .._core import Tensor
 from .ends import Receiver, Sender
 from .messages import Bundle, Kind, conversion_of
@@ -32,10 +32,7 @@ class Producer(Sender):
         spin: float | None = None,
         temporary: bool = False,
     ) -> None:
-        check_counts(depth=depth, producers=producers)
-        conversion = conversion_of(message)
-        super().__init__(pool, name, conversion.is_dict, depth, producers, spin, bool(temporary))
-        self._set_up(pool, name, conversion)
+        super().__init__(pool, name, message, False, locals())
 
     def size(self) -> int:
         """How many messages are queued."""
@@ -99,10 +96,7 @@ class Consumer(Receiver[_Message]):
         spin: float | None = None,
         temporary: bool = False,
     ) -> None:
-        check_counts(depth=depth, producers=producers)
-        conversion = conversion_of(message)
-        super().__init__(pool, name, conversion.is_dict, depth, producers, spin, bool(temporary))
-        self._set_up(pool, name, conversion)
+        super().__init__(pool, name, message, False, locals())
 
 
 def publish(pool: Pool, name: str, message: object, *, kind: Kind | None = None) -> None:

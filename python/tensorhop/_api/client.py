@@ -6,7 +6,7 @@ from .. import _core
 from .._asyncio import event_loop
 from .._asyncio.awaiter import Awaiter
 from .._asyncio.unsent import Unsent, UnsentCalls
-from .._base.errors import TimeoutError, check_counts
+from .._base.errors import TimeoutError, check_count
 from .._core import Tensor
 from .future import Future
 from .messages import Bundle, Kind, conversion_of
@@ -189,7 +189,7 @@ class Client(_core.Client, Generic[_Reply]):
         terms: _core.CallTerms,
         ordered: bool,
     ) -> Replies[_Result]:
-        check_counts(window=window)
+        check_count("window", window)
 
         def submit(request: object) -> _core.Future:
             if not self._wait_for_room(timeout):

@@ -9,19 +9,22 @@ from .. import _core
 from .._asyncio import event_loop
 from .._asyncio.awaiter import Awaiter
 from .._base.errors import ForkedError, TimeoutError
+from .messages import Kind, conversion_of
 
 if TYPE_CHECKING:
     from typing_extensions import Self
 
-    from .messages import Conversion
     from .pool import Pool
 
 _Message = TypeVar("_Message")
 
 
 class Sender(_core.Sender):
-    def _set_up(self, pool: Pool, name: str, conversion: Conversion) -> None:
-        self._conversion = conversion
+    def __init__(
+        self, pool: Pool, name: str, message: Kind, is_topic: bool, options: _core._Options
+    ) -> None:
+        self._conversion = conversion = conversion_of(message)
+        super().__init__(pool, name, conversion.is_dict, is_topic, options)
         self._text = f"{name!r} of {conversion.name}"
         self._awaiter = Awaiter(pool, self._label)
         if conversion.name == "object":
@@ -66,8 +69,11 @@ class Sender(_core.Sender):
 
 
 class Receiver(_core.Receiver, Generic[_Message]):
-    def _set_up(self, pool: Pool, name: str, conversion: Conversion) -> None:
-        self._conversion = conversion
+    def __init__(
+        self, pool: Pool, name: str, message: Kind, is_topic: bool, options: _core._Options
+    ) -> None:
+        self._conversion = conversion = conversion_of(message)
+        super().__init__(pool, name, conversion.is_dict, is_topic, options)
         self._text = f"{name!r} of {conversion.name}"
         self._awaiter = Awaiter(pool, self._label)
         if conversion.name == "object":

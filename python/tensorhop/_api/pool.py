@@ -5,7 +5,6 @@ import weakref
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .. import _core
-from .._base.errors import check_counts
 
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -50,14 +49,12 @@ class Pool(_core.Pool):
 
         A name is that of a file in /dev/shm, or a path on any tmpfs if it starts with a slash.
         """
-        check_counts(capacity=capacity, mode=mode)
-        text = None if name is None else os.fspath(name)
-        return cls(cls._create(text, capacity, allocate_timeout, mode))
+        return cls(_core.create_pool(None if name is None else os.fspath(name), False, locals()))
 
     @classmethod
     def open(cls, address: str | os.PathLike[str], *, timeout: float | None = 0.0) -> Self:
         """Opens a pool by its name or address. With a timeout, it waits for the pool to appear."""
-        return cls(cls._open(os.fspath(address), timeout))
+        return cls(_core.open_pool(os.fspath(address), timeout))
 
     @classmethod
     def open_or_create(
@@ -72,13 +69,12 @@ class Pool(_core.Pool):
 
         Raises IncompatibleError if it is open to users whom `mode` leaves out.
         """
-        check_counts(capacity=capacity, mode=mode)
-        return cls(cls._open_or_create(os.fspath(name), capacity, allocate_timeout, mode))
+        return cls(_core.create_pool(os.fspath(name), True, locals()))
 
     @classmethod
     def inherit(cls) -> Self:
         """Opens the host's pool, in a process that Workers started."""
-        return cls(cls._inherit())
+        return cls(_core.inherit_pool())
 
     def zeros(
         self, shape: _core._Shape, dtype: object = "float64", *, alignment: int = 256

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
 from .. import _core
 from .._asyncio import event_loop
 from .._asyncio.awaiter import Awaiter
-from .._base.errors import ClosedError, InvalidArgumentError, TimeoutError, check_counts
+from .._base.errors import ClosedError, InvalidArgumentError, TimeoutError, check_count
 from .._core import Tensor
 from .call import Call, fail_with
 from .messages import Bundle, Kind, conversion_of
@@ -94,7 +94,7 @@ class Server(_core.Server, Generic[_Request]):
         inputs: Specs | None = None,
         outputs: Specs | None = None,
     ) -> None:
-        check_counts(max_queue=max_queue)
+        check_count("max_queue", max_queue)
         requests, replies = self._requests, self._replies = (
             conversion_of(request),
             conversion_of(reply),
@@ -149,8 +149,7 @@ class Server(_core.Server, Generic[_Request]):
         from .async_handlers import serve  # It imports asyncio.
 
         _check_callable(handler)
-        check_counts(concurrency=concurrency)
-        if concurrency == 0:
+        if concurrency is not None and not check_count("concurrency", concurrency):
             raise InvalidArgumentError("`concurrency` is 0. Give 1 or more, or None for no limit.")
         await serve(self, handler, stop, concurrency)
 

@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from .. import _core
-from .._base.errors import InvalidArgumentError, TypeMismatchError, check_counts
+from .._base.errors import InvalidArgumentError, TypeMismatchError, check_count
 
 if TYPE_CHECKING:
     from .messages import Conversion
@@ -50,7 +50,9 @@ def terms_of(
     """A call with a `window` is streamed. A `patient` one has waited for room in the queue."""
     if priority == "normal" and affinity is None and window is None and not (retries or patient):
         return PLAIN
-    check_counts(retries=retries, window=window)
+    check_count("retries", retries)
+    if window is not None:
+        check_count("window", window)
     if priority not in PRIORITIES:
         raise InvalidArgumentError(f'`priority` is {priority!r}. Give "low", "normal" or "high".')
     return _core.CallTerms(retries, PRIORITIES.index(priority), _key_of(affinity), window, patient)

@@ -7,7 +7,7 @@ import time
 from typing import TYPE_CHECKING, Protocol, TypeVar
 
 from .. import _core
-from .._base.errors import ClosedError, check_counts
+from .._base.errors import ClosedError, check_count
 
 if TYPE_CHECKING:
     from collections.abc import Iterable
@@ -44,7 +44,7 @@ class WaitSet(_core.WaitSet):
 
     def add(self, source: Source, key: int) -> None:
         """The source leaves the set when it is closed or dropped."""
-        check_counts(key=key)
+        check_count("key", key)
         self._add(_inside(source), key)
 
     def __enter__(self) -> Self:

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .. import _core
-from .._base.errors import ForkedError, InvalidArgumentError, TimeoutError, check_counts
+from .._base.errors import ForkedError, InvalidArgumentError, TimeoutError, check_count
 from .._base.signals import SIGNAL_POLL
 from .cache import CacheStats
 from .pool import Pool
@@ -174,24 +174,13 @@ class Workers(_Host):
         self._pool = Pool(pool)
         self._callback_errors: list[BaseException] = []
         self._native = native = _core.Workers()
-        timeouts = (start_timeout, stop_timeout, call_timeout)
-        self._command, version = self._version(
-            command, count, max_restarts, timeouts, environment, on_exit, label
-        )
+        self._command, version = self._version(locals())
         self._own(native)
         _change(lambda cancel: native.start(pool, version, cancel))
 
-    def _version(
-        self,
-        command: _Command,
-        count: int,
-        max_restarts: int,
-        timeouts: tuple[float | None, float | None, float | None],
-        environment: _Variables | Callable[[int], _Variables] | None,
-        on_exit: Callable[[int, WorkerStatus], object] | None,
-        label: str,
-    ) -> tuple[list[str], _core.WorkersVersion]:
-        check_counts(count=count, max_restarts=max_restarts)
+    def _version(self, given: dict[str, Any]) -> tuple[list[str], _core.WorkersVersion]:
+        command, label = given["command"], given["label"]
+        environment, on_exit = given["environment"], given["on_exit"]
         owner = _Owner()
         if callable(command):
             label = label or getattr(getattr(command, "func", command), "__name__", "")
@@ -201,16 +190,12 @@ class Workers(_Host):
                 f"the command is {command!r}. Give a list: the program, then each argument."
             )
         words = [os.fsencode(word) for word in command]
-        return [os.fsdecode(word) for word in words], _core.WorkersVersion(
-            words,
-            count,
-            max_restarts,
-            *timeouts,
-            label,
-            None if environment is None else _environment_callback(environment),
-            None if on_exit is None else _exit_callback(on_exit, self._callback_errors),
-            owner,
-        )
+        if environment is not None:
+            environment = _environment_callback(environment)
+        if on_exit is not None:
+            on_exit = _exit_callback(on_exit, self._callback_errors)
+        options = dict(given, label=label, environment=environment, on_exit=on_exit, kept=owner)
+        return [os.fsdecode(word) for word in words], _core.WorkersVersion(words, options)
 
     def replace(
         self,
@@ -230,10 +215,7 @@ class Workers(_Host):
         The arguments and their defaults are the constructor's: nothing is kept from the old
         workers, not even `count`. In all else it is like resize().
         """
-        timeouts = (start_timeout, stop_timeout, call_timeout)
-        words, version = self._version(
-            command, count, max_restarts, timeouts, environment, on_exit, label
-        )
+        words, version = self._version(locals())
         _change(lambda cancel: self._native.replace(version, cancel))
         self._command = words
 
@@ -243,7 +225,7 @@ class Workers(_Host):
         A worker that retires finishes its calls first. With none left, calls wait for the next
         change. If a new one does not start, nothing changes, and it raises as the constructor does.
         """
-        check_counts(count=count)
+        check_count("count", count)
         _change(lambda cancel: self._native.resize(count, cancel))
 
     def status(self) -> list[WorkerStatus]:
@@ -322,30 +304,10 @@ class Batcher(_Host):
         cache_bytes: int = 0,
         length_of: str | None = None,
     ) -> None:
-        check_counts(
-            max_rows=max_rows,
-            max_elements=max_elements,
-            max_queue=max_queue,
-            model_retries=model_retries,
-            cache_bytes=cache_bytes,
-        )
         self._text = f"{service!r} -> {model_service!r}"
-        self._native = _core.Batcher(
-            pool,
-            service,
-            model_service,
-            max_rows,
-            max_elements,
-            max_delay,
-            max_queue,
-            {name: float(value) for name, value in (pad or {}).items()},
-            [trim] if isinstance(trim, str) else list(trim),
-            model_timeout,
-            model_retries,
-            stop_timeout,
-            cache_bytes,
-            length_of or "",
-        )
+        padding = {name: float(value) for name, value in (pad or {}).items()}
+        trimmed = [trim] if isinstance(trim, str) else list(trim)
+        self._native = _core.Batcher(pool, service, model_service, padding, trimmed, locals())
         self._own(self._native)
 
     def stats(self) -> BatchStats:

@@ -15,13 +15,14 @@ import weakref
 from typing import TYPE_CHECKING, Any
 
 from .. import _core
-from .._api.pool import Pool
 from .._base.errors import CancelledError, Error, OutOfMemoryError, TimeoutError
 from . import event_loop
 from .awaiter import LONGEST_PAUSE, SHORTEST_PAUSE, end_of
 
 if TYPE_CHECKING:
     import asyncio
+
+_SPARE = {"capacity": 0, "allocate_timeout": 0.0, "mode": 0o600}
 
 
 def _left_until(end: float) -> float | None:
@@ -37,7 +38,7 @@ class UnsentCalls:
         self.strays: dict[Unsent, _core.Strays] = {}  # Their futures are gone, and they still go.
         self._allocate_timeout = _core.allocate_timeout(pool)
         self._line: collections.deque[weakref.ref[Unsent]] = collections.deque()
-        self._spare: Pool | None = None
+        self._spare: _core.Pool | None = None
         self._stuck_since = 0.0
         self._drivers: weakref.WeakSet[asyncio.AbstractEventLoop] = weakref.WeakSet()
 
@@ -49,7 +50,7 @@ class UnsentCalls:
         if not self._line and (call := client._try_submit(request, timeout, terms)):
             return call
         with self.lock:
-            spare = self._spare or Pool.create(allocate_timeout=0)
+            spare = self._spare or _core.create_pool(None, False, _SPARE)
             unsent = Unsent(self, client, client._set_aside(request, spare), end, terms)
             if not self._line:
                 self._spare, self._stuck_since = spare, time.monotonic()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import builtins
 import concurrent.futures
 import enum
-from typing import ClassVar
+from typing import Any, ClassVar
 
 
 class Errc(enum.IntEnum):
@@ -112,12 +112,10 @@ def from_native(code: int, text: str, is_remote: bool) -> Error:
     return error
 
 
-def check_counts(**counts: int | None) -> None:
-    """Gives a better error than the extension's, for options that are unsigned in C++."""
-    for name, count in counts.items():
-        if count is None:
-            continue
-        if not hasattr(count, "__index__"):
-            raise TypeMismatchError(f"`{name}` is {count!r}. Give an int.")
-        if not 0 <= count < 2**63:
-            raise InvalidArgumentError(f"`{name}` is {count}. Give 0 or more, and under 2**63.")
+def check_count(name: str, count: Any) -> int:
+    """For an option that is unsigned in C++."""
+    if not hasattr(count, "__index__"):
+        raise TypeMismatchError(f"`{name}` is {count!r}. Give an int.")
+    if not 0 <= count < 2**63:
+        raise InvalidArgumentError(f"`{name}` is {count}. Give 0 or more, and under 2**63.")
+    return int(count)
