@@ -72,6 +72,8 @@ class FutureHandle {
   [[nodiscard]] SourceRef source() const { return {&detail::checked(call_)}; }
 
  private:
+  friend class WindowHandle;
+
   detail::CallPointer call_;
   std::variant<std::monostate, Tensor, Bundle> reply_;
   bool gives_dict_;
@@ -195,6 +197,46 @@ inline bool wait_for_room_in_queue(const ClientHandle& self, Timeout timeout) {
   });
 }
 
+/// The calls of one map that are in flight.
+class WindowHandle {
+ public:
+  WindowHandle(const ClientHandle& client, std::size_t limit, bool ordered)
+      : window_(new detail::Window(client.peek().caller, ordered)),
+        limit_(limit),
+        gives_dict_(client.peek().gives_dict) {}
+
+  [[nodiscard]] std::size_t size() { return window().size(); }
+  [[nodiscard]] bool wants_more() { return window().wants_more(limit_); }
+
+  /// Takes the call from its future. An item that could not be submitted has none.
+  void add(std::size_t index, FutureHandle* future) {
+    window().add({index, future != nullptr ? std::move(future->call_) : nullptr, nullptr});
+  }
+
+  /// The next item's index and future. It first waits for the answer, so Ctrl-C loses no item.
+  [[nodiscard]] nb::tuple take() {
+    detail::Window& calls = window();
+    waiting_ = true;
+    const detail::ScopeExit waited([this] { waiting_ = false; });
+    wait_for(Timeout(), [&](Deadline& slice) { return calls.size() == 0 || calls.wait(slice); });
+    if (calls.size() == 0) throw nb::stop_iteration();
+    detail::Window::Item item = calls.take();
+    if (!item.call) return nb::make_tuple(item.index, nb::none());
+    return nb::make_tuple(item.index, FutureHandle(std::move(item.call), gives_dict_));
+  }
+
+ private:
+  detail::Window& window() {
+    if (!waiting_) return detail::checked(window_);
+    fail(Errc::invalid_argument, {"another thread is reading this map. Give it one reader."});
+  }
+
+  std::unique_ptr<detail::Window, detail::DeleteUnlessInherited> window_;
+  std::size_t limit_;
+  bool gives_dict_;
+  bool waiting_ = false;  // A thread has the window without the GIL, which guards this flag.
+};
+
 inline nb::tuple stats_of(const ClientHandle& self) {
   return to_tuple(detail::stats_of(detail::checked(self.get()->caller).service()));
 }
@@ -224,6 +266,12 @@ inline void bind_clients(Module& module) {
       .def("cancel", &FutureHandle::cancel)
       .def("let_run", &FutureHandle::let_run)
       .def("_source", &FutureHandle::source);
+  Class<WindowHandle>(module, "Window")
+      .def(nb::init<Self, std::size_t, bool>())
+      .def("__len__", &WindowHandle::size)
+      .def("wants_more", &WindowHandle::wants_more)
+      .def("add", &WindowHandle::add, "index"_a, "future"_a.none())
+      .def("take", &WindowHandle::take);
   Class<Strays>(module, "Strays").def(nb::init<>()).def_prop_ro("left", [](const Strays& self) {
     return self.left->load();
   });
@@ -240,8 +288,7 @@ inline void bind_clients(Module& module) {
       .def("_set_aside", set_aside, "request"_a.none(), "spare"_a)
       .def("_submit_to_all", submit_to_all, "request"_a.none(), "timeout"_a.none(), "terms"_a)
       .def("_wait_for_room", wait_for_room_in_queue)
-      .def("_stats", stats_of)
-      .def("_appetite", [](Self self) { return detail::checked(self.get()->caller).appetite(); });
+      .def("_stats", stats_of);
 }
 
 }  // namespace tensorhop::python

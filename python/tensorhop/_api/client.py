@@ -11,7 +11,7 @@ from .._core import Tensor
 from .future import Future
 from .messages import Bundle, Kind, conversion_of
 from .pool import Pool
-from .replies import Replies
+from .replies import CallReplies, Replies
 from .service import Affinity, Histogram, Priority, ServiceStats, terms_of
 from .stream import Stream
 from .unattended import Unattended, finish
@@ -22,7 +22,6 @@ if TYPE_CHECKING:
     from typing_extensions import Self
 
 _Reply = TypeVar("_Reply")
-_Result = TypeVar("_Result")
 
 
 class Client(_core.Client, Generic[_Reply]):
@@ -142,7 +141,7 @@ class Client(_core.Client, Generic[_Reply]):
         `window` is the number of calls in flight; 0 follows what the servers can take.
         """
         terms = terms_of(retries, priority, affinity, patient=True)
-        return self._map(requests, lambda _, reply: reply, window, timeout, terms, True)
+        return self._map(requests, window, timeout, terms, True)
 
     def map_unordered(
         self,
@@ -156,7 +155,7 @@ class Client(_core.Client, Generic[_Reply]):
     ) -> Replies[tuple[int, _Reply]]:
         """Like map(), but gives (index, reply) in the order of the answers."""
         terms = terms_of(retries, priority, affinity, patient=True)
-        return self._map(requests, lambda *pair: pair, window, timeout, terms, False)
+        return self._map(requests, window, timeout, terms, False)
 
     def stats(self) -> ServiceStats:
         """The figures of the whole service, whichever processes made and served its calls."""
@@ -183,30 +182,26 @@ class Client(_core.Client, Generic[_Reply]):
     def _map(
         self,
         requests: Iterable[object],
-        result_of: Callable[[int, _Reply], _Result],
         window: int,
         timeout: float | None,
         terms: _core.CallTerms,
         ordered: bool,
-    ) -> Replies[_Result]:
-        check_count("window", window)
+    ) -> Replies[Any]:
+        def submit(request: object, may_wait: bool) -> _core.Future | None:
+            if self._wait_for_room(timeout if may_wait else 0.0):
+                return self._submit(self._encode(request), timeout, terms)
+            if not may_wait:
+                return None
+            raise TimeoutError(
+                f'service "{self._service}": its queue had no room within {timeout} s. '
+                "Raise `timeout`, or add servers."
+            )
 
-        def submit(request: object) -> _core.Future:
-            if not self._wait_for_room(timeout):
-                raise TimeoutError(
-                    f'service "{self._service}": its queue had no room within {timeout} s. '
-                    "Raise `timeout`, or add servers."
-                )
-            return self._submit(self._encode(request), timeout, terms)
+        def result_of(index: int, reply: object) -> object:
+            return self._decode(reply) if ordered else (index, self._decode(reply))
 
-        return Replies(
-            requests,
-            submit,
-            lambda index, reply: result_of(index, self._decode(reply)),
-            lambda: window or self._appetite(),
-            ordered,
-            lambda: self.closed or self._wait_for_room(0.0),
-        )
+        calls = _core.Window(self, check_count("window", window), ordered)
+        return CallReplies(requests, calls, submit, result_of)
 
     def __enter__(self) -> Self:
         return self

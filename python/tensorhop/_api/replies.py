@@ -1,8 +1,7 @@
-"""The iterator behind Client.map and ProcessPool.imap."""
+"""The iterators of maps."""
 
 from __future__ import annotations
 
-import collections
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from .. import _core
@@ -22,101 +21,85 @@ class Replies(Generic[_Result]):
     Dropping or closing it cancels what is in flight.
     """
 
-    def __init__(
-        self,
-        items: Iterable[Any],
-        submit: Callable[[Any], _core.Future],
-        finish: Callable[[int, Any], _Result],
-        window: Callable[[], int],
-        ordered: bool,
-        has_room: Callable[[], bool] = lambda: True,
-    ) -> None:
-        """`submit` may wait for room in a queue, and is spared that while replies are due."""
+    def __init__(self, items: Iterable[Any]) -> None:
         self._items: Iterator[tuple[int, Any]] | None = enumerate(items)
-        self._submit = submit
-        self._finish = finish
-        self._window = window
-        self._has_room = has_room
-        self._ordered = ordered
-        self._next: tuple[int, Any] | None = None  # It has been read, and is not yet submitted.
-        self._answers: _core.WaitSet | None = None  # if the order is that of the answers
-        self._calls: dict[int, _core.Future | Exception] = {}
-        self._due: collections.deque[int] = collections.deque()  # in the order they will be given
+        # It has been read, and is not yet sent. So Ctrl-C in a wait for room loses no item.
+        self._next: tuple[int, Any] | None = None
         self._input_error: Exception | None = None
 
     def close(self) -> None:
-        self._items = self._next = self._answers = None
-        self._input_error = None
-        self._calls.clear()
-        self._due.clear()
+        self._items = self._next = self._input_error = None
 
     def __iter__(self) -> Self:
         return self
 
     def __next__(self) -> _Result:
-        while self._items is not None and len(self._calls) < self._window():
-            if self._has_ready():
-                break
-            item = self._read(self._items)
-            if item is None or (self._calls and not self._has_room()):
-                break
-            self._send(*item)
-            del item  # The call has what it needs of it.
-        if not self._calls:
-            self._answers = None
-            error, self._input_error = self._input_error, None
-            raise error or StopIteration
-        self._wait()
-        index = self._due.popleft()
-        call = self._calls.pop(index)
+        raise NotImplementedError
+
+    def _read(self) -> bool:
+        """Returns whether there is a next item."""
         try:
-            if isinstance(call, Exception):
-                raise call
+            if self._items is not None:
+                self._next = self._next or next(self._items)
+        except Exception as error:  # noqa: BLE001 - raised after the replies to all before it
+            self._items = None
+            self._input_error = None if isinstance(error, StopIteration) else error
+        return self._next is not None
+
+    def _end(self) -> Exception:
+        """What to raise once nothing is in flight."""
+        error = self._input_error
+        self.close()
+        return error or StopIteration()
+
+
+class CallReplies(Replies[Any]):
+    """Those of a client. It has the window that a map has in C++."""
+
+    def __init__(
+        self,
+        items: Iterable[Any],
+        window: _core.Window,
+        submit: Callable[[Any, bool], _core.Future | None],
+        finish: Callable[[int, Any], object],
+    ) -> None:
+        """`submit(item, may_wait)` gives None if the queue is full and it may not wait."""
+        super().__init__(items)
+        self._window: _core.Window | None = window
+        self._submit = submit
+        self._finish = finish
+        self._unsent: dict[int, Exception] = {}
+
+    def close(self) -> None:
+        super().close()
+        self._window = None
+        self._unsent.clear()
+
+    def __next__(self) -> Any:
+        while self._items and self._window is not None and self._window.wants_more():
+            if not (self._read() and self._send()):
+                break
+        if not self._window:
+            raise self._end()
+        index, call = self._window.take()
+        try:
+            if call is None:
+                raise self._unsent.pop(index)
             reply = call.get(None)
         except Error as error:
             error.args = (f"item {index}: {error}",)
             raise
-        finally:
-            del call  # or its traceback would hold it, in a cycle
         return self._finish(index, reply)
 
-    def _read(self, items: Iterator[tuple[int, Any]]) -> tuple[int, Any] | None:
+    def _send(self) -> bool:
+        """While the service's queue is full, it waits only if it has no reply to wait for."""
+        assert self._next is not None and self._window is not None
+        index, item = self._next
         try:
-            self._next = self._next or next(items)
-        except Exception as error:  # noqa: BLE001 - raised after the replies to all before it
-            self._items = None
-            self._input_error = None if isinstance(error, StopIteration) else error
-        return self._next
-
-    def _send(self, index: int, item: Any) -> None:
-        """After Ctrl-C in a wait for room, the item is still the next."""
-        try:
-            call = self._calls[index] = self._submit(item)
-            if not self._ordered:
-                self._answers = self._answers or _core.WaitSet(call._source())
-                self._answers._add(call._source(), index)
+            if (call := self._submit(item, not self._window)) is None:
+                return False
         except Exception as error:  # noqa: BLE001 - raised in its turn
-            self._calls[index] = error
+            call, self._unsent[index] = None, error
+        self._window.add(index, call)
         self._next = None
-        if self._ordered or isinstance(self._calls[index], Exception):
-            self._due.append(index)
-
-    def _line_up_answered(self, timeout: float | None) -> None:
-        if self._answers is not None and not self._due:
-            for index in self._answers.wait(timeout):
-                self._due.append(index)
-                self._answers.remove(index)
-
-    def _has_ready(self) -> bool:
-        self._line_up_answered(0.0)
-        if not self._due:
-            return False
-        call = self._calls[self._due[0]]
-        return isinstance(call, Exception) or call.wait(0.0)
-
-    def _wait(self) -> None:
-        """Takes nothing, so that Ctrl-C loses no item."""
-        self._line_up_answered(None)
-        call = self._calls[self._due[0]]
-        if not isinstance(call, Exception):
-            call.wait(None)
+        return True

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import multiprocessing
 import os
 import threading
@@ -14,11 +13,10 @@ from .._base.errors import Error
 from .._base.signals import SIGNAL_POLL
 from .._stand_ins.crew import Crew, Outcome, Task
 from .._stand_ins.crew_member import call_each
+from ..multiprocessing.pool import Pool as StandardPool
 
 if TYPE_CHECKING:
-    from collections.abc import Iterable, Iterator
-
-    from .pool import ProcessPool
+    from collections.abc import Iterable
 
 _Result = TypeVar("_Result")
 
@@ -47,7 +45,7 @@ class Results(Replies[_Result]):
 
     def __init__(
         self,
-        owner: ProcessPool,
+        owner: StandardPool,
         function: object,
         items: Iterable[Any],
         window: int | None,
@@ -55,23 +53,22 @@ class Results(Replies[_Result]):
         chunking: tuple[int, bool] | None = None,
     ) -> None:
         self._tags: dict[int, int] = {}  # of the items that have been read, and not yet given
+        super().__init__(items)
         self._owner = owner  # so that the processes outlast the results
         self._crew: Crew = owner._crew
         self._host = os.getpid()
         self._function = function
-        self._input: Iterator[tuple[int, Any]] | None = enumerate(items)
         self._most = window
         self._ordered = ordered
         self._chunking = chunking
         self._arrivals = _Arrivals()
         self._next_number = 0
-        self._input_failure: Exception | None = None
         self._reading_time = 0.0
         self._left_at = time.monotonic()
 
     def close(self) -> None:
         tags = {tag for number, tag in self._tags.items() if number not in self._arrivals.outcomes}
-        self._input = self._input_failure = None
+        super().close()
         self._tags.clear()
         self._arrivals = _Arrivals()
         if tags and os.getpid() == self._host:
@@ -92,8 +89,7 @@ class Results(Replies[_Result]):
         while True:
             wants_room = self._read_ahead(patience)
             if not self._tags and not wants_room:
-                error, self._input_failure = self._input_failure, None
-                raise error or StopIteration
+                raise self._end()
             if self._number_due() is not None:
                 return self._give()
             left = SIGNAL_POLL if end is None else min(SIGNAL_POLL, end - time.monotonic())
@@ -137,25 +133,21 @@ class Results(Replies[_Result]):
 
         A result that is ready does not wait for an input that is slower than the reader.
         """
-        while self._input is not None and (self._most is None or len(self._tags) < self._most):
+        while self._items is not None and (self._most is None or len(self._tags) < self._most):
             if (
                 self._most is None or self._reading_time > patience
             ) and self._number_due() is not None:
                 break
             if not self._crew.tasks.mailbox.wait(True, 0.0) and self._owner._state != "TERMINATE":
                 return True
-            self._read(self._input)
+            started = time.monotonic()
+            self._read()
+            self._reading_time = time.monotonic() - started
+            if self._next is not None:
+                self._send(*self._next)
         return False
 
-    def _read(self, items: Iterator[tuple[int, Any]]) -> None:
-        started = time.monotonic()
-        try:
-            number, item = next(items)
-        except Exception as error:  # noqa: BLE001 - raised after the results of all before it
-            self._input = None
-            self._input_failure = None if isinstance(error, StopIteration) else error
-            return
-        self._reading_time = time.monotonic() - started
+    def _send(self, number: int, item: Any) -> None:
         arguments = (item, self._chunking[1]) if self._chunking else ((item,), False)
         try:
             pickled = self._crew.tasks.pack((call_each, (self._function, *arguments), {}))
@@ -164,6 +156,4 @@ class Results(Replies[_Result]):
         except Exception as error:  # noqa: BLE001 - raised in its turn
             self._tags[number] = 0
             self._arrivals.deliver(number, (False, error))
-        except BaseException:  # Ctrl-C: the item is read again
-            self._input = itertools.chain([(number, item)], items)
-            raise
+        self._next = None

@@ -18,19 +18,24 @@ class Window {
 
   Window(std::shared_ptr<Caller> caller, bool ordered);
 
+  [[nodiscard]] Attachment& pool() const noexcept { return caller_->pool(); }
   [[nodiscard]] const std::shared_ptr<Caller>& caller() const noexcept { return caller_; }
   [[nodiscard]] std::size_t size() const noexcept { return in_order_.size() + watched_.size(); }
 
+  /// Whether to submit another before taking one. A `limit` of 0 follows what the servers can take.
+  [[nodiscard]] bool wants_more(std::size_t limit);
+
   void add(Item item);
 
-  /// Whether `take` would give an item that has its answer.
-  [[nodiscard]] bool has_ready();
+  /// Waits until the next item has its answer. The window is not empty.
+  bool wait(Deadline& deadline);
 
   /// The next item. The window is not empty.
   [[nodiscard]] Item take();
 
  private:
-  void line_up_answered();
+  /// Returns false if no item is next by the deadline.
+  bool line_up_answered(Deadline& deadline);
 
   std::shared_ptr<Caller> caller_;
   std::optional<Selector> selector_;  // if the order is that of the answers
@@ -85,22 +90,20 @@ class MapRange {
           options_(std::move(options)),
           window_(std::move(caller), Ordered) {}
 
-    [[nodiscard]] Attachment& pool() const noexcept { return window_.caller()->pool(); }
+    [[nodiscard]] Attachment& pool() const noexcept { return window_.pool(); }
 
     /// Reads ahead if there is no current item. All reading happens here, so that leaving a loop
     /// early reads no more input.
     bool has_current() {
       pool().birthplace.check();
       if (value_ || error_) return true;
-      const std::size_t limit =
-          options_.window != 0 ? options_.window : window_.caller()->appetite();
-      while (window_.size() < limit && !window_.has_ready() && submit_next()) {
+      while (window_.wants_more(options_.window) && submit_next()) {
       }
       if (window_.size() == 0) {
         if (input_error_) std::rethrow_exception(std::exchange(input_error_, nullptr));
         return false;
       }
-      settle(window_.take());
+      unpack(window_.take());
       return true;
     }
 
@@ -167,7 +170,7 @@ class MapRange {
       return true;
     }
 
-    void settle(Window::Item item) {
+    void unpack(Window::Item item) {
       index_ = item.index;
       error_ = item.error;
       if (error_) return;

@@ -15,31 +15,33 @@ TENSORHOP_COLD void Window::add(Item item) {
   watched_.emplace(item.index, std::move(item));
 }
 
-TENSORHOP_COLD bool Window::has_ready() {
-  if (in_order_.empty() && !watched_.empty()) {
-    Deadline at_once(over);
-    selector_->wait(at_once, answered_);
-    line_up_answered();
-  }
-  return !in_order_.empty() && (!in_order_.front().call || in_order_.front().call->poll());
+TENSORHOP_COLD bool Window::wants_more(std::size_t limit) {
+  if (size() >= (limit != 0 ? limit : caller_->appetite())) return false;
+  Deadline at_once(over);
+  return !line_up_answered(at_once) || (in_order_.front().call && !in_order_.front().call->poll());
+}
+
+TENSORHOP_COLD bool Window::wait(Deadline& deadline) {
+  return line_up_answered(deadline) &&
+         (!in_order_.front().call || in_order_.front().call->wait(deadline));
 }
 
 TENSORHOP_COLD Window::Item Window::take() {
-  if (in_order_.empty()) {
-    Deadline never = Deadline::never();
-    selector_->wait(never, answered_);
-    line_up_answered();
-  }
+  Deadline never = Deadline::never();
+  line_up_answered(never);
   Item item = std::move(in_order_.front());
   in_order_.pop_front();
   return item;
 }
 
-TENSORHOP_COLD void Window::line_up_answered() {
-  for (const std::uint64_t index : answered_) {
-    selector_->remove(index);
-    in_order_.push_back(std::move(watched_.extract(index).mapped()));
+TENSORHOP_COLD bool Window::line_up_answered(Deadline& deadline) {
+  if (in_order_.empty() && !watched_.empty() && selector_->wait(deadline, answered_)) {
+    for (const std::uint64_t index : answered_) {
+      selector_->remove(index);
+      in_order_.push_back(std::move(watched_.extract(index).mapped()));
+    }
   }
+  return !in_order_.empty();
 }
 
 [[gnu::noinline]] TENSORHOP_COLD void fail_item(std::size_t index,
