@@ -1,21 +1,21 @@
 """Zero-copy, crash-safe tensor transport between the processes of one machine."""
 
 from . import this_worker
+from ._api.batcher import Batcher, BatchStats
 from ._api.broadcast import Broadcaster, Subscriber
 from ._api.cache import Cache, CacheStats
 from ._api.call import Call
 from ._api.channel import Consumer, Producer, lookup, publish
 from ._api.client import Client
 from ._api.future import Future
-from ._api.messages import Bundle
-from ._api.moving import move
+from ._api.messages import Bundle, move
 from ._api.pool import Pool, PoolStats
 from ._api.replies import Replies
 from ._api.server import Server
 from ._api.service import Histogram, Priority, ServiceStats
 from ._api.stream import Stream
 from ._api.waiting import WaitSet, wait
-from ._api.workers import Batcher, BatchStats, Workers, WorkerStatus
+from ._api.workers import Workers, WorkerStatus
 from ._base.errors import (
     AlreadyExistsError,
     CancelledError,

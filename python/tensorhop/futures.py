@@ -4,16 +4,13 @@ from __future__ import annotations
 
 import concurrent.futures
 import concurrent.futures.process
-from typing import TYPE_CHECKING, Any, TypeVar
+from collections.abc import Callable
+from multiprocessing.context import BaseContext
+from typing import Any, TypeVar
 
+from ._api.pool import Pool
 from .multiprocessing.context import context_of
 from .multiprocessing.pool import _Unpicklable
-
-if TYPE_CHECKING:
-    from collections.abc import Callable
-    from multiprocessing.context import BaseContext
-
-    from ._api.pool import Pool
 
 __all__ = ["ProcessPoolExecutor"]
 

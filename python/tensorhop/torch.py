@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import functools
-from typing import TYPE_CHECKING, Any, TypeVar
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -12,9 +13,6 @@ from torch.utils.data._utils import collate
 
 from ._stand_ins.lines import LARGE_ARRAY, Line, Pickled
 from .multiprocessing.context import context_of
-
-if TYPE_CHECKING:
-    from collections.abc import Callable, Sequence
 
 __all__ = ["DataLoader"]
 

@@ -5,23 +5,21 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import inspect
-from typing import TYPE_CHECKING, Any
+from collections.abc import AsyncIterable, Callable
+from typing import Any
 
 from .._asyncio import event_loop
 from .._base.errors import ClosedError, InvalidArgumentError
-from .call import Condition
+from .call import Call
 
-if TYPE_CHECKING:
-    from collections.abc import Callable
-
-    from .call import Call
-    from .server import Server
-
-    Handler = Callable[[Any], object]
+Handler = Callable[[Any], object]
 
 
 async def serve(
-    server: Server[Any], handler: Handler, stop: asyncio.Event | None, concurrency: int | None
+    calls: AsyncIterable[Call[Any]],
+    handler: Handler,
+    stop: asyncio.Event | None,
+    concurrency: int | None,
 ) -> None:
     running: set[asyncio.Task[None]] = set()
     vacancy = asyncio.Event()
@@ -31,7 +29,7 @@ async def serve(
         vacancy.set()
 
     async def accept() -> None:
-        async for call in server:
+        async for call in calls:
             task = asyncio.create_task(_answer(call, handler))
             running.add(task)
             task.add_done_callback(forget)
@@ -101,7 +99,7 @@ async def _stream(call: Call[Any], items: object) -> None:
 
 
 async def _cancel_when_left(call: Call[Any], task: asyncio.Task[Any] | None) -> None:
-    left = Condition(call._call.cancellation)
+    left = event_loop.Condition(call._call.cancellation)
     with contextlib.suppress(ClosedError):  # The call has ended, and its task is cleaning up.
         while not left._source().is_ready():
             await event_loop.ready(left)

@@ -1,13 +1,17 @@
 from __future__ import annotations
 
-from typing import Any, Literal, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, TypeVar, overload
 
 from .. import _core
+from .._asyncio.event_loop import Condition
 from .._base.errors import InvalidArgumentError, TimeoutError, check_count
 from .._core import Tensor
 from .ends import Receiver, Sender
 from .messages import Bundle, Kind
 from .pool import Pool
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 _Message = TypeVar("_Message")
 WhenFull = Literal["block", "drop_oldest"]
@@ -46,28 +50,23 @@ class Broadcaster(Sender):
 
     async def wait_for_subscribers_async(self, count: int, timeout: float | None = None) -> None:
         check_count("count", count)
+        audience = self._audience(count)
+
+        def find() -> _core.Source:
+            self._source()  # It raises if this end is closed.
+            return audience
+
         await self._awaiter.take(
-            _Audience(self, count),
+            Condition(find, self),
             lambda: self.wait_for_subscribers(count, 0.0),
             timeout,
             f"audience of {count} subscribers",
         )
 
 
-class _Audience:
-    """A source that is ready once a broadcaster has enough subscribers, or is closed."""
-
-    def __init__(self, broadcaster: Broadcaster, count: int) -> None:
-        self.closed_with = broadcaster
-        self._inside = broadcaster._audience(count)
-
-    @property
-    def closed(self) -> bool:
-        return self.closed_with.closed
-
-    def _source(self) -> _core.Source:
-        self.closed_with._source()  # It raises if that is closed.
-        return self._inside
+class _SubscribeOptions(TypedDict, total=False):
+    depth: int
+    when_full: WhenFull
 
 
 class Subscriber(Receiver[_Message]):
@@ -83,9 +82,7 @@ class Subscriber(Receiver[_Message]):
         pool: Pool,
         topic: str,
         message: type[Tensor] = ...,
-        *,
-        depth: int = ...,
-        when_full: WhenFull = ...,
+        **options: Unpack[_SubscribeOptions],
     ) -> None: ...
     @overload
     def __init__(
@@ -93,9 +90,7 @@ class Subscriber(Receiver[_Message]):
         pool: Pool,
         topic: str,
         message: type[dict[Any, Any]],
-        *,
-        depth: int = ...,
-        when_full: WhenFull = ...,
+        **options: Unpack[_SubscribeOptions],
     ) -> None: ...
     @overload
     def __init__(
@@ -103,9 +98,7 @@ class Subscriber(Receiver[_Message]):
         pool: Pool,
         topic: str,
         message: type[object],
-        *,
-        depth: int = ...,
-        when_full: WhenFull = ...,
+        **options: Unpack[_SubscribeOptions],
     ) -> None: ...
     def __init__(
         self,

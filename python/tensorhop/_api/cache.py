@@ -1,16 +1,16 @@
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar, overload
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypedDict, TypeVar, overload
 
 from .. import _core
 from .._base.errors import TypeMismatchError
 from .._core import Tensor
 from .messages import Bundle, Kind, conversion_of
+from .pool import Pool
 
 if TYPE_CHECKING:
-    from collections.abc import Callable
-
-    from .pool import Pool
+    from typing_extensions import Unpack
 
 _Value = TypeVar("_Value")
 Key = str | bytes | bytearray | memoryview
@@ -38,6 +38,11 @@ def _bytes_of(key: Key) -> bytes:
     )
 
 
+class _CacheOptions(TypedDict, total=False):
+    capacity: int
+    ttl: float | None
+
+
 class Cache(Generic[_Value]):
     """Values under keys, for all processes of a pool. Threads may share it.
 
@@ -51,9 +56,7 @@ class Cache(Generic[_Value]):
         pool: Pool,
         name: str,
         message: type[Tensor] = ...,
-        *,
-        capacity: int = ...,
-        ttl: float | None = ...,
+        **options: Unpack[_CacheOptions],
     ) -> None: ...
     @overload
     def __init__(
@@ -61,9 +64,7 @@ class Cache(Generic[_Value]):
         pool: Pool,
         name: str,
         message: type[dict[Any, Any]],
-        *,
-        capacity: int = ...,
-        ttl: float | None = ...,
+        **options: Unpack[_CacheOptions],
     ) -> None: ...
     @overload
     def __init__(
@@ -71,9 +72,7 @@ class Cache(Generic[_Value]):
         pool: Pool,
         name: str,
         message: type[object],
-        *,
-        capacity: int = ...,
-        ttl: float | None = ...,
+        **options: Unpack[_CacheOptions],
     ) -> None: ...
     def __init__(
         self,

@@ -4,29 +4,16 @@ from __future__ import annotations
 
 import os
 import traceback
-from typing import TYPE_CHECKING, Generic, TypeVar, overload
+from typing import Generic, TypeVar, overload
 
+from .. import _core
+from .._asyncio.awaiter import Awaiter
+from .._asyncio.event_loop import Condition
 from .._base.errors import Errc, Error
+from .messages import Conversion
 from .service import PRIORITIES, Priority
 
-if TYPE_CHECKING:
-    from collections.abc import Callable
-
-    from .. import _core
-    from .._asyncio.awaiter import Awaiter
-    from .messages import Conversion
-
 _Request = TypeVar("_Request")
-
-
-class Condition:
-    """Something about a call that an event loop can wait for, while the call is open."""
-
-    def __init__(self, find: Callable[[], _core.Source]) -> None:
-        self._find = find
-
-    def _source(self) -> _core.Source:
-        return self._find()
 
 
 def describe(error: BaseException) -> str:

@@ -2,7 +2,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Mapping
-from typing import Any, TypeVar, overload
+from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, overload
 
 from .. import _core
 from .._base.errors import TypeMismatchError
@@ -10,6 +10,9 @@ from .._core import Tensor
 from .ends import Receiver, Sender
 from .messages import Bundle, Kind, conversion_of
 from .pool import Pool
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 _Message = TypeVar("_Message")
 
@@ -43,6 +46,13 @@ class Producer(Sender):
         self._expect_replacement()
 
 
+class _ChannelOptions(TypedDict, total=False):
+    depth: int | None
+    producers: int | None
+    spin: float | None
+    temporary: bool
+
+
 class Consumer(Receiver[_Message]):
     """The receiving end of a named channel. Each message goes to one consumer.
 
@@ -55,11 +65,7 @@ class Consumer(Receiver[_Message]):
         pool: Pool,
         name: str,
         message: type[Tensor] = ...,
-        *,
-        depth: int | None = ...,
-        producers: int | None = ...,
-        spin: float | None = ...,
-        temporary: bool = ...,
+        **options: Unpack[_ChannelOptions],
     ) -> None: ...
     @overload
     def __init__(
@@ -67,11 +73,7 @@ class Consumer(Receiver[_Message]):
         pool: Pool,
         name: str,
         message: type[dict[Any, Any]],
-        *,
-        depth: int | None = ...,
-        producers: int | None = ...,
-        spin: float | None = ...,
-        temporary: bool = ...,
+        **options: Unpack[_ChannelOptions],
     ) -> None: ...
     @overload
     def __init__(
@@ -79,11 +81,7 @@ class Consumer(Receiver[_Message]):
         pool: Pool,
         name: str,
         message: type[object],
-        *,
-        depth: int | None = ...,
-        producers: int | None = ...,
-        spin: float | None = ...,
-        temporary: bool = ...,
+        **options: Unpack[_ChannelOptions],
     ) -> None: ...
     def __init__(
         self,

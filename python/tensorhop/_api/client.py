@@ -1,12 +1,14 @@
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
+from collections.abc import Callable, Iterable
+from typing import Any, Generic, TypeVar, overload
 
 from .. import _core
 from .._asyncio import event_loop
 from .._asyncio.awaiter import Awaiter
 from .._asyncio.unsent import Unsent, UnsentCalls
 from .._base.errors import TimeoutError, check_count
+from .._base.mixins import Closing
 from .._core import Tensor
 from .future import Future
 from .messages import Bundle, Kind, conversion_of
@@ -16,15 +18,10 @@ from .service import Affinity, Histogram, Priority, ServiceStats, terms_of
 from .stream import Stream
 from .unattended import Unattended, finish
 
-if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable
-
-    from typing_extensions import Self
-
 _Reply = TypeVar("_Reply")
 
 
-class Client(_core.Client, Generic[_Reply]):
+class Client(_core.Client, Closing, Generic[_Reply]):
     """Calls a named service, from any process. Threads may share it. Calls wait for a first server.
 
     `timeout` runs from submission to reply. `retries` is how often a call is sent again after its
@@ -202,9 +199,6 @@ class Client(_core.Client, Generic[_Reply]):
 
         calls = _core.Window(self, check_count("window", window), ordered)
         return CallReplies(requests, calls, submit, result_of)
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, error_type: object, *_: object) -> None:
         if error_type is None:

@@ -3,28 +3,26 @@
 from __future__ import annotations
 
 import contextlib
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from .. import _core
 from .._asyncio import event_loop
 from .._asyncio.awaiter import Awaiter
 from .._base.errors import ForkedError, TimeoutError
+from .._base.mixins import Closing, Receiving
 from .messages import Kind, conversion_of
-
-if TYPE_CHECKING:
-    from typing_extensions import Self
-
-    from .pool import Pool
+from .pool import Pool
 
 _Message = TypeVar("_Message")
 
 
-class Sender(_core.Sender):
+class Sender(_core.Sender, Closing):
     def __init__(
         self, pool: Pool, name: str, message: Kind, is_topic: bool, options: _core._Options
     ) -> None:
-        self._conversion = conversion = conversion_of(message)
+        conversion = conversion_of(message)
         super().__init__(pool, name, conversion.is_dict, is_topic, options)
+        self._encode = conversion.encode
         self._text = f"{name!r} of {conversion.name}"
         self._awaiter = Awaiter(pool, self._label)
         if conversion.name == "object":
@@ -32,7 +30,7 @@ class Sender(_core.Sender):
 
     async def send_async(self, message: object, timeout: float | None = None) -> None:
         """Like send(). If it is cancelled, the message has not been sent."""
-        encoded = self._conversion.encode(message)
+        encoded = self._encode(message)
         try:
             await self._awaiter.give(self, lambda: self._send(encoded, 0.0), timeout)
         except TimeoutError:
@@ -53,9 +51,6 @@ class Sender(_core.Sender):
         self._detach()
         event_loop.wake(self)
 
-    def __enter__(self) -> Self:
-        return self
-
     def __exit__(self, error_type: object, *_: object) -> None:
         with contextlib.suppress(ForkedError):
             if error_type is None:
@@ -68,12 +63,13 @@ class Sender(_core.Sender):
         return _describe(self)
 
 
-class Receiver(_core.Receiver, Generic[_Message]):
+class Receiver(_core.Receiver, Receiving[_Message]):
     def __init__(
         self, pool: Pool, name: str, message: Kind, is_topic: bool, options: _core._Options
     ) -> None:
-        self._conversion = conversion = conversion_of(message)
+        conversion = conversion_of(message)
         super().__init__(pool, name, conversion.is_dict, is_topic, options)
+        self._decode = conversion.decode
         self._text = f"{name!r} of {conversion.name}"
         self._awaiter = Awaiter(pool, self._label)
         if conversion.name == "object":
@@ -90,7 +86,7 @@ class Receiver(_core.Receiver, Generic[_Message]):
     async def receive_async(self, timeout: float | None = None) -> _Message | None:
         """Like receive(). Cancelling it loses no message."""
         message = await self._receive_async(timeout)
-        return None if message is None else self._conversion.decode(message)
+        return None if message is None else self._decode(message)
 
     async def _receive_async(self, timeout: float | None) -> Any:
         return await self._awaiter.take(self, lambda: self._receive(0.0), timeout, "message")
@@ -99,32 +95,6 @@ class Receiver(_core.Receiver, Generic[_Message]):
         """Leaves. A channel keeps what is queued for other consumers."""
         self._detach()
         event_loop.wake(self)
-
-    def __iter__(self) -> Self:
-        return self
-
-    def __next__(self) -> _Message:
-        received = self._receive(None)
-        if received is None:
-            raise StopIteration
-        message: _Message = self._conversion.decode(received)
-        return message
-
-    def __aiter__(self) -> Self:
-        return self
-
-    async def __anext__(self) -> _Message:
-        received = await self._receive_async(None)
-        if received is None:
-            raise StopAsyncIteration
-        message: _Message = self._conversion.decode(received)
-        return message
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     def __repr__(self) -> str:
         return _describe(self)

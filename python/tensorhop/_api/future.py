@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Generator
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
+from .. import _core
 from .._asyncio import event_loop
 from .._asyncio.unsent import Unsent
 from .._base.errors import CancelledError, Error, TimeoutError
+from .unattended import Unattended
 
 if TYPE_CHECKING:
     import asyncio
-    from collections.abc import Callable, Generator
-
-    from .. import _core
-    from .unattended import Unattended
 
 _Reply = TypeVar("_Reply")
 

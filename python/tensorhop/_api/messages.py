@@ -1,15 +1,17 @@
-"""The kinds of message, and how each is given to the extension and taken from it."""
+"""The kinds of message, how each is converted for the extension, and how one is handed over."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, NamedTuple, get_origin
+import copy
+import sys
+from collections.abc import Callable
+from typing import Any, NamedTuple, get_origin
+
+import numpy as np
 
 from .._base.errors import TypeMismatchError
-from .._core import Tensor
+from .._core import Marked, Tensor
 from .._pickling import objects
-
-if TYPE_CHECKING:
-    from collections.abc import Callable
 
 Bundle = dict[str, Tensor]
 """What arrives for C++'s Bundle."""
@@ -43,9 +45,22 @@ def conversion_of(kind: object) -> Conversion:
     return _CONVERSIONS[plain]
 
 
-def is_dict(kind: object) -> bool:
-    return conversion_of(kind).is_dict
+def move(value: object) -> Any:
+    """Marks an array, or each in a dict, list or tuple, to be handed over with its message.
 
-
-def kind_name(kind: object) -> str:
-    return conversion_of(kind).name
+    The receiver may then write to it in place. Once it is sent, writing to it or sending it again
+    raises, and its contents are no longer the sender's. A send that fails leaves it as it was.
+    """
+    torch = sys.modules.get("torch")
+    if isinstance(value, np.ndarray | Tensor) or (torch and isinstance(value, torch.Tensor)):
+        return Marked(value, value, True)
+    if isinstance(value, dict):
+        marked = copy.copy(value)
+        for key, item in value.items():
+            marked[key] = move(item)
+        return marked
+    if type(value) is list or type(value) is tuple:
+        return type(value)(map(move, value))
+    if isinstance(value, tuple) and hasattr(value, "_make"):
+        return value._make(map(move, value))
+    return value

@@ -2,13 +2,13 @@ from __future__ import annotations
 
 import os
 import weakref
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .. import _core
+from .._base.mixins import Closing
 
 if TYPE_CHECKING:
-    from collections.abc import Callable
-
     from numpy.typing import NDArray
     from typing_extensions import Self
 
@@ -21,7 +21,7 @@ class PoolStats(NamedTuple):
     participants: int
 
 
-class Pool(_core.Pool):
+class Pool(_core.Pool, Closing):
     """Memory that several processes share. It lasts until the last of them has let go or died.
 
     It pickles as its address, and a forked child may use the one that it inherits.
@@ -92,12 +92,6 @@ class Pool(_core.Pool):
         """Lets go of the pool. Tensors, arrays and endpoints keep it for as long as they last."""
         super().close()
         self._shared = None
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     def __reduce__(self) -> tuple[Callable[[str], Pool], tuple[str]]:
         return _unpickle, (self.address,)

@@ -2,14 +2,18 @@ from __future__ import annotations
 
 import contextlib
 import inspect
+import threading
 import time
 import types
-from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, overload
 
 from .. import _core
 from .._asyncio import event_loop
 from .._asyncio.awaiter import Awaiter
+from .._base.arrays import same
 from .._base.errors import ClosedError, InvalidArgumentError, TimeoutError, check_count
+from .._base.mixins import Receiving
 from .._core import Tensor
 from .call import Call, fail_with
 from .messages import Bundle, Kind, conversion_of
@@ -18,10 +22,8 @@ from .service import Specs, list_specs
 
 if TYPE_CHECKING:
     import asyncio
-    import threading
-    from collections.abc import Callable, Iterator
 
-    from typing_extensions import Self
+    from typing_extensions import Unpack
 
 _Request = TypeVar("_Request")
 
@@ -38,7 +40,13 @@ def _encoded(items: Iterator[object], encode: Callable[[object], object]) -> Ite
     yield from map(encode, items)
 
 
-class Server(_core.Server, Generic[_Request]):
+class _ServiceOptions(TypedDict, total=False):
+    max_queue: int
+    inputs: Specs | None
+    outputs: Specs | None
+
+
+class Server(_core.Server, Receiving[Call[_Request]]):
     """Answers the calls to a named service. Whichever of its servers is idle takes the next one.
 
     Threads may share it. `for` and `async for` accept calls until done().
@@ -54,10 +62,7 @@ class Server(_core.Server, Generic[_Request]):
         service: str,
         request: type[dict[Any, Any]] = ...,
         reply: Kind = ...,
-        *,
-        max_queue: int = ...,
-        inputs: Specs | None = ...,
-        outputs: Specs | None = ...,
+        **options: Unpack[_ServiceOptions],
     ) -> None: ...
     @overload
     def __init__(
@@ -66,10 +71,7 @@ class Server(_core.Server, Generic[_Request]):
         service: str,
         request: type[Tensor],
         reply: Kind = ...,
-        *,
-        max_queue: int = ...,
-        inputs: Specs | None = ...,
-        outputs: Specs | None = ...,
+        **options: Unpack[_ServiceOptions],
     ) -> None: ...
     @overload
     def __init__(
@@ -78,10 +80,7 @@ class Server(_core.Server, Generic[_Request]):
         service: str,
         request: type[object],
         reply: Kind = ...,
-        *,
-        max_queue: int = ...,
-        inputs: Specs | None = ...,
-        outputs: Specs | None = ...,
+        **options: Unpack[_ServiceOptions],
     ) -> None: ...
     def __init__(
         self,
@@ -192,29 +191,7 @@ class Server(_core.Server, Generic[_Request]):
 
         return handle
 
-    def __iter__(self) -> Self:
-        return self
-
-    def __next__(self) -> Call[_Request]:
-        call = self.accept()
-        if call is None:
-            raise StopIteration
-        return call
-
-    def __aiter__(self) -> Self:
-        return self
-
-    async def __anext__(self) -> Call[_Request]:
-        call = await self.accept_async()
-        if call is None:
-            raise StopAsyncIteration
-        return call
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
+    _receive, _receive_async, _decode = accept, accept_async, staticmethod(same)
 
     def __repr__(self) -> str:
         state = ", closed" if self.closed else ""

@@ -7,13 +7,11 @@ import itertools
 import math
 import operator
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from .. import _core
 from .._base.errors import InvalidArgumentError, TypeMismatchError, check_count
-
-if TYPE_CHECKING:
-    from .messages import Conversion
+from .messages import Conversion
 
 Priority = Literal["low", "normal", "high"]
 Affinity = int | str | bytes | None

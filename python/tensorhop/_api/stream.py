@@ -2,30 +2,26 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from collections.abc import Callable
+from typing import Any, TypeVar
 
+from .. import _core
+from .._asyncio.awaiter import Awaiter
 from .._asyncio.unsent import Unsent
 from .._base.errors import TimeoutError
-
-if TYPE_CHECKING:
-    from collections.abc import Callable
-
-    from typing_extensions import Self
-
-    from .. import _core
-    from .._asyncio.awaiter import Awaiter
+from .._base.mixins import Receiving
 
 _Reply = TypeVar("_Reply")
 
 
-class Stream(Generic[_Reply]):
+class Stream(Receiving[_Reply]):
     """The replies to one call, in the order of their writing. Use `for` or `async for`.
 
     After the items comes the end or the call's error, once. Dropping it cancels the call, and so
     does leaving a `with` block.
     """
 
-    __slots__ = ("_awaiter", "_call", "_decode", "_service")
+    __slots__ = ("_awaiter", "_call", "_decode", "_receive", "_service")
 
     def __init__(
         self,
@@ -35,6 +31,7 @@ class Stream(Generic[_Reply]):
         awaiter: Awaiter,
     ) -> None:
         self._call = call
+        self._receive = call.next
         self._awaiter = awaiter
         self._service = service
         self._decode = decode
@@ -46,10 +43,10 @@ class Stream(Generic[_Reply]):
 
     async def receive_async(self, timeout: float | None = None) -> _Reply | None:
         """Like receive(). Cancelling it loses no item, and leaves the call running."""
-        item = await self._next_async(timeout)
+        item = await self._receive_async(timeout)
         return None if item is None else self._decode(item)
 
-    async def _next_async(self, timeout: float | None) -> Any:
+    async def _receive_async(self, timeout: float | None) -> Any:
         if isinstance(self._call, Unsent):
             timeout = await self._call.until_sent(timeout)
             if not self._call.is_sent:
@@ -75,27 +72,6 @@ class Stream(Generic[_Reply]):
 
     def _source(self) -> _core.Source:
         return self._call._source()
-
-    def __iter__(self) -> Self:
-        return self
-
-    def __next__(self) -> _Reply:
-        item = self._call.next(None)
-        if item is None:
-            raise StopIteration
-        return self._decode(item)
-
-    def __aiter__(self) -> Self:
-        return self
-
-    async def __anext__(self) -> _Reply:
-        item = await self._next_async(None)
-        if item is None:
-            raise StopAsyncIteration
-        return self._decode(item)
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.cancel()

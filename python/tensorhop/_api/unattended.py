@@ -9,16 +9,12 @@ import sys
 import threading
 import time
 import weakref
-from typing import TYPE_CHECKING
+from collections.abc import Collection
 
 from .. import _core
 from .._asyncio.awaiter import SHORTEST_PAUSE
+from .._asyncio.unsent import Unsent, UnsentCalls
 from .._base.errors import Error
-
-if TYPE_CHECKING:
-    from collections.abc import Collection
-
-    from .._asyncio.unsent import Unsent, UnsentCalls
 
 _USUAL_PATIENCE, _LONGEST_PATIENCE = 10.0, 3600.0
 

@@ -4,23 +4,15 @@ from __future__ import annotations
 
 import math
 import time
-from typing import TYPE_CHECKING, Protocol, TypeVar
+from collections.abc import Iterable
+from typing import TypeVar
 
 from .. import _core
+from .._asyncio.event_loop import Source
 from .._base.errors import ClosedError, check_count
-
-if TYPE_CHECKING:
-    from collections.abc import Iterable
-
-    from typing_extensions import Self
+from .._base.mixins import Closing
 
 _LOOK_FOR_CLOSED = 0.1
-
-
-class Source(Protocol):
-    """A Consumer, Subscriber, Producer, Broadcaster, Server, Future or Stream."""
-
-    def _source(self) -> _core.Source: ...
 
 
 _Source = TypeVar("_Source", bound=Source)
@@ -35,7 +27,7 @@ def _inside(source: Source) -> _core.Source:
     return source._source()
 
 
-class WaitSet(_core.WaitSet):
+class WaitSet(_core.WaitSet, Closing):
     """Waits for any of many sources in one pool, at a cost by the number that are ready.
 
     A source is ready while its blocking verb would not wait. Another process may get there first,
@@ -46,12 +38,6 @@ class WaitSet(_core.WaitSet):
         """The source leaves the set when it is closed or dropped."""
         check_count("key", key)
         self._add(_inside(source), key)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
 
 def wait(sources: Iterable[_Source], timeout: float | None = None) -> list[_Source]:

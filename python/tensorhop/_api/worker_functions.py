@@ -11,14 +11,12 @@ import subprocess
 import sys
 import uuid
 import weakref
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import Any
 
 from .. import _core
 from .._base.errors import Error, InvalidArgumentError
 from .pool import Pool
-
-if TYPE_CHECKING:
-    from collections.abc import Callable
 
 
 def command_for(pool: Pool, function: Callable[[Pool], object], owner: object) -> list[str]:

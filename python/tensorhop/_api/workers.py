@@ -1,4 +1,4 @@
-"""Workers and Batcher, which have threads of their own."""
+"""Workers, and what it has in common with Batcher: both have threads of their own."""
 
 from __future__ import annotations
 
@@ -7,19 +7,16 @@ import os
 import threading
 import traceback
 import weakref
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from .. import _core
 from .._base.errors import ForkedError, InvalidArgumentError, TimeoutError, check_count
+from .._base.mixins import Closing
 from .._base.signals import SIGNAL_POLL
-from .cache import CacheStats
 from .pool import Pool
 from .unattended import finish_before_a_stop
 from .worker_functions import command_for
-
-if TYPE_CHECKING:
-    from typing_extensions import Self
 
 
 def _interruptibly(work: Callable[[], None], cancel: Callable[[], None] | None = None) -> None:
@@ -63,7 +60,7 @@ def _change(work: Callable[[_core.StopSource], None]) -> None:
     _interruptibly(lambda: work(cancel), cancel.request_stop)
 
 
-class _Host:
+class Host(Closing):
     """Stops when it is dropped, and at exit while its threads can still call Python.
 
     The calls that nobody has waited for end first, unless it is stopped by name or by an error.
@@ -83,9 +80,6 @@ class _Host:
     def _stop_now(self) -> None:
         _interruptibly(self._stop)
         self._finalizer.detach()
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, error_type: object, *_: object) -> None:
         try:
@@ -147,7 +141,7 @@ class _Owner:
     """A function stays published for as long as this lasts."""
 
 
-class Workers(_Host):
+class Workers(Host):
     """Processes that run `command` and share the pool. They never outlive this process.
 
     If `command` is a function, each worker is a new interpreter that runs `command(pool)`.
@@ -252,83 +246,3 @@ class Workers(_Host):
 
     def __repr__(self) -> str:
         return f"<tensorhop.Workers {self._command}, pids {[each.pid for each in self.status()]}>"
-
-
-class BatchStats(NamedTuple):
-    """As in C++, with times in seconds."""
-
-    requests: int
-    batches: int
-    queued_rows: int
-    queue_fraction: float
-    workers: int
-    batches_in_flight: int
-    rows: int
-    batch_sizes: dict[int, int]
-    mean_batch_rows: float
-    padding_waste: float
-    mean_wait: float
-    longest_wait: float
-    mean_model_time: float
-    delay: float
-    errors: int
-    overloaded: int
-    cancelled: int
-    failed_batches: int
-
-
-class Batcher(_Host):
-    """Serves `service` by grouping its requests, along axis 0, into calls to `model_service`.
-
-    Both take and give dicts. `pad` names the inputs that may be padded on axis 1, and with what;
-    `trim` names the outputs to cut back. With `cache_bytes` it answers a row that it has seen
-    without the model. `length_of` names a string input whose bytes count as a row's length. It
-    runs no Python, so it never waits for the GIL.
-    """
-
-    def __init__(
-        self,
-        pool: Pool,
-        service: str,
-        model_service: str,
-        *,
-        max_rows: int = 32,
-        max_elements: int = 0,
-        max_delay: float = 0.005,
-        max_queue: int = 32_000,
-        pad: Mapping[str, float] | None = None,
-        trim: Iterable[str] = (),
-        model_timeout: float | None = None,
-        model_retries: int = 0,
-        stop_timeout: float | None = 5.0,
-        cache_bytes: int = 0,
-        length_of: str | None = None,
-    ) -> None:
-        self._text = f"{service!r} -> {model_service!r}"
-        padding = {name: float(value) for name, value in (pad or {}).items()}
-        trimmed = [trim] if isinstance(trim, str) else list(trim)
-        self._native = _core.Batcher(pool, service, model_service, padding, trimmed, locals())
-        self._own(self._native)
-
-    def stats(self) -> BatchStats:
-        return BatchStats(*self._native.stats())
-
-    def cache_stats(self) -> CacheStats:
-        """Its entries, hits and misses are rows. All is 0 without `cache_bytes`."""
-        return CacheStats(*self._native.cache_stats())
-
-    def clear_cache(self) -> None:
-        """Forgets the cached rows, for when the model's servers stay and their answers change."""
-        self._native.clear_cache()
-
-    def wait(self, timeout: float | None = None) -> None:
-        """Waits until it has stopped: by stop() or, in a worker, because Workers asked."""
-        if not self._native.wait(timeout):
-            raise TimeoutError(f"the batcher {self._text} is still running after {timeout} s.")
-
-    def stop(self) -> None:
-        """Answers what it has accepted, and after `stop_timeout` fails the rest."""
-        self._stop_now()
-
-    def __repr__(self) -> str:
-        return f"<tensorhop.Batcher {self._text}>"

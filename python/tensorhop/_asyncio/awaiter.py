@@ -5,17 +5,16 @@ from __future__ import annotations
 import collections
 import math
 import time
+from collections.abc import Callable
 from typing import TYPE_CHECKING, TypeVar
 
 from .. import _core
 from .._base.errors import InvalidArgumentError, OutOfMemoryError, TimeoutError
 from . import event_loop
+from .event_loop import Source
 
 if TYPE_CHECKING:
     import asyncio
-    from collections.abc import Callable
-
-    from .._api.waiting import Source
 
 _Result = TypeVar("_Result")
 

@@ -11,16 +11,29 @@ import math
 import os
 import sys
 import weakref
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Protocol
 
 from .. import _core
 
 if TYPE_CHECKING:
     import asyncio
 
-    from .._api.waiting import Source
-
 _LINGER = 0.1  # A bridge that nobody has used for this long goes, and lets go of its pool.
+
+
+class Source(Protocol):
+    """A Consumer, Subscriber, Producer, Broadcaster, Server, Future or Stream."""
+
+    def _source(self) -> _core.Source: ...
+
+
+class Condition:
+    """Something about an endpoint or a call that can be waited for while that is open."""
+
+    def __init__(self, find: Callable[[], _core.Source], owner: object = None) -> None:
+        self._source = find
+        self.owner = owner
 
 
 def running() -> asyncio.AbstractEventLoop | None:
@@ -59,13 +72,15 @@ class _Bridge:
         loop.add_reader(self.sources.fileno(), self.dispatch)
 
     @classmethod
-    def enter(cls, waiter: asyncio.Future[None], source: Source) -> tuple[_Bridge, int]:
+    def enter(
+        cls, waiter: asyncio.Future[None], source: Source, owner: object
+    ) -> tuple[_Bridge, int]:
         loop, inside = waiter.get_loop(), source._source()
         self = _bridges.get((id(loop), inside.pool_id))
         if self is None:
             self = cls(loop, inside)
             _bridges[self.name] = self
-        key, owner = inside.key, getattr(source, "closed_with", source)
+        key = inside.key
         if key not in self.sources:
             self.sources._add(inside, key)
         self.lines.setdefault(key, collections.OrderedDict())[waiter] = id(owner)
@@ -122,9 +137,10 @@ async def ready(source: Source, timeout: float = math.inf) -> None:
     import asyncio
 
     waiter: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-    bridge, key = _Bridge.enter(waiter, source)
+    owner = getattr(source, "owner", source)
+    bridge, key = _Bridge.enter(waiter, source, owner)
     try:
-        if not getattr(source, "closed", False):  # Another thread may just have closed it.
+        if not getattr(owner, "closed", False):  # Another thread may just have closed it.
             await until(waiter, timeout)
     finally:
         bridge.leave(waiter, key)

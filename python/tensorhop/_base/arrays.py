@@ -14,8 +14,6 @@ from .errors import InvalidArgumentError, TypeMismatchError
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-    from .._core import Tensor
-
 # In the order of C++'s DType.
 DTYPES = (
     *("bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
@@ -164,7 +162,7 @@ def _moved_class() -> type:
     return type("MovedTensor", (sys.modules["torch"].Tensor,), members)
 
 
-def strings_of(tensor: Tensor) -> NDArray[Any]:
+def strings_of(tensor: Any) -> NDArray[Any]:
     return np.array(tensor._strings(), object).reshape(tensor.shape)
 
 

@@ -11,7 +11,9 @@ import os
 import pickle
 import socket
 import uuid
-from typing import TYPE_CHECKING, Any, TypeVar
+from collections.abc import Callable, Iterable
+from multiprocessing.context import BaseContext
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -22,10 +24,6 @@ from .._stand_ins.lines import LARGE_ARRAY, pool_of
 from ..multiprocessing.pool import Pool as StandardPool
 from ..multiprocessing.pool import chunks
 from .results import Results
-
-if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable
-    from multiprocessing.context import BaseContext
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")

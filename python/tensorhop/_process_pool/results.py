@@ -6,7 +6,8 @@ import multiprocessing
 import os
 import threading
 import time
-from typing import TYPE_CHECKING, Any, TypeVar
+from collections.abc import Iterable
+from typing import Any, TypeVar
 
 from .._api.replies import Replies
 from .._base.errors import Error
@@ -14,9 +15,6 @@ from .._base.signals import SIGNAL_POLL
 from .._stand_ins.crew import Crew, Outcome, Task
 from .._stand_ins.crew_member import call_each
 from ..multiprocessing.pool import Pool as StandardPool
-
-if TYPE_CHECKING:
-    from collections.abc import Iterable
 
 _Result = TypeVar("_Result")
 

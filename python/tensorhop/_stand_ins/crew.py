@@ -16,18 +16,15 @@ import multiprocessing.pool
 import queue
 import threading
 import time
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Callable, Container, Iterable, Iterator
+from multiprocessing.process import BaseProcess
+from typing import Any, NamedTuple
 
+from .._api.pool import Pool
 from .._base.errors import ClosedError, LimitExceededError, PeerLostError, RemoteError
 from .._base.signals import SIGNAL_POLL
 from .crew_member import NOTE, Orders, work
 from .lines import Line, Pickled
-
-if TYPE_CHECKING:
-    from collections.abc import Callable, Container, Iterable, Iterator
-    from multiprocessing.process import BaseProcess
-
-    from .._api.pool import Pool
 
 Outcome = tuple[bool, Any]
 """Whether a task succeeded, and its result or its exception."""

@@ -12,14 +12,11 @@ import sys
 import threading
 import time
 import traceback
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
 
 from .._base.errors import RemoteError
-
-if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable
-
-    from .lines import Line, Pickled
+from .lines import Line, Pickled
 
 NOTE = 0
 """The tag of a message that is no task and no result. To a worker it means the end."""

@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 import multiprocessing
+from collections.abc import Callable, Iterable
 from multiprocessing.context import BaseContext
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from .._api.pool import Pool as MemoryPool
 from . import queues
 from .pool import Pool as ProcessesPool
-
-if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable
-
-    from .._api.pool import Pool as MemoryPool
 
 
 def __getattr__(name: str) -> Any:

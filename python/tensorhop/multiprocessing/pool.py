@@ -7,6 +7,8 @@ import multiprocessing.pool
 import multiprocessing.util
 import os
 import traceback
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from multiprocessing.context import BaseContext
 from multiprocessing.pool import (
     ApplyResult,
     AsyncResult,
@@ -15,19 +17,14 @@ from multiprocessing.pool import (
     MapResult,
     ThreadPool,
 )
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from .._api.pool import Pool as MemoryPool
 from .._stand_ins.crew import Crew, Task
 from .._stand_ins.crew_member import call_each, call_one
 from .._stand_ins.lines import automatic_pool, pool_of
 
-if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable, Iterator, Mapping
-    from multiprocessing.context import BaseContext
-
-    _Callback = Callable[[Any], object] | None
-
+_Callback = Callable[[Any], object] | None
 __all__ = ["AsyncResult", "Pool", "ThreadPool"]
 
 _RUN, _CLOSE, _TERMINATE = "RUN", "CLOSE", "TERMINATE"
