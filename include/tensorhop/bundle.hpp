@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <initializer_list>
 #include <string_view>
+#include <tensorhop/detail/tensor/name_lookup.hpp>
 #include <tensorhop/tensor.hpp>
 #include <vector>
 
@@ -49,6 +50,7 @@ class Bundle {
     if (inside_.size() == inside_.capacity()) grow();
     if (inside_.size() == inside_.capacity()) __builtin_unreachable();
     inside_.push_back(std::move(tensor));
+    lookup_.add_last(inside_);
   }
 
   /// Throws `not_found`, listing the names that there are.
@@ -83,9 +85,7 @@ class Bundle {
   friend struct detail::Access;
 
   [[nodiscard]] const_iterator find(std::string_view name) const noexcept {
-    auto found = begin();
-    while (found != end() && found->name() != name) ++found;
-    return found;
+    return lookup_.find(inside_, name);
   }
 
   [[gnu::noinline]] void grow() { inside_.reserve(std::max<std::size_t>(4, 2 * size())); }
@@ -96,6 +96,7 @@ class Bundle {
   }
 
   std::vector<Tensor> inside_;
+  detail::NameLookup lookup_;
 };
 
 }  // namespace tensorhop

@@ -9,6 +9,7 @@
 #include <tensorhop/detail/batch/batcher_cold.ipp>
 #include <tensorhop/detail/cache/open_cache_cold.ipp>
 #include <tensorhop/detail/channel/broadcasting_cold.ipp>
+#include <tensorhop/detail/channel/end_cold.ipp>
 #include <tensorhop/detail/channel/endpoint_cold.ipp>
 #include <tensorhop/detail/channel/subscribing_cold.ipp>
 #include <tensorhop/detail/client/caller_cold.ipp>

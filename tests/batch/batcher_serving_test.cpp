@@ -121,13 +121,16 @@ TEST(Batcher, TellsTheModelOnceAllOfABatchsCallersHaveGone) {
 }
 
 TEST(Batcher, TellsTheModelWhenItsOnlyCallerDies) {
-  Desk desk;
-  const std::string address = desk.pool.address();
+  // The fork comes before the batcher's threads, whose locks a sanitizer would leave held.
+  const auto pool = small_pool();
+  const std::string address = pool.address();
   Child caller([&] {
     const auto own = hop::Pool::open(address);
     static_cast<void>(hop::Client<Bundle, Bundle>(own, "front").call({counting(own, {1})}));
   });
-  auto call = desk.next();
+  hop::Server<Bundle, Bundle> model(pool, "model");
+  const hop::Batcher batcher(pool, "front", "model");
+  auto call = model.try_accept(patience()).value();
   const std::stop_token stop = call.stop_token();
   caller.kill();
   EXPECT_TRUE(eventually([&] { return stop.stop_requested(); }));

@@ -211,6 +211,35 @@ TEST_F(Cache, AnAllocationEvictsOnlyWhatItNeedsOldestFirst) {
   EXPECT_TRUE(pool.try_allocate(4 * mib));
 }
 
+TEST_F(Cache, ALargeAllocationEvictsLittleMoreThanItsSizeOfScatteredEntries) {
+  const Tensors cache(pool, "rows", {.capacity = 4 * mib});
+  for (std::size_t i = 0; i < 8000; ++i) cache.put(key_of(i), sized(1536));
+  const hop::CacheStats before = cache.stats();
+  const hop::Buffer frame = pool.allocate(512 * kib);
+  // An entry in the range may have its other block outside.
+  EXPECT_LE(before.bytes - cache.stats().bytes, mib + 64 * kib);
+}
+
+TEST_F(Cache, AnAllocationThatCannotFitLeavesNearlyAllEntries) {
+  const Tensors cache(pool, "rows", {.capacity = 4 * mib});
+  for (std::size_t i = 0; i < 1000; ++i) cache.put(key_of(i), sized(1536));
+  const hop::Buffer middle = pool.allocate(mib);
+  EXPECT_FALSE(pool.try_allocate(3 * mib, 100ms));
+  EXPECT_GE(cache.stats().entries, 990U);
+}
+
+TEST_F(Cache, FindsTheEntriesThatNobodyHoldsAmongThousandsThatReadersDo) {
+  const Tensors cache(pool, "rows", {.capacity = 4 * mib});
+  std::vector<hop::Tensor> held;
+  for (std::size_t i = 0; i < 4 * mib / small_entry; ++i) {
+    cache.put(key_of(i), held.emplace_back(one(i)));
+  }
+  held.erase(held.begin() + 100, held.begin() + 104);
+  for (std::size_t i = 10'000; i < 10'200; ++i) cache.put(key_of(i), one(i));
+  EXPECT_EQ(cache.stats().evictions, 200U);
+  EXPECT_TRUE(cache.find(key_of(99)));
+}
+
 TEST_F(Cache, AnAllocationLeavesWhatAReaderHoldsAndTakesItOnRelease) {
   const Tensors cache(pool, "rows", {.capacity = 4 * mib});
   cache.put("a", sized(3 * mib));

@@ -173,6 +173,19 @@ CRASH_TEST(CrashCache, EvictForAnAllocation, .unnoticed = true) {
   shelf.finish();
 }
 
+CRASH_TEST(CrashCache, ClearARangeForAnAllocation, .unnoticed = true) {
+  Shelf shelf(stage, 0, {.capacity = 240 * support::kib});
+  for (std::uint32_t id = 0; id < 4; ++id) {
+    shelf.cache.put(shelf.key(id), Note::make(stage.pool, id, 0, 50 * support::kib));
+  }
+  stage.play([&] {
+    const hop::Pool pool = stage.open();
+    stage.trial.watch([&] { static_cast<void>(pool.try_allocate(220 * support::kib)); });
+  });
+  EXPECT_TRUE(stage.pool.try_allocate(220 * support::kib, support::patience()));
+  shelf.finish();
+}
+
 CRASH_TEST(CrashCache, Remove) {
   Shelf shelf(stage, 1);
   stage.play([&] {

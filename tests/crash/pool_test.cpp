@@ -1,5 +1,7 @@
 // Allocating, sharing, releasing, trimming and publishing, and the repair of the pool lock.
 
+#include <tensorhop/detail/notify/awaited_ticket.hpp>
+
 #include "crash/stage.hpp"
 
 namespace crash {
@@ -62,6 +64,30 @@ CRASH_TEST(CrashPool, WaitForRoom, .concurrent = true) {
       },
       {}, release);
   // A dead waiter's claim holds smaller requests back only for a while.
+  EXPECT_TRUE(stage.pool.try_allocate(1000, support::patience()));
+}
+
+CRASH_TEST(CrashPool, AwaitRoom, .concurrent = true) {
+  hop::Buffer most = stage.pool.allocate(200 * kib);
+  const auto release = [&] { without_waiting([&] { most.reset(); }); };
+  stage.play(
+      [&] {
+        const hop::Pool pool = stage.open();
+        hop::detail::Selector selector(hop::detail::attachment_of(pool));
+        hop::detail::AwaitedTicket ticket(selector.pool());
+        hop::detail::Deadline deadline(support::patience());
+        std::vector<std::uint64_t> keys;
+        std::optional<hop::Buffer> buffer;
+        stage.trial.watch([&] {
+          selector.add(ticket, 0);
+          do {
+            buffer = ticket.attempt([&] { return pool.try_allocate(100 * kib); });
+          } while (!buffer && selector.wait(deadline, keys));
+        });
+        ASSERT_TRUE(buffer);
+        check_stamp(stamped(*buffer, 1), 1);
+      },
+      {}, release);
   EXPECT_TRUE(stage.pool.try_allocate(1000, support::patience()));
 }
 

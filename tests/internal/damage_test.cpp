@@ -32,7 +32,8 @@ TEST(Damage, AReadySetFullOfGarbageDoesNotEndTheCallbackThread) {
   const support::Pipe ready;
   hop::Future<int> future = client.submit(1);
   future.on_ready([&] { ready.post(); });
-  for (auto& word : detail::attachment_of(pool).ready_sets[0].words) word.store(~std::uint64_t{0});
+  for (auto& word : detail::attachment_of(pool).region.ready_set(0).words)
+    word.store(~std::uint64_t{0});
   server.accept()->reply(2);
   ready.wait();
   EXPECT_EQ(future.get(), 2);

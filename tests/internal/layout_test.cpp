@@ -30,7 +30,7 @@ constexpr Layout largest(max_capacity);
 
 // clang-format off
 constexpr Figure figures[] = {
-    FIGURE(layout_version, 3), FIGURE(pool_magic, 0x504f4852534e4554),
+    FIGURE(layout_version, 4), FIGURE(pool_magic, 0x504f4852534e4554),
     FIGURE(hash_of("Tensor"), 0xcb42b9cdc2ad49e4), FIGURE(unit, 256), FIGURE(bucket_of(1000), 190),
     FIGURE(owner::participant(1025), 0x4000000000000401),
     FIGURE(owner::position(owner::anchored(2, 3), 4), 0x80000001800a0004),
@@ -66,7 +66,7 @@ constexpr Figure figures[] = {
 
     SIZE(RoomState, 65600), AT(RoomState, used, 4), AT(RoomState, tickets, 8), AT(RoomState, first, 16),
     AT(RoomState, waiters, 64), SIZE(RoomWaiter, 64), AT(RoomWaiter, ticket, 8), AT(RoomWaiter, units, 16),
-    AT(RoomWaiter, seen, 24), AT(RoomWaiter, hold_until, 32), AT(RoomWaiter, arena, 40),
+    AT(RoomWaiter, seen, 24), AT(RoomWaiter, watch, 32), AT(RoomWaiter, arena, 40),
     AT(RoomWaiter, called, 44), AT(RoomWaiter, event, 48),
 
     SIZE(ParticipantSlot, 48), AT(ParticipantSlot, word, 0), AT(ParticipantSlot, pid, 8),
@@ -84,7 +84,7 @@ constexpr Figure figures[] = {
 
     SIZE(ArenaState, 4032), AT(ArenaState, first, 0), AT(ArenaState, used_blocks, 4),
     AT(ArenaState, used_units, 8), AT(ArenaState, words, 16), AT(ArenaState, bits, 24),
-    AT(ArenaState, buckets, 144),
+    AT(ArenaState, buckets, 144), AT(ArenaState, passed_units, 3984), AT(ArenaState, hold_until, 3992),
 
     SIZE(Record, 64), AT(Record, owner, 0), AT(Record, state, 8), AT(Record, offset, 16),
     AT(Record, units, 24), AT(Record, bytes, 32), AT(Record, next, 40), AT(Record, previous, 44),

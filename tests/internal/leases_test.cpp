@@ -88,7 +88,7 @@ TEST(Leases, APackerWritesWhatAnOutgoingWould) {
   detail::Glance glance(attachment, detail::Transfer::share);
   detail::Codec<std::remove_const_t<decltype(message)>>::encode(glance, message);
   ASSERT_TRUE(glance.fits(packed.size()));
-  ASSERT_TRUE(detail::Packer<detail::Transfer::share>::pack(attachment, message, glance.head(),
+  ASSERT_TRUE(detail::Packer<detail::Transfer::share>::pack(attachment, message, glance,
                                                             packed.data(), attachment.self()));
   attachment.parcels.discard(packed.data(), packed.size(), attachment.self());
 

@@ -29,6 +29,42 @@ TEST(Races, AFindDuringAHandOverLeavesItWritable) {
   EXPECT_TRUE(hop::Consumer<hop::Tensor>(pool, "frames").receive()->writable());
 }
 
+/// Begins holds until the pause that a search made has ended. Returns how many that took.
+std::size_t end_the_pause(const hop::Pool& pool) {
+  std::size_t holds = 0;
+  for (; detail::attachment_of(pool).phase() % 2 != 0 && holds < 100'000; ++holds) {
+    static_cast<void>(pool.allocate(1));
+  }
+  return holds;
+}
+
+TEST(Races, HopsAreQuickAgainSoonAfterAFindAndLaterFindsStillWork) {
+  if (!detail::can_impose_barrier()) GTEST_SKIP() << "this system has no membarrier()";
+  const hop::Pool pool = support::small_pool();
+  for (int round = 0; round < 3; ++round) {
+    const hop::Buffer buffer = pool.allocate(1000);
+    EXPECT_EQ(pool.find(buffer.data() + 999).value().data(), buffer.data());
+    const std::size_t holds = end_the_pause(pool);
+    EXPECT_GT(holds, 0U);
+    EXPECT_LT(holds, 2000U);
+  }
+  EXPECT_TRUE(support::is_empty(pool));
+}
+
+TEST(Races, ASendThatHasLookedAtItsTensorNoticesAFindWhosePauseHasEnded) {
+  const hop::Pool pool = support::small_pool();
+  detail::Attachment& attachment = detail::attachment_of(pool);
+  const hop::Tensor frame = support::counting(pool, {4});
+  detail::Glance glance(attachment, detail::Transfer::move);
+  detail::Codec<hop::Tensor>::encode(glance, frame);
+  ASSERT_TRUE(glance.fits(detail::Slot::room));
+  const auto found = pool.find(frame.raw());
+  end_the_pause(pool);
+  std::array<std::byte, detail::Slot::room> slot{};
+  EXPECT_FALSE(detail::Packer<detail::Transfer::move>::pack(attachment, frame, glance, slot.data(),
+                                                            attachment.self()));
+}
+
 TEST(Races, AFindDuringASpilledSendDoesNotFreeTheReceiversBlock) {
   const hop::Pool pool = support::small_pool();
   detail::Attachment& attachment = detail::attachment_of(pool);

@@ -44,6 +44,27 @@ struct Streaming : testing::Test {
   void TearDown() override { EXPECT_TRUE(is_empty(pool)); }
 };
 
+TEST_F(Streaming, ACancelWakesAWriteOrAReplyThatWaitsForMemory) {
+  const auto patient = hop::Pool::create({.capacity = mib, .allocate_timeout = 1h});
+  hop::Server<int, std::string> server(patient, "texts");
+  const hop::Client<int, std::string> reader(patient, "texts");
+  const hop::Buffer all = patient.allocate(mib);
+  const std::string text(1000, 'x');
+
+  auto stream = reader.stream(0);
+  auto call = server.accept().value();
+  std::jthread writer = blocked_in([&] { EXPECT_ERROR(cancelled, call.write(text)); });
+  stream.cancel();
+  writer.join();
+
+  auto future = reader.submit(0);
+  call = server.accept().value();
+  writer = blocked_in([&] { call.reply(text); });
+  future.cancel();
+  writer.join();
+  EXPECT_TRUE(call.cancelled());
+}
+
 TEST_F(Streaming, GivesEveryItemInOrderAndThenTheEndAtAnyWindow) {
   Child worker([&] {
     const auto own = hop::Pool::open(address);

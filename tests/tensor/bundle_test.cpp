@@ -32,6 +32,24 @@ TEST(Bundle, RefusesASecondTensorOfOneName) {
   EXPECT_EQ(values_of(bundle.at("counting")), Values{1});
 }
 
+TEST(Bundle, ALongOneFindsEachNameAsBuiltCopiedAndReceived) {
+  const auto pool = small_pool();
+  const hop::Tensor values = counting(pool, {5000});
+  hop::Bundle built;
+  for (int i = 0; i < 5000; ++i) built.add(values.slice(0, i, i + 1).renamed(std::to_string(i)));
+  hop::Producer<hop::Bundle> out(pool, "long");
+  out.send(built);
+  hop::Bundle received = *hop::Consumer<hop::Bundle>(pool, "long").receive();
+  hop::Bundle copied = built;
+  for (hop::Bundle* bundle : {&built, &copied, &received}) {
+    for (int i = 0; i < 5000; ++i) ASSERT_EQ(values_of(bundle->at(std::to_string(i))), Values{i});
+    EXPECT_FALSE(bundle->contains("more"));
+    EXPECT_ERROR_SAYING(invalid_argument, "\"17\"", bundle->add(values.renamed("17")));
+    bundle->add(values.renamed("more"));
+    EXPECT_EQ(bundle->at("more").size(), 5000U);
+  }
+}
+
 TEST(Bundle, CopySharesTheBytesButHasItsOwnList) {
   const auto pool = small_pool();
   const hop::Bundle original{counting(pool, {4})};

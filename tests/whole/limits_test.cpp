@@ -2,6 +2,8 @@
 
 #include <sys/resource.h>
 
+#include <deque>
+
 #include "support/tensors.hpp"
 
 namespace {
@@ -127,6 +129,31 @@ TEST_F(Limit, DepthIs65536) {
   EXPECT_EQ(sent, 65'536);
   hop::Consumer<int> in(pool, "numbers");
   for (int i = 0; i < sent; ++i) ASSERT_EQ(in.receive(), i);
+}
+
+TEST_F(Limit, StreamsTake224MebibytesOfTablesAndLeaveTheRest) {
+  hop::Server<int, int> server(pool, "tokens");
+  const hop::Client<int, int> client(pool, "tokens");
+  std::deque<hop::Stream<int>> streams;
+  std::deque<hop::Call<int, int>> calls;
+  const auto open = [&](std::size_t window) {
+    streams.push_back(client.stream(0, {.window = window}));
+    calls.emplace_back(server.accept().value()).write(0);
+  };
+  for (int stream = 0; stream < 20'000; ++stream) open(1);
+  for (int stream = 0; stream < 12; ++stream) open(65'536);
+  EXPECT_ERROR_SAYING(limit_exceeded, "224 MiB. Lower CallOptions::window", open(65'536));
+  EXPECT_EQ(hop::Producer<int>(pool, "other", {.depth = 65'536}).size(), 0U);
+}
+
+TEST_F(Limit, TablesHave256MebibytesWhichIs68ServicesWithAffinity) {
+  std::deque<hop::Client<int, int>> clients;
+  const auto open = [&] {
+    const auto& client = clients.emplace_back(pool, std::to_string(clients.size()));
+    static_cast<void>(client.submit(0, {.affinity = 1}));
+  };
+  for (int service = 0; service < 68; ++service) open();
+  EXPECT_ERROR_SAYING(limit_exceeded, "affinity", open());
 }
 
 TEST_F(Limit, PoolHas1024PublishedNames) {

@@ -9,7 +9,7 @@
 #include <atomic>
 #include <cmath>
 #include <memory>
-#include <tensorhop/detail/pool/room_queue.hpp>
+#include <tensorhop/detail/pool/ticket.hpp>
 #include <tensorhop/tensorhop.hpp>
 
 #include "free_threading.hpp"
@@ -149,9 +149,10 @@ inline double seconds_of(nanoseconds time) noexcept {
 template <class Attempt>
 bool wait_for(Deadline& deadline, Attempt attempt) {
   constexpr nanoseconds slice = std::chrono::milliseconds(100);
-  const detail::KeptPlace place_in_queue_for_room;
+  detail::Ticket ticket;
   for (nanoseconds left{0};;) {
     {
+      const detail::Ticket::Attempt as_old_as_the_first(ticket);
       std::optional<Unlocked> scope;
       if (left != detail::over) scope.emplace();
       if constexpr (std::invocable<Attempt, Deadline&>) {

@@ -24,6 +24,7 @@ inline constexpr std::uint32_t max_buffers = 1U << 20;
 inline constexpr std::uint32_t max_further_leases = 1U << 20;
 inline constexpr std::uint32_t max_device_regions = 14;
 inline constexpr std::uint32_t max_device_buffers = 1U << 14;  // in one region
+inline constexpr std::uint32_t max_other_blocks = 1U << 18;    // tables, streams and GPU buffers
 inline constexpr std::uint32_t max_selectors = 2048;
 inline constexpr std::uint32_t max_selector_sources = 1U << 17;
 inline constexpr std::uint32_t max_watches = 512;        // on one side of a channel or service

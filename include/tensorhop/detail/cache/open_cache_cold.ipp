@@ -100,17 +100,7 @@ TENSORHOP_COLD void OpenCache::choose(const CacheOptions& options) const {
   if (!LeaseTable::is_held(pool_->leases.records()[block].owner.load())) {
     fail_corrupt("a cache does not own its entry");
   }
-  if (const LeaseId lease = pool_->leases.try_share(block, pool_->self())) {
-    return Access::buffer(pool_->hold(lease));
-  }
-  if (const LeaseId lease =
-          pool_->leases.try_share_further(block, pool_->self(), pool_->participants.own_slot())) {
-    return Access::buffer(pool_->hold(lease));
-  }
-  const PoolLock lock(*pool_, deadline);
-  lock.require(*pool_);
-  pool_->make_room_for_leases(1);
-  return share_block(*pool_, block);
+  return Access::buffer(pool_->hold(detail::share(*pool_, block, deadline)));
 }
 
 }  // namespace tensorhop::detail

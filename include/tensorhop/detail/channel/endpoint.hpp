@@ -1,11 +1,7 @@
 #pragma once
 
-#include <atomic>
-#include <tensorhop/detail/channel/peers.hpp>
-#include <tensorhop/detail/naming/temporary.hpp>
-#include <tensorhop/detail/notify/selector.hpp>
+#include <tensorhop/detail/channel/end.hpp>
 #include <tensorhop/detail/wire/incoming.hpp>
-#include <tensorhop/detail/wire/outgoing.hpp>
 
 namespace tensorhop::detail {
 
@@ -15,7 +11,7 @@ void unbind_channel(const Attachment& pool, const NamedBlock& block);
 void remove_channel(Attachment& pool, const NamedBlock& block, std::string_view label);
 
 /// One end of a channel, whatever its message type.
-class Endpoint final : public Source {
+class Endpoint final : public End {
  public:
   struct Wishes {
     std::optional<std::size_t> depth;
@@ -29,10 +25,8 @@ class Endpoint final : public Source {
 
   Endpoint(const Endpoint&) = delete;
   Endpoint& operator=(const Endpoint&) = delete;
-  ~Endpoint();
+  ~Endpoint() { leave_selectors(); }
 
-  [[nodiscard]] Attachment& pool() const noexcept override { return *pool_; }
-  [[nodiscard]] const std::string& label() const noexcept { return label_; }
   [[nodiscard]] std::size_t size() const { return ring_.size(); }
 
   /// Waits for a slot, and publishes it unless `fill(bytes, owner)` declines by returning false.
@@ -54,8 +48,7 @@ class Endpoint final : public Source {
     }
   }
 
-  /// Returns false if the deadline ends first. With `OnTimeout::fail`, the wait for memory or the
-  /// pool lock is the pool's `allocate_timeout` instead.
+  /// It waits as `prepare` does.
   bool send(Outgoing& message, Transfer transfer, Deadline& deadline, OnTimeout on_timeout);
 
   /// Returns false if the deadline or the stream ends first.
@@ -79,68 +72,35 @@ class Endpoint final : public Source {
     }
   }
 
-  void close() noexcept;
-
-  /// Its leaving is then a loss even if another producer replaces it.
-  void mark_failed() const noexcept {
-    if (!closed_) members_.mark_failed(index_);
-  }
-
-  void expect_replacement() noexcept { peers_.expect_replacement(); }
-
-  [[nodiscard]] bool done() const {
-    return !ring_.removed() && peers_.judge().kind == Members::Verdict::ended && drained();
-  }
-
   [[nodiscard]] bool is_ready() override {
-    if (role_ == Role::producer) {
-      return closed_ || ring_.removed() || ring_.has_room() ||
-             peers_.judge().kind == Members::Verdict::lost;
-    }
-    return ring_.removed() || ring_.has_message() ||
-           peers_.judge().kind == Members::Verdict::lost || done();
+    if (role_ == Role::consumer) return has_news();
+    return closed_ || ring_.removed() || ring_.has_room() ||
+           peers_.judge().kind == Members::Verdict::lost;
   }
-
-  /// No signal says when a closed producer lets go of the lock, which `drained` waits for.
-  [[nodiscard]] nanoseconds alarm() const noexcept override {
-    return role_ == Role::consumer && members_.has_ended() ? now() + tick / 8 : nanoseconds::max();
-  }
-
-  void watch(Watch watch) override { pool_->ready_sets.watch(signal(), watch, label_); }
-  void unwatch(Watch watch) noexcept override { pool_->ready_sets.unwatch(signal(), watch); }
 
  private:
   static constexpr std::uint32_t long_run = 3;
   static constexpr nanoseconds head_start{1500};
+  static constexpr Words words{
+      "producer", ApiName{"ChannelOptions::producers"},
+      "and none remains. Start another, or call close() to end the stream.", "remove_channel()"};
 
-  [[nodiscard]] OpenBlock open(std::string_view name, std::string_view signature,
-                               const Wishes& wishes) const;
+  [[nodiscard]] static OpenBlock open(Attachment& pool, std::string_view name,
+                                      std::string_view signature, const Wishes& wishes);
 
-  void make_temporary(ChannelState& state) const noexcept;
+  static Parts parts_of(const OpenBlock& block) noexcept {
+    auto& state = block.as<ChannelState>();
+    return {state.members, state.ring.send_lock, state.ring.filled, state.ring.emptied};
+  }
 
-  void check_range(ApiName option, std::optional<std::size_t> value, std::size_t limit) const;
+  static void make_temporary(Attachment& pool, ChannelState& state) noexcept;
 
-  void check_agrees(const char* option, std::optional<std::size_t> wish,
-                    std::optional<std::size_t> fixed) const;
+  [[nodiscard]] bool has_message() const override { return ring_.has_message(); }
+  [[nodiscard]] bool is_removed() const noexcept override { return ring_.removed(); }
 
   void grant(const Wishes& wishes) const;
 
   void choose_depth(std::uint32_t depth) const;
-
-  bool prepare(Outgoing& message, Transfer transfer, Deadline& deadline,
-               OnTimeout on_timeout) const;
-
-  /// What this end waits for.
-  [[nodiscard]] Signal<max_watches>& signal() const noexcept {
-    return role_ == Role::producer ? ring_.state().emptied : ring_.state().filled;
-  }
-
-  /// This end has left or closed, which matters only if it was the last.
-  void tell_other_side() const noexcept {
-    if (members_.judge(role_).kind == Members::Verdict::awaited) return;
-    pool_->ready_sets.notify_all(role_ == Role::producer ? ring_.state().filled
-                                                         : ring_.state().emptied);
-  }
 
   /// For a thread that gives up, and may have been woken for a message or a slot. Returns false.
   [[gnu::noinline]] bool pass_wake_on() const noexcept {
@@ -148,36 +108,14 @@ class Endpoint final : public Source {
     return false;
   }
 
-  /// Whether no message is left, nor being written by a producer that another thread has closed.
-  [[nodiscard]] bool drained() const {
-    const ParticipantId sender = ring_.state().send_lock.holder.load();
-    return (sender == 0 || pool_->participants.is_gone(sender)) && !ring_.has_message();
-  }
-
-  /// In a fast stream, two ends that work on the same slot spend their time taking its cache lines
-  /// from each other. So the one that has caught up lets the other get ahead.
-  void stand_back(Deadline& deadline) const;
-
   bool wait_for_room(Deadline& deadline);
 
   /// Returns false if the deadline or the stream ends first.
   bool wait_for_message(Deadline& deadline);
 
-  [[noreturn, gnu::cold]] void fail_closed() const;
-
-  AttachmentRef pool_;
-  std::string label_;
-  OpenBlock block_;
   Ring ring_;
-  Members members_;
-  Peers peers_;
-  Waiter waiter_;
-  Role role_;
-  std::uint32_t index_ = 0;
-  int exceptions_ = std::uncaught_exceptions();  // when it opened
-  std::atomic<std::uint32_t> run_{
-      0};  // messages since it last waited; a hint, so it pairs with nothing
-  std::atomic<bool> closed_{false};
+  // Messages since it last waited. It is a hint, so it pairs with nothing.
+  std::atomic<std::uint32_t> run_{0};
 };
 
 }  // namespace tensorhop::detail

@@ -20,43 +20,21 @@ TENSORHOP_COLD void remove_channel(Attachment& pool, const NamedBlock& block,
 
 TENSORHOP_COLD Endpoint::Endpoint(Attachment& pool, std::string_view name, Role role,
                                   std::string_view signature, const Wishes& wishes)
-    : pool_((pool.retain(), &pool)),
-      label_(label_for("channel", name)),
-      block_(open(name, signature, wishes)),
-      ring_(pool.ring(block_.as<ChannelState>().ring, block_.owner)),
-      members_(block_.as<ChannelState>().members, pool),
-      peers_(members_, role == Role::producer ? Role::consumer : Role::producer,
-             Peers::Past::inherited),
-      waiter_(pool.participants, wishes.spin),
-      role_(role) {
+    : End(pool, label_for("channel", name), open(pool, name, signature, wishes), parts_of, role,
+          Peers::Past::inherited, words, wishes.spin),
+      ring_(pool.ring(block_.as<ChannelState>().ring, block_.owner)) {
   check_signature(block_.as<ChannelState>().signature, signature, label_);
   grant(wishes);
-  if (wishes.temporary) make_temporary(block_.as<ChannelState>());
-  const PoolLock lock(pool);
-  const std::uint64_t losses = members_.state().losses.load();
-  index_ = members_.join(role, label_);
-  if (members_.state().losses.load() != losses) pool.ready_sets.notify_all(ring_.state().filled);
-  closed_ = index_ == Members::after_the_end;
-}
-
-TENSORHOP_COLD Endpoint::~Endpoint() {
-  leave_selectors();
-  if (pool_->birthplace.inherited() || closed_) return;
-  if (std::uncaught_exceptions() > exceptions_) mark_failed();
-  members_.leave(index_);
-  tell_other_side();
+  if (wishes.temporary) make_temporary(pool, block_.as<ChannelState>());
+  join();
 }
 
 [[gnu::flatten, gnu::noinline]] TENSORHOP_COLD bool Endpoint::send(Outgoing& message,
                                                                    Transfer transfer,
                                                                    Deadline& deadline,
                                                                    OnTimeout on_timeout) {
-  if (closed_) [[unlikely]]
-    fail_closed();
-  if (!message.prepare_at_once(transfer, Slot::room) &&
-      !prepare(message, transfer, deadline, on_timeout)) [[unlikely]] {
+  if (!prepare(message, transfer, deadline, on_timeout)) [[unlikely]]
     return false;
-  }
   const Outcome outcome = push(deadline, [&](std::byte* to, Owner owner) {
     message.write(to, owner);
     return true;
@@ -65,56 +43,34 @@ TENSORHOP_COLD Endpoint::~Endpoint() {
   return outcome == Outcome::done;
 }
 
-TENSORHOP_COLD void Endpoint::close() noexcept {
-  pool_->mark_ready();
-  if (closed_.exchange(true)) return;
-  members_.close(index_);
-  tell_other_side();
-  pool_->ready_sets.notify_all(signal());  // Other threads may be sending.
-}
-
-TENSORHOP_COLD OpenBlock Endpoint::open(std::string_view name, std::string_view signature,
-                                        const Wishes& wishes) const {
-  check_range(ApiName{"ChannelOptions::depth"}, wishes.depth, max_depth);
-  check_range(ApiName{"ChannelOptions::producers"}, wishes.producers, max_producers);
+TENSORHOP_COLD OpenBlock Endpoint::open(Attachment& pool, std::string_view name,
+                                        std::string_view signature, const Wishes& wishes) {
+  const std::string label = label_for("channel", name);
+  check_range(label, ApiName{"ChannelOptions::depth"}, wishes.depth, 1, max_depth);
+  check_range(label, words.option, wishes.producers, 1, max_producers);
   for (;;) {
     OpenBlock block =
-        OpenBlock::open<ChannelState, NameKind::channel>(*pool_, name, [&](ChannelState& state) {
+        OpenBlock::open<ChannelState, NameKind::channel>(pool, name, [&](ChannelState& state) {
           write_signature(state.signature, signature);
-          if (wishes.temporary) make_temporary(state);
+          if (wishes.temporary) make_temporary(pool, state);
         });
     if (block.as<ChannelState>().ring.removed.load() == 0) return block;
-    unbind_channel(*pool_, block);  // Its remover has not got this far, and may never.
+    unbind_channel(pool, block);  // Its remover has not got this far, and may never.
   }
 }
 
-TENSORHOP_COLD void Endpoint::make_temporary(ChannelState& state) const noexcept {
+TENSORHOP_COLD void Endpoint::make_temporary(Attachment& pool, ChannelState& state) noexcept {
   state.ring.temporary.exchange(1);
-  Members(state.members, *pool_).ignore_restarts();
-}
-
-TENSORHOP_COLD void Endpoint::check_range(ApiName option, std::optional<std::size_t> value,
-                                          std::size_t limit) const {
-  if (!value || (*value != 0 && *value <= limit)) return;
-  fail(*value == 0 ? Errc::invalid_argument : Errc::limit_exceeded,
-       {label_, ": ", option, " is ", *value, ". Use 1 to ", limit, "."});
-}
-
-TENSORHOP_COLD void Endpoint::check_agrees(const char* option, std::optional<std::size_t> wish,
-                                           std::optional<std::size_t> fixed) const {
-  if (!wish || !fixed || *wish == *fixed) return;
-  fail(Errc::incompatible, {label_, " has ", option, " ", *fixed, ", not ", *wish,
-                            ". Give both ends the same value, or leave one of them unset."});
+  Members(state.members, pool).ignore_restarts();
 }
 
 TENSORHOP_COLD void Endpoint::grant(const Wishes& wishes) const {
-  check_agrees("producers", wishes.producers, members_.fixed_producers());
+  check_agrees(words.option, wishes.producers, members_.fixed_producers());
   if (wishes.depth && ring_.depth_is_open())
     choose_depth(static_cast<std::uint32_t>(*wishes.depth));
   if (ring_.removed()) return;
-  check_agrees("depth", wishes.depth, ring_.depth());
-  if (wishes.producers) members_.choose_producers(*wishes.producers);
-  check_agrees("producers", wishes.producers, members_.fixed_producers());
+  check_agrees(ApiName{"ChannelOptions::depth"}, wishes.depth, ring_.depth());
+  choose_producers(wishes.producers);
 }
 
 TENSORHOP_COLD void Endpoint::choose_depth(std::uint32_t depth) const {
@@ -133,23 +89,8 @@ TENSORHOP_COLD void Endpoint::choose_depth(std::uint32_t depth) const {
   given = ring_.choose_depth(depth, block, deadline, label_);
 }
 
-[[gnu::noinline]] TENSORHOP_COLD bool Endpoint::prepare(Outgoing& message, Transfer transfer,
-                                                        Deadline& deadline,
-                                                        OnTimeout on_timeout) const {
-  Deadline for_memory(pool_->allocate_timeout());
-  return message.prepare(transfer, Slot::room,
-                         on_timeout == OnTimeout::fail ? for_memory : deadline, on_timeout);
-}
-
-TENSORHOP_COLD void Endpoint::stand_back(Deadline& deadline) const {
-  if (ring_.depth() >= 16 && deadline.timeout() != over &&
-      !signal().sleepers.last_woken_from_this_cpu()) {
-    for (const nanoseconds end = now() + head_start; now() < end;) relax();
-  }
-}
-
 [[gnu::noinline]] TENSORHOP_COLD bool Endpoint::wait_for_room(Deadline& deadline) {
-  stand_back(deadline);
+  stand_back(deadline, ring_.depth(), head_start);
   return waiter_.wait(
       signal().sleepers, deadline, [this] { return ring_.has_room(); },
       [this] {
@@ -164,38 +105,16 @@ TENSORHOP_COLD void Endpoint::stand_back(Deadline& deadline) const {
 }
 
 [[gnu::noinline]] TENSORHOP_COLD bool Endpoint::wait_for_message(Deadline& deadline) {
-  if (run_.load(std::memory_order_relaxed) == long_run) stand_back(deadline);
+  if (run_.load(std::memory_order_relaxed) == long_run)
+    stand_back(deadline, ring_.depth(), head_start);
   run_.store(0, std::memory_order_relaxed);
-  bool ended = false;
-  const auto settled = [&] {
-    if (ring_.removed()) fail_closed();
-    const Peers::Verdict producers = peers_.judge();
-    if (producers.kind == Members::Verdict::lost && !ring_.has_message()) {
-      peers_.report(producers,
-                    {label_, ": a producer", pool_->participants.describe(producers.who),
-                     " died or left without close(), ",
-                     producers.replaced
-                         ? Peers::after_replacement
-                         : "and none remains. Start another, or call close() to end the stream."});
-    }
-    return ended = producers.kind == Members::Verdict::ended && drained();
-  };
-  return waiter_.wait(
-             signal().sleepers, deadline,
-             [this] {
-               const Slot* slot = ring_.next_message();
-               if (slot == nullptr) return false;
-               prefetch_parcel(*pool_, slot->bytes.data());
-               prefetch_for_write(&ring_.state().head);
-               return true;
-             },
-             settled) &&
-         !ended;
-}
-
-[[gnu::noinline]] TENSORHOP_COLD void Endpoint::fail_closed() const {
-  fail(Errc::closed, {label_, ring_.removed() ? " has been removed. Open it again."
-                                              : ": this producer is closed. Send before close()."});
+  return wait_until(deadline, [this] {
+    const Slot* slot = ring_.next_message();
+    if (slot == nullptr) return false;
+    prefetch_parcel(*pool_, slot->bytes.data());
+    prefetch_for_write(&ring_.state().head);
+    return true;
+  });
 }
 
 }  // namespace tensorhop::detail

@@ -21,10 +21,6 @@ class Peers {
   /// Whether an endpoint gets what was sent before it opened, and so must know what is missing.
   enum class Past : bool { skipped, inherited };
 
-  /// How the report of a loss that was replaced ends.
-  static constexpr const char* after_replacement =
-      "so the rest of its messages never came. Another has opened since: receive again to go on.";
-
   Peers(const Members& members, Role role, Past past) noexcept
       : members_(&members),
         role_(role),

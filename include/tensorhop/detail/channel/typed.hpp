@@ -30,7 +30,7 @@ template <Transfer transfer, class T, class End>
     Codec<T>::encode(glance, message);
     if (glance.fits(Slot::room)) [[likely]] {
       const Outcome outcome = endpoint.push(deadline, [&](std::byte* to, Owner owner) {
-        return Packer<transfer>::pack(pool, message, glance.head(), to, owner);
+        return Packer<transfer>::pack(pool, message, glance, to, owner);
       });
       if (outcome != Outcome::closed) [[likely]]
         return outcome == Outcome::done;

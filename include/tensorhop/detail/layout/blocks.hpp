@@ -72,6 +72,8 @@ struct alignas(cache_line) ArenaState {
   Shared<std::uint64_t> words;  // which of `bits` are not zero
   Shared<std::uint64_t> bits[bucket_words];
   Shared<BlockId> buckets[bucket_count];
+  Shared<std::uint64_t> passed_units;  // all that was ever taken ahead of a first waiter
+  Shared<std::int64_t> hold_until;     // younger requests hold back for the first waiter until then
 };
 static_assert(sizeof(ArenaState) == 4032);
 

@@ -80,8 +80,13 @@ struct CacheState {
   Shared<std::uint32_t> leases;  // on the entries' buffers
   Shared<std::uint32_t> computations_used;
   Computation computations[max_computations];
+
+  // These only spare an allocation a look at every entry.
+  alignas(cache_line) Shared<std::int64_t> next_lap;  // no such look before then
+  Shared<std::uint32_t> added;
+  Shared<std::uint32_t> newest[29];  // the tags of the last entries that were added, in a ring
 };
-static_assert(sizeof(CacheState) == 704 + sizeof(Computation) * max_computations);
+static_assert(sizeof(CacheState) == 832 + sizeof(Computation) * max_computations);
 
 /// What a cache holds a lease for. It is the low part of the lease's owner.
 enum class CachePart : std::uint8_t { state, tables, entry, buffer, doomed };

@@ -13,7 +13,7 @@
 namespace tensorhop::detail {
 
 /// Raise it with any change to a structure in shared memory, or to a limit.
-inline constexpr std::uint32_t layout_version = 3;
+inline constexpr std::uint32_t layout_version = 4;
 inline constexpr std::uint64_t pool_magic = 0x504f'4852'534e'4554;  // "TENSRHOP"
 
 /// The start of a pool's file. It is written before anyone can open the pool, and never again.
@@ -80,9 +80,8 @@ struct Layout {
       : capacity(payload_bytes),
         granule(std::max(page, std::bit_ceil(capacity) >> 19)),
         // A free block may lie beside each used one, and the other arenas need some as well.
-        record_limit(
-            static_cast<std::uint32_t>(std::min(capacity / unit, std::uint64_t{2} * max_buffers) +
-                                       2 * arena_count * max_device_buffers)),
+        record_limit(static_cast<std::uint32_t>(
+            std::min(capacity / unit, std::uint64_t{2} * max_buffers) + 2 * max_other_blocks)),
         further_hints(block_hints + 8 * DirtySet::words_for(record_limit)),
         granule_bits(further_hints + 8 * DirtySet::words_for(further_table_size)),
         seats(round_up(granule_bits + (system_arena_bytes + capacity) / granule / 8 + 16, page)),

@@ -18,6 +18,10 @@ static_assert(sizeof(ReadySet) == 17'024);
 /// Asks for one id to be marked in one use of a ready set. It is never 0.
 using Watch = std::uint64_t;
 
+constexpr std::uint32_t ready_set_of(Watch watch) noexcept {
+  return watch / max_selector_sources % max_selectors;
+}
+
 /// How many places of a `Signal` have a watch.
 struct WatchCounts {
   Shared<std::uint32_t> live;  // too high after a death, and never too low

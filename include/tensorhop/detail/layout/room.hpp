@@ -1,7 +1,7 @@
 #pragma once
 
 #include <tensorhop/detail/layout/blocks.hpp>
-#include <tensorhop/detail/sync/event.hpp>
+#include <tensorhop/detail/layout/notification.hpp>
 
 namespace tensorhop::detail {
 
@@ -10,8 +10,8 @@ struct alignas(cache_line) RoomWaiter {
   Shared<ParticipantId> participant;  // 0 if the entry is unused
   Shared<std::uint64_t> ticket;       // lower is older
   Shared<std::uint64_t> units;
-  Shared<std::int64_t> seen;        // when it last looked
-  Shared<std::int64_t> hold_until;  // younger requests hold back for it until then
+  Shared<std::int64_t> seen;  // when it last looked
+  Shared<Watch> watch;        // of the selector that waits in place of a thread, or 0
   Shared<std::uint32_t> arena;
   Shared<std::uint32_t> called;  // not 0 once it should try again
   Event event;
@@ -25,25 +25,11 @@ struct alignas(cache_line) RoomState {
     return (arenas.load() >> static_cast<unsigned>(arena) & 1) != 0;
   }
 
-  /// Says that memory may have become free. The first waiter of each arena hands it out.
-  void notify() noexcept {
-    if (arenas.load() != 0) [[unlikely]]
-      wake_the_first();
-  }
-
   Shared<std::uint32_t> arenas;  // a bit for each that has a first waiter
   Shared<std::uint32_t> used;    // no entry from here on is in use
   Shared<std::uint64_t> tickets;
   Shared<std::uint16_t> first[arena_count];  // 1 + the index of the oldest that runs, or 0
   RoomWaiter waiters[max_room_waiters];
-
- private:
-  [[gnu::noinline]] void wake_the_first() noexcept {
-    for (const Shared<std::uint16_t>& number : first) {
-      const std::uint32_t index = number.load() - 1U;
-      if (index < max_room_waiters) waiters[index].event.notify_one();
-    }
-  }
 };
 static_assert(sizeof(RoomState) == 64 + 64 * max_room_waiters);
 

@@ -41,7 +41,6 @@ class FurtherLeases {
   [[nodiscard]] bool has_room_for(std::size_t leases, LeaseUse use) const noexcept {
     return header_->further_live.load() + leases <= limit(use);
   }
-  [[nodiscard]] bool has_uncounted() const noexcept { return header_->further_added.load() != 0; }
 
   /// Adds a lease on a block that cannot lose its last one meanwhile. Returns its index, or
   /// `no_entry` if the table is full.

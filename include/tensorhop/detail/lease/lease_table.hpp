@@ -2,6 +2,7 @@
 
 #include <tensorhop/detail/basics/scope_exit.hpp>
 #include <tensorhop/detail/lease/further_leases.hpp>
+#include <tensorhop/detail/lease/waking.hpp>
 #include <tensorhop/detail/memory/free_lists.hpp>
 #include <tensorhop/detail/memory/region.hpp>
 #include <tensorhop/detail/sync/dirty_set.hpp>
@@ -42,6 +43,14 @@ class LeaseTable {
   [[nodiscard]] FreeLists free_lists(Arena arena) const noexcept {
     return {header_->arenas[static_cast<std::size_t>(arena)], records_,
             region_->size_of(arena) / unit};
+  }
+  /// How many more blocks all arenas but the payload's can have between them.
+  [[nodiscard]] std::uint32_t other_blocks_left() const noexcept {
+    std::uint32_t left = max_other_blocks;
+    for (const ArenaState& arena : std::span(header_->arenas).subspan(1)) {
+      left -= std::min(left, arena.used_blocks.load());
+    }
+    return left;
   }
   [[nodiscard]] LeaseId lease_limit() const noexcept { return first_further_ + further_table_size; }
   [[nodiscard]] bool is_first(LeaseId lease) const noexcept { return lease < records_.limit(); }
@@ -145,7 +154,6 @@ class LeaseTable {
     const std::uint32_t index = further_.add(block, owner, LeaseUse::tensors);
     return index == FurtherLeases::no_entry ? 0 : first_further_ + index;
   }
-  [[nodiscard]] bool has_uncounted_leases() const noexcept { return further_.has_uncounted(); }
 
   /// Ends a lease. The caller is its owner, or the only one acting for an owner that has ended.
   /// Doing it again after a death half-way is harmless.
@@ -158,7 +166,8 @@ class LeaseTable {
     } else {
       release_shared(lease);
     }
-    header_->room.notify();
+    if (header_->room.arenas.load() != 0) [[unlikely]]
+      wake_first_waiters(*region_);
   }
 
   /// Calls `visit(lease, owner)` for each lease that is held.

@@ -71,6 +71,10 @@ class Region {
     return at<Seat>(layout_.seats)[index];
   }
 
+  [[nodiscard]] ReadySet& ready_set(Watch watch) const noexcept {
+    return at<ReadySet>(layout_.ready_sets)[ready_set_of(watch)];
+  }
+
   /// Commits whole pages of the header or a table.
   void commit_table(std::uint64_t offset, std::uint64_t size) const {
     if (offset + size > layout_.system_arena) fail_corrupt("a table outgrows its place");

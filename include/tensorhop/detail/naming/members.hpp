@@ -182,9 +182,7 @@ class Members {
 
   static std::uint32_t refuse(const Member& producer, std::string_view label) {
     if (producer.counted) return after_the_end;
-    fail(Errc::closed,
-         {label, ": its stream has ended. Use another name, or remove_channel() ",
-          "first; or raise ", ApiName{"ChannelOptions::producers"}, " before the first close()."});
+    fail(Errc::closed, {label, ": its stream has ended."});
   }
 
   void note_close() const noexcept {

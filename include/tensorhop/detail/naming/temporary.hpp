@@ -56,7 +56,7 @@ class OpenBlock : public NamedBlock {
       pool.directory.mark_left(anchor);
       if (!temporary) return;
       if (const PoolLock lock{pool, LockGuard::IfFree{}}) pool.remove_abandoned_names();
-      pool.header().room.notify();
+      wake_first_waiters(pool.region);
     } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the pool's next use reports damage
     }
   }

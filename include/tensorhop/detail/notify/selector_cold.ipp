@@ -18,7 +18,9 @@ class SourceTable : public std::enable_shared_from_this<SourceTable> {
   }
 
   [[nodiscard]] Attachment& pool() const noexcept { return *pool_; }
-  [[nodiscard]] Event& event() const noexcept { return pool_->ready_sets[first_watch_].event; }
+  [[nodiscard]] Event& event() const noexcept {
+    return pool_->region.ready_set(first_watch_).event;
+  }
   [[nodiscard]] nanoseconds next_alarm() const noexcept { return next_alarm_.load(); }
 
   /// Whether `collect` has a source to ask, alarms aside.
@@ -26,7 +28,7 @@ class SourceTable : public std::enable_shared_from_this<SourceTable> {
     return marked().any() || has_candidates_ || pool_->participants.changes() != changes_seen_;
   }
 
-  void mark(std::uint32_t id) const noexcept { pool_->ready_sets.mark(first_watch_ + id); }
+  void mark(std::uint32_t id) const noexcept { detail::mark(pool_->region, first_watch_ + id); }
 
   void add(Source& source, std::uint64_t key) {
     source.pool().birthplace.check();
@@ -98,7 +100,9 @@ class SourceTable : public std::enable_shared_from_this<SourceTable> {
     bool candidate = false;
   };
 
-  [[nodiscard]] DirtySet marked() const noexcept { return pool_->ready_sets[first_watch_].ids(); }
+  [[nodiscard]] DirtySet marked() const noexcept {
+    return pool_->region.ready_set(first_watch_).ids();
+  }
 
   /// The last of `unused_ids_`.
   std::uint32_t unused_id() {

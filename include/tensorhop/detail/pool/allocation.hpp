@@ -1,11 +1,9 @@
 #pragma once
 
 #include <tensorhop/buffer.hpp>
+#include <tensorhop/detail/pool/sharing.hpp>
 
 namespace tensorhop::detail {
-
-/// Whether running out of time throws, as for a plain verb, or gives an empty result.
-enum class OnTimeout : bool { give_up, fail };
 
 /// A committed block that is this participant's, past the block cache. Returns 0 only if the
 /// deadline ends and that is not to throw.

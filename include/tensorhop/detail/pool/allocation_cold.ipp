@@ -1,8 +1,9 @@
 #pragma once
 
+#include <tensorhop/detail/layout/services.hpp>
 #include <tensorhop/detail/pool/allocation.hpp>
 #include <tensorhop/detail/pool/eviction.hpp>
-#include <tensorhop/detail/pool/room_queue.hpp>
+#include <tensorhop/detail/pool/ticket.hpp>
 #include <tensorhop/detail/pool/trim.hpp>
 #include <tensorhop/detail/pool/usage.hpp>
 
@@ -11,17 +12,22 @@ namespace tensorhop::detail {
 /// One request for memory that the block cache could not serve.
 class Allocation {
  public:
-  Allocation(Attachment& pool, Arena arena, std::size_t bytes, Deadline& deadline,
-             OnTimeout on_timeout, std::uint64_t aligned_units) noexcept
+  /// With a `due` time it is one of a ticket's looks: it joins the queue even if it may not wait,
+  /// and from that time on it throws for lack of room.
+  Allocation(Attachment& pool, const Want& want, RoomSearch& search, Deadline& deadline,
+             OnTimeout on_timeout, std::optional<nanoseconds> due = {}) noexcept
       : pool_(&pool),
         deadline_(&deadline),
-        bytes_(bytes),
-        units_(units_for(bytes)),
-        slack_(aligned_units - 1),
-        arena_(arena),
+        bytes_(want.bytes),
+        units_(units_for(want.bytes)),
+        slack_(want.aligned_units - 1),
+        due_(due),
+        arena_(want.arena),
         on_timeout_(on_timeout),
-        own_place_(pool, arena, units_wanted()),
-        place_(&own_place_) {}
+        place_(&search.place),
+        evicted_(&search.evicted) {
+    place_->ask_for(arena_, units_wanted());
+  }
 
   /// Returns a committed block that is this participant's, or 0.
   BlockId run() {
@@ -29,7 +35,6 @@ class Allocation {
       check_device_owner(*pool_, arena_, false);
     if (bytes_ > pool_->region.size_of(arena_)) [[unlikely]]
       fail_too_large();
-    if (RoomPlace* kept = KeptPlace::find(*pool_, arena_, units_wanted())) place_ = kept;
     if (attempt(Need::committed)) [[likely]]
       return block_;
     for (bool trimmed = false;; trimmed = true) {
@@ -55,7 +60,7 @@ class Allocation {
   bool attempt(Need need) {
     const PoolLock lock(*pool_, *deadline_);
     if (!lock) [[unlikely]] {
-      if (on_timeout_ == OnTimeout::fail) lock.require(*pool_);
+      if (must_throw()) lock.require(*pool_);
       locked_out_ = true;
       return false;
     }
@@ -88,6 +93,7 @@ class Allocation {
       return false;
     }
 
+    *evicted_ = 0;
     leases.reserve_records();
     const std::uint64_t skip = skip_in(block_);
     if (!committed_ && arena_ == Arena::payload) {
@@ -127,8 +133,14 @@ class Allocation {
   }
 
   [[nodiscard]] bool at_limit() const noexcept {
-    const std::uint32_t limit = arena_ == Arena::payload ? max_buffers : max_device_buffers;
-    return pool_->leases.free_lists(arena_).state().used_blocks.load() >= limit;
+    if (arena_ == Arena::payload) [[likely]]
+      return used_blocks() >= max_buffers;
+    return pool_->leases.other_blocks_left() == 0 ||
+           (on_device(arena_) && used_blocks() >= max_device_buffers);
+  }
+
+  [[nodiscard]] std::uint32_t used_blocks() const noexcept {
+    return pool_->leases.free_lists(arena_).state().used_blocks.load();
   }
 
   [[nodiscard]] bool may_evict() const noexcept {
@@ -136,9 +148,18 @@ class Allocation {
            (Eviction::is_possible(*pool_) || pool_->header().had_lossy_subscriber.load() != 0);
   }
 
-  /// Caches come first: they grow to fill a pool, and what they lose can be computed again.
-  [[gnu::noinline]] bool evict() const {
-    return may_evict() && (Eviction(*pool_, arena_).free(units_ * unit) || drop_unread());
+  /// Frees memory wherever it lies. Caches come first: they grow to fill a pool, and what they lose
+  /// can be computed again.
+  [[gnu::noinline]] bool evict(Effort effort = Effort::all) const {
+    return may_evict() && (Eviction(*pool_, arena_, effort).free(units_ * unit) || drop_unread());
+  }
+
+  /// Frees memory for one block. Scattered entries do not make room for a large one, so after the
+  /// first few it takes those that lie side by side.
+  [[gnu::noinline]] bool evict_for_block(Effort effort) const {
+    if (at_limit()) return evict(effort);
+    if (Eviction(*pool_, arena_, effort).make_room(units_wanted(), *evicted_)) return true;
+    return pool_->header().had_lossy_subscriber.load() != 0 && evict(effort);
   }
 
   /// Takes their oldest unread message from the lossy subscribers of one topic: that which could
@@ -163,11 +184,13 @@ class Allocation {
   }
 
   /// Evicts for as long as no free block fits. Returns whether it got one.
-  bool attempt_with_eviction() {
+  bool attempt_with_eviction(Need need) {
+    const Effort effort = need == Need::last_chance ? Effort::all : Effort::bounded;
     if (!may_evict()) return false;
     while (!attempt(Need::or_evict)) {
       // A block that fits and was not taken is an older waiter's.
-      if (locked_out_ || block_ != 0 || deadline_->stopped() || !evict()) return false;
+      if (locked_out_ || block_ != 0 || deadline_->stopped() || !evict_for_block(effort))
+        return false;
     }
     return true;
   }
@@ -177,13 +200,13 @@ class Allocation {
     const Participants& participants = pool_->participants;
     const auto ends_wait = [this](Need need) {
       if (on_device(arena_)) check_device_owner(*pool_, arena_, false);
-      if (!attempt_with_eviction() && !locked_out_ && !attempt(need)) return locked_out_;
-      if (may_evict()) pool_->header().room.notify();  // The next waiter may evict for itself.
+      if (!attempt_with_eviction(need) && !locked_out_ && !attempt(need)) return locked_out_;
+      if (may_evict()) wake_first_waiters(pool_->region);  // The next one may evict for itself.
       return true;
     };
-    participants.refresh();
+    if (!place_->has_entered()) participants.refresh();
     const bool may_wait = arena_ != Arena::system && !deadline_->expired();
-    if (ends_wait(may_wait ? Need::in_turn : Need::any)) return !locked_out_;
+    if (ends_wait(may_wait || due_ ? Need::in_turn : Need::any)) return !locked_out_;
 
     const auto look = [&](nanoseconds time) {
       participants.keep_watch(time);
@@ -194,11 +217,15 @@ class Allocation {
     if (may_wait && sleep_until(place_->event(), *deadline_, look, longest)) return !locked_out_;
 
     // Keeping the order may leave a `try_` function empty-handed, but is no reason to throw.
-    if (on_timeout_ == OnTimeout::give_up && arena_ != Arena::system) return false;
+    if (arena_ != Arena::system && !must_throw()) return false;
     participants.probe_all();
     if (ends_wait(Need::last_chance)) return !locked_out_;
     if (arena_ == Arena::system) fail_at_limit();
     fail_no_room();
+  }
+
+  [[nodiscard]] bool must_throw() const noexcept {
+    return !deadline_->stopped() && (on_timeout_ == OnTimeout::fail || (due_ && now() >= *due_));
   }
 
   bool commit() {
@@ -224,15 +251,21 @@ class Allocation {
   }
 
   [[noreturn, gnu::cold, gnu::noinline]] void fail_at_limit() const {
-    if (arena_ != Arena::system) {
+    if (arena_ == Arena::payload || (on_device(arena_) && used_blocks() >= max_device_buffers)) {
       fail(Errc::limit_exceeded, {pool_->label(), " has its limit of ",
                                   on_device(arena_) ? max_device_buffers : max_buffers,
                                   " buffers. Release some, or use views of fewer, larger ones."});
     }
+    if (at_limit()) {
+      fail(Errc::limit_exceeded, {pool_->label(), " has its limit of ", max_other_blocks,
+                                  " tables, open streams and GPU buffers. Release some."});
+    }
     fail(Errc::limit_exceeded,
-         {pool_->label(), ": its channels, services and publications fill the ",
-          Size{system_arena_bytes}, " set aside for them. Remove some, or lower ",
-          ApiName{"ChannelOptions::depth"}, "."});
+         {pool_->label(), ": no room for a table of ", Size{bytes_}, " in the ",
+          Size{system_arena_bytes}, " set aside for its channels, topics, services, calls, caches ",
+          "and publications. Remove some, lower a channel's depth, or use a second pool. A ",
+          "service that is called with an affinity takes ",
+          Size{sizeof(ServiceState) + sizeof(RoutesState)}, "."});
   }
 
   [[noreturn, gnu::cold, gnu::noinline]] void fail_no_room() const {
@@ -245,10 +278,10 @@ class Allocation {
             ". Release tensors sooner, or reserve more."});
     }
     fail(Errc::out_of_memory,
-         {pool_->label(), ": no room for ", Size{bytes_}, " after ", deadline_->timeout(), ". ",
-          Size{used}, " of ", Size{pool_->region.size_of(arena_)}, " is in use",
-          describe_holders(*pool_, arena_), ". Release tensors sooner or raise ",
-          ApiName{"PoolOptions::capacity"},
+         {pool_->label(), ": no room for ", Size{bytes_}, " after ",
+          due_ ? pool_->allocate_timeout() : deadline_->timeout(), ". ", Size{used}, " of ",
+          Size{pool_->region.size_of(arena_)}, " is in use", describe_holders(*pool_, arena_),
+          ". Release tensors sooner or raise ", ApiName{"PoolOptions::capacity"},
           pool_->region.identity().named != 0 ? join({", within what ", folder(), " holds."})
                                               : "."});
   }
@@ -260,20 +293,60 @@ class Allocation {
   std::size_t bytes_;
   std::uint64_t units_;
   std::uint64_t slack_;  // the alignment in units, less one
+  std::optional<nanoseconds> due_;
   BlockId block_ = 0;
   Arena arena_;
   OnTimeout on_timeout_;
   bool committed_ = false;
   bool locked_out_ = false;
-  RoomPlace own_place_;
   RoomPlace* place_;
+  std::size_t* evicted_;
 };
 
 [[gnu::noinline]] TENSORHOP_COLD BlockId allocate_afresh(Attachment& pool, Arena arena,
                                                          std::size_t bytes, Deadline& deadline,
                                                          OnTimeout on_timeout,
                                                          std::uint64_t aligned_units) {
-  return Allocation(pool, arena, bytes, deadline, on_timeout, aligned_units).run();
+  const Want want{arena, bytes, aligned_units};
+  if (Ticket* ticket = arena != Arena::system ? Ticket::find(pool) : nullptr) {
+    return ticket->allocate(want, deadline, on_timeout);
+  }
+  RoomSearch search(pool);
+  return Allocation(pool, want, search, deadline, on_timeout).run();
+}
+
+TENSORHOP_COLD BlockId Ticket::allocate(const Want& want, Deadline& deadline,
+                                        OnTimeout on_timeout) {
+  if (std::exchange(lacks_room_, false)) asked_.pop_back();  // The verb has gone on without it.
+  asked_.push_back(want);
+  if (given_ != collected_.size() && collected_[given_].want == want) {
+    return collected_[given_++].block;
+  }
+  if (asked_.size() > furthest_) {
+    furthest_ = asked_.size();
+    const nanoseconds time = now();
+    due_ = time + std::min(pool_->allocate_timeout(), nanoseconds::max() - time);
+  }
+  const BlockId block = Allocation(*pool_, want, *search_, deadline, on_timeout, due_).run();
+  lacks_room_ = block == 0;
+  return block;
+}
+
+TENSORHOP_COLD bool Ticket::collect() {
+  collected_.reserve(asked_.size());
+  while (collected_.size() < asked_.size()) {
+    const nanoseconds time = now();
+    pool_->participants.keep_watch(time);
+    if (time >= due_) return true;
+    if (!search_->place.should_try(time)) return false;
+    const Want& want = asked_[collected_.size()];
+    Deadline at_once(over);
+    const BlockId block =
+        Allocation(*pool_, want, *search_, at_once, OnTimeout::give_up, nanoseconds::max()).run();
+    if (block == 0) return false;
+    collected_.push_back({want, block});
+  }
+  return true;
 }
 
 }  // namespace tensorhop::detail

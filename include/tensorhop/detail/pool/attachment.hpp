@@ -14,7 +14,9 @@ namespace tensorhop::detail {
 /// any `Pool`, `Buffer` or endpoint refers to it. A forked child's copy is never destroyed.
 ///
 /// Each hold is one reference to it, and all its other users together are one. While there is such
-/// a user, threads count their holds apart.
+/// a user, threads count their holds apart, and the last holder ends a hold with a plain store. A
+/// search refers to holds that its thread has no share in, so it pauses all that. The pause ends
+/// once enough holds have begun without a search to pay for the next one.
 class Attachment : public SharedPool {
  public:
   Attachment(File file, const Identity& identity, std::string name);
@@ -27,7 +29,7 @@ class Attachment : public SharedPool {
 
   void drop() noexcept {
     if (birthplace.inherited() || !users_.decrement()) return;
-    references_.unite();
+    unite();
     if (references_.decrement()) destroy();
   }
 
@@ -48,7 +50,11 @@ class Attachment : public SharedPool {
   /// Starts to hold a lease that is this participant's.
   Hold* hold(LeaseId lease, std::byte* data, std::size_t size, std::uint8_t sharing = 0) {
     Hold* hold = local_references.start(this, lease, data, size, sharing);
-    references_.increment();
+    if (const auto turn = references_.begin()) [[likely]] {
+      turn.end(1);
+    } else {
+      count_atomically(*hold);
+    }
     return hold;
   }
 
@@ -64,7 +70,7 @@ class Attachment : public SharedPool {
     Attachment* attachment = hold->attachment;
     if (attachment->birthplace.inherited()) return;
     if (hold->references.load() == 1 && hold->data != nullptr) [[likely]] {
-      if (const auto turn = attachment->references_.begin()) [[likely]] {
+      if (const auto turn = attachment->begin_last_turn(*hold, 1)) [[likely]] {
         const LeaseId lease = hold->lease;
         hold->references.store(0);
         attachment->release(lease);
@@ -85,7 +91,7 @@ class Attachment : public SharedPool {
   /// has another reference to the attachment.
   [[nodiscard]] bool claim(Hold& hold, std::uint32_t references) noexcept {
     if (hold.references.load() != references) return false;
-    if (const auto turn = references_.begin()) [[likely]] {
+    if (const auto turn = begin_last_turn(hold, references)) [[likely]] {
       hold.references.store(0);
       turn.end(-1);
       return true;
@@ -95,8 +101,12 @@ class Attachment : public SharedPool {
     return true;
   }
 
-  /// During the turn, the caller may end holds that have one reference with a plain store.
-  [[nodiscard]] ThreadCounts::Turn begin_turn() noexcept { return references_.begin(); }
+  /// During the turn, the caller may end holds with a plain store, if it has seen that they have
+  /// one reference after it read `phase`.
+  [[nodiscard]] ThreadCounts::Turn begin_turn(ThreadCounts::Phase since) noexcept {
+    return references_.begin(since);
+  }
+  [[nodiscard]] ThreadCounts::Phase phase() const noexcept { return references_.phase(); }
 
   void undo_claim(Hold& hold, std::uint32_t references) noexcept {
     references_.increment();
@@ -104,11 +114,12 @@ class Attachment : public SharedPool {
   }
 
   /// Lets `accept(hold)` look at each hold that might contain `address`, until it has returned
-  /// true. It refers to holds that the caller has no share in, so the last reference to each must
-  /// be dropped atomically from now on.
+  /// true.
   template <class Accept>
   void search(std::uintptr_t address, Accept accept) {
-    if (!references_.unite()) fail_system(EPERM, {label(), ": membarrier() is no longer allowed"});
+    const std::lock_guard lock(searching_);
+    if (!references_.pause()) fail_system(EPERM, {label(), ": membarrier() is no longer allowed"});
+    holds_to_pause_.store(least_pause + leases.records().count(), std::memory_order_relaxed);
     local_references.search(address, [&](Hold& hold) {
       const ScopeExit done([&] { look_away(hold); });
       return accept(hold);
@@ -191,7 +202,24 @@ class Attachment : public SharedPool {
     return registry;
   }
 
+  static constexpr std::uint32_t least_pause = 1024;  // in holds
+
   ~Attachment() = default;
+
+  /// A turn in which the hold has just these references. A search may have added one since the
+  /// caller looked, and its pause may have ended.
+  [[gnu::always_inline]] ThreadCounts::Turn begin_last_turn(const Hold& hold,
+                                                            std::uint32_t references) noexcept {
+    const auto turn = references_.begin();
+    if (!turn || hold.references.load() == references) [[likely]]
+      return turn;
+    turn.end(0);
+    return {};
+  }
+
+  void count_atomically(const Hold& hold) noexcept;
+
+  void unite() noexcept;
 
   void release(LeaseId lease) noexcept {
     leases.release(lease);
@@ -215,6 +243,8 @@ class Attachment : public SharedPool {
 
   LocalCount users_;
   ThreadCounts references_;
+  std::mutex searching_;  // It covers each search, and each pause's start and end.
+  std::atomic<std::uint32_t> holds_to_pause_{0};  // a guide only, so it pairs with nothing
   LivenessLock liveness_;
   std::atomic<const DeviceDriver*> driver_{nullptr};
   std::vector<std::shared_ptr<void>> resources_;

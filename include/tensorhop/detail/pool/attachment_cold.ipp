@@ -3,6 +3,7 @@
 #include <cstdlib>
 #include <tensorhop/detail/pool/attachment.hpp>
 #include <tensorhop/detail/pool/last_out.hpp>
+#include <tensorhop/detail/pool/sharing.hpp>
 
 namespace tensorhop::detail {
 
@@ -82,14 +83,27 @@ TENSORHOP_COLD bool Attachment::has_only_lease(const Hold& hold) const {
 }
 
 TENSORHOP_COLD Hold* Attachment::hold_again(const Hold& other) {
-  const BlockId block = leases.block_of(other.lease);
-  LeaseId lease = leases.try_share(block, self());
-  if (lease == 0) {
-    const PoolLock lock(*this);
-    make_room_for_leases(1, LeaseUse::tensors);
-    lease = leases.add_lease(block, self());
-  }
+  Deadline deadline(allocate_timeout());
+  const LeaseId lease =
+      share_or_lock(*this, leases.block_of(other.lease), deadline, OnTimeout::fail);
   return hold(lease, other.data, other.size, other.sharing.bits());
+}
+
+[[gnu::noinline]] TENSORHOP_COLD void Attachment::count_atomically(const Hold& hold) noexcept {
+  references_.increment();
+  const std::uint32_t left = holds_to_pause_.load(std::memory_order_relaxed);
+  if (left != 0) {
+    holds_to_pause_.store(left - 1, std::memory_order_relaxed);
+    return local_references.file(hold);
+  }
+  if (!references_.is_paused()) return;
+  const std::unique_lock lock(searching_, std::try_to_lock);
+  if (lock && holds_to_pause_.load(std::memory_order_relaxed) == 0) references_.resume();
+}
+
+[[gnu::noinline]] TENSORHOP_COLD void Attachment::unite() noexcept {
+  const std::lock_guard lock(searching_);
+  references_.unite();
 }
 
 [[gnu::noinline]] TENSORHOP_COLD void Attachment::let_go_atomically(

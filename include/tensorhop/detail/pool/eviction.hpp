@@ -2,18 +2,22 @@
 
 #include <array>
 #include <optional>
-#include <tensorhop/detail/pool/shared_pool.hpp>
+#include <tensorhop/detail/pool/pool_lock.hpp>
 
 namespace tensorhop::detail {
 
+/// Whether an eviction may leave out a long look that has just been made in vain.
+enum class Effort : bool { bounded, all };
+
 /// Takes memory back from the pool's caches, for an allocation that has found none.
 ///
-/// It runs without the pool lock, which a cache's user may be waiting for. It locks all caches, in
-/// the order of their anchors, since a buffer may be in several. One whose lock stays held is left
-/// out, and later evictions do not wait for that holder again.
+/// It starts without the pool lock, which a cache's user may be waiting for. It locks all caches,
+/// in the order of their anchors, since a buffer may be in several. One whose lock stays held is
+/// left out, and later evictions do not wait for that holder again.
 class Eviction {
  public:
-  Eviction(const SharedPool& pool, Arena arena) : pool_(&pool), arena_(arena) {
+  Eviction(const SharedPool& pool, Arena arena, Effort effort)
+      : pool_(&pool), arena_(arena), effort_(effort) {
     for (std::uint32_t index = 0; index < caches_used(pool); ++index) {
       if (pool.header().cache_gates[index].may_hold_leases()) lock(index);
     }
@@ -27,19 +31,34 @@ class Eviction {
   }
 
   /// Evicts entries that nobody else holds, from each cache in turn, until so many bytes have been
-  /// released or none is left. Returns whether it is worth trying to allocate again.
-  bool free(std::uint64_t bytes) {
-    bool evicted = false;
-    for (bool any = true; any && freed_ < bytes; evicted = evicted || any) {
+  /// released, `most` entries have gone or none is left. Returns whether it is worth trying to
+  /// allocate again.
+  bool free(std::uint64_t bytes, std::size_t most = SIZE_MAX) {
+    const auto wants_more = [&] { return freed_ < bytes && evicted_ < most; };
+    for (bool any = true; any && wants_more();) {
       any = false;
-      for (std::size_t index = 0; index < count_ && freed_ < bytes; ++index) {
+      for (std::size_t index = 0; index < count_ && wants_more(); ++index) {
         any = evict_one(caches_[(index + turn_) % count_]) || any;
       }
     }
-    return evicted || repaired_;
+    return evicted_ != 0 || repaired_;
+  }
+
+  /// The same towards one free block. `so_far` counts the entries that have gone for it. The first
+  /// few are the least recently used. Then it clears a range, which takes a look at every entry, so
+  /// the few are enough to pay for that.
+  bool make_room(std::uint64_t units, std::size_t& so_far) {
+    const std::size_t few = 2 + entries() / 256;
+    if (so_far >= few) return clear_range(units) || repaired_;
+    const bool freed = free(units * unit, few - so_far);
+    so_far += evicted_;
+    return freed;
   }
 
  private:
+  /// A look at no more places or blocks than this is quick enough to make at any time.
+  static constexpr std::size_t quick_look = 1024;
+
   struct Locked {
     std::optional<LockGuard> guard;
     std::optional<CacheIndex> index;
@@ -69,13 +88,122 @@ class Eviction {
     ++count_;
   }
 
+  [[nodiscard]] std::span<const Locked> locked() const noexcept { return {caches_.data(), count_}; }
+
+  [[nodiscard]] std::size_t entries() const noexcept {
+    std::size_t count = 0;
+    for (const Locked& cache : locked()) count += cache.index->entries();
+    return count;
+  }
+
+  /// Runs a look that may be long. If that finds nothing, no such look is made at this cache for
+  /// many times as long, but by an allocation that is about to fail.
+  template <class Look>
+  auto look_at_length(const CacheIndex& index, bool is_long, Look look) const -> decltype(look()) {
+    if (!is_long) return look();
+    Shared<std::int64_t>& next_lap = index.state().next_lap;
+    const nanoseconds start = now();
+    if (effort_ == Effort::bounded && start.count() < next_lap.load()) return {};
+    const auto found = look();
+    if (!found)
+      next_lap.store((start + std::min<nanoseconds>(20 * (now() - start), 10 * tick)).count());
+    return found;
+  }
+
+  /// Where readers hold nearly all entries, those that they do not hold are mostly new.
+  [[nodiscard]] CacheSlot* choose_victim(const CacheIndex& index) const {
+    const auto may_go = [&](const CacheSlot& slot) {
+      return gives_room(index.entry_at(slot.value.load()));
+    };
+    CacheSlot* victim = index.choose_victim(may_go, quick_look);
+    if (victim != nullptr || index.keys().size() <= quick_look) return victim;
+    victim = index.choose_new_victim(may_go);
+    if (victim != nullptr) return victim;
+    return look_at_length(index, true, [&] { return index.choose_victim(may_go); });
+  }
+
+  /// Evicts the entries in a range of so many units that has nothing else in it, if there is one.
+  bool clear_range(std::uint64_t units) const {
+    if (count_ == 0) return false;
+    const Records& records = pool_->leases.records();
+    const std::optional<std::uint64_t> start = look_at_length(
+        *caches_[0].index, records.count() > quick_look, [&] { return find_range(units); });
+    if (!start) return false;
+    const auto is_inside = [&](BlockId id) {
+      const Record& block = records[id];
+      return LeaseTable::arena_of(block) == arena_ && block.offset.load() < *start + units &&
+             block.offset.load() + block.units.load() > *start;
+    };
+    std::size_t evicted = 0;
+    for (const Locked& cache : locked()) {
+      const std::size_t before = cache.index->entries();
+      cache.index->remove_if([&](const CacheEntry& entry) {
+        bool inside = is_inside(entry.head.block);
+        CacheIndex::for_each_buffer(entry, [&](LeaseId lease) {
+          inside = inside || is_inside(pool_->leases.block_of(lease));
+        });
+        return inside;
+      });
+      cache.index->state().evictions.increase(before - cache.index->entries());
+      evicted += before - cache.index->entries();
+    }
+    return evicted != 0;
+  }
+
+  /// The start of such a range. Of the ranges that begin with a block, it is the one with the
+  /// least in use, as far as the walk goes.
+  [[nodiscard]] std::optional<std::uint64_t> find_range(std::uint64_t units) const {
+    Deadline brief(over);
+    const PoolLock lock(*pool_, brief);
+    if (!lock) return {};
+    const Records& records = pool_->leases.records();
+    const auto cost_of = [&](const Record& block) {
+      return block.owner.load() == owner::none ? 0 : block.units.load();
+    };
+    std::optional<std::uint64_t> best;
+    std::uint64_t least = UINT64_MAX;
+    std::uint64_t cost = 0;
+    const Record* first = nullptr;
+    std::size_t seen = 0;
+    const std::size_t enough = quick_look + 4 * entries();
+    records.walk(pool_->leases.free_lists(arena_).state().first.load(), &Record::next,
+                 [&](BlockId id, const Record& block) {
+                   if (++seen > enough && best) return false;
+                   if (!can_be_cleared(id, block)) {
+                     first = nullptr;
+                     return true;
+                   }
+                   cost = (first != nullptr ? cost : 0) + cost_of(block);
+                   if (first == nullptr) first = &block;
+                   const std::uint64_t end = block.offset.load() + block.units.load();
+                   while (first != nullptr && end - first->offset.load() >= units) {
+                     if (cost < least) best = first->offset.load();
+                     least = std::min(least, cost);
+                     cost -= cost_of(*first);
+                     first = first != &block ? &records[first->next.load()] : nullptr;
+                   }
+                   return true;
+                 });
+    return best;
+  }
+
+  [[nodiscard]] bool can_be_cleared(BlockId id, const Record& block) const {
+    const Owner owner = block.owner.load();
+    for (const Locked& cache : locked()) {
+      if (owner != owner_for(cache.index->owner(), CachePart::entry)) continue;
+      return LeaseTable::lease_count(block) == 1 &&
+             gives_room(cache.index->entry_at(static_cast<std::uint32_t>(block.offset.load())));
+    }
+    return LeaseTable::lease_count(block) == 0 || is_spare(id);
+  }
+
   bool evict_one(Locked& cache) {
     if (cache.spent) return false;
     const CacheIndex& index = *cache.index;
-    CacheSlot* victim = index.choose_victim(
-        [&](const CacheSlot& slot) { return gives_room(index.entry_at(slot.value.load())); });
+    CacheSlot* victim = choose_victim(index);
     cache.spent = victim == nullptr;
     if (cache.spent) return false;
+    ++evicted_;
     const CacheEntry entry = index.entry_at(victim->value.load());
     if (arena_ == Arena::payload) freed_ += index.bytes_of(entry.head.block);
     CacheIndex::for_each_buffer(entry, [&](LeaseId lease) {
@@ -98,7 +226,7 @@ class Eviction {
 
   template <class Visit>
   void for_each_count(BlockId block, Visit visit) const {
-    for (const Locked& cache : std::span(caches_.data(), count_)) {
+    for (const Locked& cache : locked()) {
       if (CacheSlot* count = cache.index->blocks().find(CacheIndex::tag_of(block))) {
         visit(cache, *count);
       }
@@ -130,7 +258,9 @@ class Eviction {
 
   const SharedPool* pool_;
   Arena arena_;
+  Effort effort_;
   bool repaired_ = false;
+  std::size_t evicted_ = 0;
   std::uint64_t freed_ = 0;
   std::uint64_t turn_ = 0;  // so that small allocations do not all take from the first cache
   std::size_t count_ = 0;

@@ -26,10 +26,11 @@ class LocalReferences {
     hold.data = data;
     hold.size = size;
     hold.references.store(1);
-    if (searched_.load(std::memory_order_relaxed)) [[unlikely]]
-      index_.file(lease, data, size);
     return &hold;
   }
+
+  /// Lets a search find the hold without a walk.
+  void file(const Hold& hold) const noexcept { index_.file(hold.lease, hold.data, hold.size); }
 
   /// A new reference to the hold of any number that is given as a lease; null if there is none.
   [[nodiscard]] Hold* refer_to(LeaseId lease) const noexcept {
@@ -45,13 +46,12 @@ class LocalReferences {
       if (!hold.references.increment_unless_zero(Hold::onlooker)) return AddressIndex::Answer::gone;
       return accept(hold) ? AddressIndex::Answer::found : AddressIndex::Answer::other;
     };
-    searched_.store(true, std::memory_order_relaxed);
     if (index_.search(address, offer)) return;
-    // Holds from before the first search are not filed, so file them all at once.
+    // Holds are filed only while searches are frequent, so file the rest now.
     leases_->for_each_lease([&](LeaseId lease, Owner) {
       Hold& hold = holds_[lease];
       if (!hold.references.increment_unless_zero(Hold::onlooker)) return;
-      index_.file(lease, hold.data, hold.size);
+      file(hold);
       static_cast<void>(accept(hold));
     });
   }
@@ -59,9 +59,6 @@ class LocalReferences {
  private:
   const LeaseTable* leases_;
   SparseArray<Hold> holds_;
-  // Until the first search, nothing is filed. A stale value only leads to the walk, so it is
-  // relaxed and pairs with nothing.
-  mutable std::atomic<bool> searched_{false};
   mutable AddressIndex index_;
 };
 

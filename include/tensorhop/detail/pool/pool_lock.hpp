@@ -32,7 +32,7 @@ class PoolLock {
   [[gnu::cold, gnu::noinline]] static void repair(const SharedPool& pool) {
     pool.leases.rebuild();
     pool.sweep();
-    pool.header().room.notify();
+    wake_first_waiters(pool.region);
   }
 
   LockGuard guard_;

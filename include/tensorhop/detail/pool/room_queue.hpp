@@ -8,9 +8,10 @@
 /// room or calls the one that can. A younger request passes those that do not fit, since its result
 /// may be what they are waiting for.
 ///
-/// Small requests that keep passing could starve a large one. So now and then the first waiter has
-/// the others hold back, for as long as less and less memory is in use. When nothing is being
-/// freed it gives that up, and is twice as patient the next time.
+/// Small requests that keep passing could starve a large one. So once they have taken as much as
+/// the first waiter lacks, it has them hold back, for as long as less and less memory is in use.
+/// When nothing is being freed it gives that up, and lets them run for many times as long as it
+/// held them.
 ///
 /// A waiter that has not looked for a while is stopped. It keeps its ticket, and is passed over.
 namespace tensorhop::detail {
@@ -18,32 +19,64 @@ namespace tensorhop::detail {
 /// When the first waiter has the others hold back. It works on plain values.
 class HoldSchedule {
  public:
-  /// Notes a look that found no room, with `used` units in use. Returns when to look next.
-  nanoseconds note(nanoseconds time, std::uint64_t used) noexcept {
+  /// What a look that found no room saw, in units.
+  struct Look {
+    std::uint64_t used;
+    std::uint64_t missing;  // what the request lacks, and at least 1
+    std::uint64_t passed;   // a running total of what younger requests have taken
+  };
+
+  /// Returns when the present hold, or the pause after one, ends.
+  nanoseconds note(nanoseconds time, const Look& look) noexcept {
     if (until_ == nanoseconds::min()) {
+      passed_before_ = passed_ = look.passed;
+      passed_at_ = time;
       until_ = time + free_share * patience_;
-    } else if (holding_ ? used < least_used_ : time >= until_) {
-      holding_ = true;
-      least_used_ = used;
-      until_ = time + patience_;
+    } else if (!holding_) {
+      consider_holding(time, look);
+    } else if (look.used < least_used_) {
+      hold_on(time, look);
     } else if (time >= until_) {
+      const nanoseconds held = time - held_since_;
       holding_ = false;
-      patience_ = std::min<nanoseconds>(2 * patience_, longest_hold);
-      until_ = time + free_share * patience_;
+      passed_before_ = passed_ = look.passed;
+      passed_at_ += held;
+      patience_ = std::min<nanoseconds>(2 * patience_, most_patience);
+      until_ = time + free_share * held;
     }
     return until_;
   }
 
   [[nodiscard]] bool holding() const noexcept { return holding_; }
 
-  static constexpr nanoseconds longest_hold = std::chrono::seconds(1);
-
  private:
   /// A request that can never fit costs the others one part in this many of their time.
   static constexpr int free_share = 12;
+  static constexpr nanoseconds most_patience = std::chrono::seconds(1);
+
+  void consider_holding(nanoseconds time, const Look& look) noexcept {
+    if (std::exchange(passed_, look.passed) != look.passed) {
+      longest_gap_ = std::max(longest_gap_, time - std::exchange(passed_at_, time));
+    }
+    if (time < until_ || look.passed - passed_before_ < look.missing) return;
+    holding_ = true;
+    held_since_ = time;
+    hold_on(time, look);
+  }
+
+  /// Those who pass release about as often as they take, so that is how long progress may be.
+  void hold_on(nanoseconds time, const Look& look) noexcept {
+    least_used_ = look.used;
+    until_ = time + std::max(patience_, longest_gap_ * 3 / 2);
+  }
 
   nanoseconds patience_ = std::chrono::milliseconds(2);
   nanoseconds until_ = nanoseconds::min();
+  nanoseconds held_since_{0};
+  nanoseconds passed_at_{0};
+  nanoseconds longest_gap_{0};  // between two passes
+  std::uint64_t passed_ = 0;
+  std::uint64_t passed_before_ = 0;  // when the last hold ended
   std::uint64_t least_used_ = 0;
   bool holding_ = false;
 };
@@ -51,16 +84,26 @@ class HoldSchedule {
 /// One request's standing among those that wait. Until it enters, it is the youngest.
 class RoomPlace {
  public:
-  RoomPlace(Attachment& pool, Arena arena, std::uint64_t units) noexcept
-      : pool_(&pool), room_(&pool.header().room), units_(units), arena_(arena) {}
+  explicit RoomPlace(Attachment& pool) noexcept : pool_(&pool), room_(&pool.header().room) {}
   RoomPlace(const RoomPlace&) = delete;
   RoomPlace& operator=(const RoomPlace&) = delete;
   ~RoomPlace() { give_up(); }
 
-  [[nodiscard]] bool is_for(const Attachment& pool, Arena arena,
-                            std::uint64_t units) const noexcept {
-    return pool_ == &pool && arena_ == arena && units_ == units;
+  /// Asks for something else. It stays as old as it is.
+  void ask_for(Arena arena, std::uint64_t units) noexcept {
+    if (arena == arena_ && units == units_) return;
+    give_up();
+    arena_ = arena;
+    units_ = units;
   }
+
+  /// From now on it is woken through a selector too, unless the watch is 0.
+  void set_watch(Watch watch) noexcept {
+    watch_ = watch;
+    if (entry_ != nullptr) entry_->watch.exchange(watch);
+  }
+
+  [[nodiscard]] bool has_entered() const noexcept { return entry_ != nullptr; }
 
   /// Whether there is any order to keep.
   [[nodiscard]] bool is_contested() const noexcept {
@@ -98,7 +141,7 @@ class RoomPlace {
     std::uint64_t wanted = 0;  // by older ones that this block would do for
     for (const RoomWaiter& other : waiters()) {
       if (!is_running(other, time) || other.ticket.load() >= ticket_) continue;
-      if (is_holding(other, time)) return false;
+      if (&other == first_waiter() && is_held(time)) return false;
       if (const std::uint64_t units = other.units.load(); units <= chosen_units) wanted += units;
     }
     return wanted == 0 || fits(wanted + units_);
@@ -111,14 +154,18 @@ class RoomPlace {
     if (entry_ != nullptr) entry_->seen.store(time.count());
     elect_first(time);
     if (entry_ != nullptr && first_waiter() == entry_) {
-      next_look_ = schedule_.note(time, pool_->leases.free_lists(arena_).state().used_units.load());
-      entry_->hold_until.store(schedule_.holding() ? next_look_.count() : 0);
+      const std::uint64_t used = state().used_units.load();
+      const std::uint64_t free = pool_->leases.free_lists(arena_).units() - used;
+      const std::uint64_t missing = units_ > free ? units_ - free : 1;
+      next_look_ = schedule_.note(time, {used, missing, state().passed_units.load()});
+      state().hold_until.store(schedule_.holding() ? next_look_.count() : 0);
     }
     call_next(time, lock);
   }
 
-  /// Leaves the queue, if it is in it, after a try that is the last.
+  /// Leaves the queue, if it is in it, after a try that has found room.
   void finish(const PoolLock& lock) {
+    if (first_waiter() != entry_) state().passed_units.increase(units_);
     if (entry_ != nullptr) leave();
     const nanoseconds time = now();
     elect_first(time);
@@ -148,8 +195,13 @@ class RoomPlace {
            waiter.seen.load() > (time - 3 * tick).count();
   }
 
-  static bool is_holding(const RoomWaiter& waiter, nanoseconds time) noexcept {
-    return waiter.hold_until.load() > time.count();
+  [[nodiscard]] ArenaState& state() const noexcept {
+    return pool_->header().arenas[static_cast<std::size_t>(arena_)];
+  }
+
+  /// Whether the first waiter has the others hold back.
+  [[nodiscard]] bool is_held(nanoseconds time) const noexcept {
+    return state().hold_until.load() > time.count();
   }
 
   [[nodiscard]] bool fits(std::uint64_t units) const {
@@ -171,9 +223,9 @@ class RoomPlace {
     return best;
   }
 
-  static void call(RoomWaiter& waiter) noexcept {
+  void call(RoomWaiter& waiter) const noexcept {
     waiter.called.exchange(1);
-    waiter.event.notify_one();
+    wake(pool_->region, waiter);
   }
 
   void enter() noexcept {
@@ -181,18 +233,17 @@ class RoomPlace {
     while (index < waiters().size() && is_in_use(room_->waiters[index])) ++index;
     if (index == max_room_waiters) return;
     entry_ = &room_->waiters[index];
-    ticket_ = room_->tickets.fetch_add(1);
+    if (ticket_ == youngest) ticket_ = room_->tickets.fetch_add(1);
     entry_->ticket.store(ticket_);
     entry_->units.store(units_);
     entry_->arena.store(static_cast<std::uint32_t>(arena_));
-    entry_->hold_until.store(0);
+    entry_->watch.store(watch_);
     entry_->participant.store(pool_->participants.self());
     room_->used.raise_to(index + 1);
   }
 
   void leave() noexcept {
     std::exchange(entry_, nullptr)->participant.exchange(0);
-    ticket_ = youngest;
     schedule_ = {};
   }
 
@@ -204,6 +255,7 @@ class RoomPlace {
 
     const RoomWaiter* first = oldest(time, [](const RoomWaiter&) { return true; });
     if (first != first_waiter()) {
+      state().hold_until.store(0);
       room_->first[static_cast<std::size_t>(arena_)].exchange(
           static_cast<std::uint16_t>(first != nullptr ? first - room_->waiters + 1 : 0));
     }
@@ -219,7 +271,7 @@ class RoomPlace {
     if (first == nullptr) return;
     pool_->leases.collect();
     pool_->leases.take_idle();
-    const bool held = is_holding(*first, time);
+    const bool held = is_held(time);
     std::uint64_t too_large = ~std::uint64_t{0};
     RoomWaiter* next = oldest(time, [&](const RoomWaiter& waiter) {
       const std::uint64_t units = waiter.units.load();
@@ -233,44 +285,13 @@ class RoomPlace {
   Attachment* pool_;
   RoomState* room_;
   RoomWaiter* entry_ = nullptr;
-  std::uint64_t units_;
+  Watch watch_ = 0;
+  std::uint64_t units_ = 0;
   std::uint64_t ticket_ = youngest;
   HoldSchedule schedule_;
   nanoseconds next_look_{0};
   Event unheard_{};
-  Arena arena_;
-};
-
-/// While it exists, an allocation of this thread that runs out of time keeps its place for the next
-/// one of the same size. That is for a wait which is cut into slices.
-class KeptPlace {
- public:
-  KeptPlace() noexcept : outer_(std::exchange(innermost(), this)) {}
-  KeptPlace(const KeptPlace&) = delete;
-  KeptPlace& operator=(const KeptPlace&) = delete;
-  ~KeptPlace() { innermost() = outer_; }
-
-  /// Null outside such a scope.
-  static RoomPlace* find(Attachment& pool, Arena arena, std::uint64_t units) noexcept {
-    KeptPlace* kept = innermost();
-    if (kept == nullptr || arena == Arena::system) return nullptr;
-    if (!kept->place_ || !kept->place_->is_for(pool, arena, units)) {
-      kept->place_.emplace(pool, arena, units);
-      pool.retain();
-      kept->pool_ = AttachmentRef(&pool);
-    }
-    return &*kept->place_;
-  }
-
- private:
-  static KeptPlace*& innermost() noexcept {
-    static thread_local KeptPlace* kept = nullptr;
-    return kept;
-  }
-
-  KeptPlace* outer_;
-  AttachmentRef pool_;
-  std::optional<RoomPlace> place_;
+  Arena arena_ = Arena::payload;
 };
 
 }  // namespace tensorhop::detail

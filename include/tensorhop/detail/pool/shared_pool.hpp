@@ -86,7 +86,7 @@ struct SharedPool {
   /// For an owner that has ended without a death. It takes no lock.
   void ask_for_sweep() const noexcept {
     header().sweep_wanted.exchange(1);
-    header().room.notify();
+    wake_first_waiters(region);
   }
 
   /// Frees what is released, and what was held by those known to be dead. It needs the pool lock.

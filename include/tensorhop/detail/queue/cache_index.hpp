@@ -120,6 +120,8 @@ class CacheIndex {
         entry, [this](LeaseId lease) { leases_->owner_of(lease).store(as(CachePart::buffer)); });
     leases_->owner_of(entry.head.block).store(as(CachePart::entry));
     enter(entry);
+    state_->added.increase(1);
+    state_->newest[state_->added.load() % std::size(state_->newest)].store(entry.head.tag);
   }
 
   void remove(CacheSlot& slot) const {
@@ -169,24 +171,35 @@ class CacheIndex {
     map_tables();
   }
 
-  /// The least recently used of the next few entries that `may_go`; null only if none may.
+  /// The least recently used of the next few entries that `may_go`. It is null if there is none in
+  /// so many places.
   template <class MayGo>
-  [[nodiscard]] CacheSlot* choose_victim(MayGo may_go) const {
+  [[nodiscard]] CacheSlot* choose_victim(MayGo may_go, std::size_t most_places = SIZE_MAX) const {
     constexpr std::size_t enough_entries = 32;
     constexpr std::size_t enough_places = 512;
     const std::size_t start = state_->hand.load();
     CacheSlot* oldest = nullptr;
     std::size_t places = 0;
-    for (std::size_t seen = 0; places < keys_.size() && seen < entries(); ++places) {
+    most_places = std::min(most_places, keys_.size());
+    for (std::size_t seen = 0; places < most_places && seen < entries(); ++places) {
       if (oldest != nullptr && (seen >= enough_entries || places >= enough_places)) break;
       CacheSlot& slot = keys_.at(start + places);
       if (slot.tag.load() == 0) continue;
       ++seen;
-      if ((oldest == nullptr || slot.stamp.load() < oldest->stamp.load()) && may_go(slot)) {
-        oldest = &slot;
-      }
+      if (is_older(slot, oldest) && may_go(slot)) oldest = &slot;
     }
     state_->hand.store(static_cast<std::uint32_t>(start + places));
+    return oldest;
+  }
+
+  /// The same among the entries that were added last.
+  template <class MayGo>
+  [[nodiscard]] CacheSlot* choose_new_victim(MayGo may_go) const {
+    CacheSlot* oldest = nullptr;
+    for (const Shared<std::uint32_t>& tag : state_->newest) {
+      CacheSlot* slot = keys_.find(tag.load());
+      if (slot != nullptr && is_older(*slot, oldest) && may_go(*slot)) oldest = slot;
+    }
     return oldest;
   }
 
@@ -235,6 +248,10 @@ class CacheIndex {
   };
 
   [[nodiscard]] Owner as(CachePart part) const noexcept { return owner_for(owner_, part); }
+
+  static bool is_older(const CacheSlot& slot, const CacheSlot* other) noexcept {
+    return other == nullptr || slot.stamp.load() < other->stamp.load();
+  }
 
   void map_tables() {
     keys_ = blocks_ = {};

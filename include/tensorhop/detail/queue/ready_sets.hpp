@@ -2,6 +2,7 @@
 
 #include <span>
 #include <tensorhop/detail/lease/participants.hpp>
+#include <tensorhop/detail/lease/waking.hpp>
 
 namespace tensorhop::detail {
 
@@ -79,17 +80,7 @@ class ReadySets {
   }
 
   void release(Watch reserved) const noexcept {
-    holder(index_of(reserved)).store(use_of(reserved));
-  }
-
-  [[nodiscard]] ReadySet& operator[](Watch reserved) const noexcept {
-    return region_->at<ReadySet>(region_->layout().ready_sets)[index_of(reserved)];
-  }
-
-  void mark(Watch watch) const noexcept {
-    ReadySet& set = (*this)[watch];
-    set.ids().add(watch % max_selector_sources);
-    set.event.notify_all();
+    holder(ready_set_of(reserved)).store(use_of(reserved));
   }
 
  private:
@@ -97,9 +88,6 @@ class ReadySets {
   static constexpr std::uint64_t uses = 1U << 16;
   static constexpr Watch present = Watch{1} << 63;
 
-  static std::uint32_t index_of(Watch watch) noexcept {
-    return watch / max_selector_sources % max_selectors;
-  }
   static std::uint64_t use_of(Watch watch) noexcept {
     return watch / max_selector_sources / max_selectors % uses;
   }
@@ -123,7 +111,7 @@ class ReadySets {
 
   /// Whether its selector is still there.
   [[nodiscard]] bool is_current(Watch watch) const noexcept {
-    const std::uint64_t word = holder(index_of(watch)).load();
+    const std::uint64_t word = holder(ready_set_of(watch)).load();
     return word % uses == use_of(watch) && is_held(word);
   }
 
@@ -142,7 +130,7 @@ class ReadySets {
       const Watch watch = place.load();
       if (watch == 0) continue;
       if (is_current(watch)) {
-        mark(watch);
+        mark(*region_, watch);
       } else {
         evict(counts, place, watch);
       }

@@ -158,7 +158,10 @@ class ServerCall {
   bool wait_for_room(Deadline& deadline);
   bool drop_if_unwanted() noexcept;
   bool try_fail(const Failure& failure) noexcept;
-  bool answer(auto& out, CallState::Phase phase, Deadline& deadline, OnTimeout on_timeout);
+  bool prepare(Outgoing& out, std::size_t room, Deadline& deadline, OnTimeout on_timeout) const;
+  bool wait_to_prepare(Outgoing& out, std::size_t room, Deadline& deadline,
+                       OnTimeout on_timeout) const;
+  void answer(Outgoing& out, CallState::Phase phase);
   void note_answer() const noexcept;
   void leave_desk() const noexcept;
   bool hand_back(CallState::Phase phase) noexcept;

@@ -90,7 +90,9 @@ bool ServerCall::try_reply(Reply& reply, Deadline& deadline, OnTimeout on_timeou
   if (drop_if_unwanted()) return true;
   acceptor_->declaration().check_reply(reply);
   return with_moved(pool(), service().label(), reply, [&](auto& out) {
-    return answer(out, CallState::replied, deadline, on_timeout);
+    if (!prepare(out, CallRecord::room, deadline, on_timeout)) return drop_if_unwanted();
+    answer(out, CallState::replied);
+    return true;
   });
 }
 
@@ -108,7 +110,10 @@ bool ServerCall::write(Reply& item, Deadline& deadline, OnTimeout on_timeout) {
     return false;
   }
   return with_moved(pool(), service().label(), item, [&](auto& out) {
-    if (!out.prepare(Transfer::move, StreamItem::room, for_memory, on_timeout)) return false;
+    if (!prepare(out, StreamItem::room, for_memory, on_timeout)) {
+      if (unwanted()) fail_cancelled();
+      return false;
+    }
     items.push(out);
     pool().ready_sets.notify_all(record().answered);
     out.sent();
@@ -185,22 +190,47 @@ inline bool ServerCall::try_fail(const Failure& failure) noexcept {
   try {
     Outgoing out(pool(), service().label(), failure);
     Deadline at_once(over);
-    return answer(out, CallState::failed, at_once, OnTimeout::give_up);
+    if (!out.prepare(Transfer::move, CallRecord::room, at_once, OnTimeout::give_up)) return false;
+    answer(out, CallState::failed);
+    return true;
   } catch (const std::exception&) {
     return false;
   }
 }
 
-bool ServerCall::answer(auto& out, CallState::Phase phase, Deadline& deadline,
-                        OnTimeout on_timeout) {
-  if (!out.prepare(Transfer::move, CallRecord::room, deadline, on_timeout)) return false;
+/// Returns false if the deadline ends, or the caller leaves, first.
+inline bool ServerCall::prepare(Outgoing& out, std::size_t room, Deadline& deadline,
+                                OnTimeout on_timeout) const {
+  if (out.prepare_at_once(Transfer::move, room)) [[likely]]
+    return true;
+  Deadline at_once(over);
+  return out.prepare(Transfer::move, room, at_once, OnTimeout::give_up) ||
+         wait_to_prepare(out, room, deadline, on_timeout);
+}
+
+[[gnu::cold, gnu::noinline]] inline bool ServerCall::wait_to_prepare(Outgoing& out,
+                                                                     std::size_t room,
+                                                                     Deadline& deadline,
+                                                                     OnTimeout on_timeout) const {
+  if (deadline.timeout() == over) {
+    return on_timeout == OnTimeout::fail && out.prepare(Transfer::move, room, deadline, on_timeout);
+  }
+  std::stop_source either;
+  const auto stop = [&either] { either.request_stop(); };
+  const std::stop_callback on_stop(deadline.token(), stop);
+  const std::stop_callback on_cancel(stop_token(), stop);
+  const Wait wait(deadline.left(now()), either.get_token());
+  Deadline or_cancelled(wait);
+  return out.prepare(Transfer::move, room, or_cancelled, on_timeout);
+}
+
+inline void ServerCall::answer(Outgoing& out, CallState::Phase phase) {
   leave_desk();
   out.write(record().parcel.destination(), facts_.attempt);
   note_answer();
   const bool handed_back = hand_back(phase);
   out.sent();
   conclude(handed_back, Parcel::answer);
-  return true;
 }
 
 inline void ServerCall::note_answer() const noexcept {

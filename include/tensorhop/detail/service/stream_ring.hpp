@@ -25,6 +25,8 @@ class StreamRing {
   [[nodiscard, gnu::noinline]] bool create(Attachment& pool, CallRecord& record, Owner attempt,
                                            Deadline& deadline, OnTimeout on_timeout) {
     const std::size_t bytes = measure(record);
+    if (!leaves_reserve(pool, bytes)) [[unlikely]]
+      reclaim_or_fail(pool, bytes);
     const BlockId block = allocate_afresh(pool, Arena::system, bytes, deadline, on_timeout);
     if (block == 0) return false;
     attach(pool, block, attempt, bytes);
@@ -98,6 +100,27 @@ class StreamRing {
   }
 
  private:
+  /// Streams come with the load, so they leave this much for the things that have names.
+  static constexpr std::uint64_t reserved_bytes = system_arena_bytes / 8;
+
+  static bool leaves_reserve(const Attachment& pool, std::size_t bytes) noexcept {
+    const std::uint64_t used = pool.leases.free_lists(Arena::system).state().used_units.load();
+    return used * unit + bytes <= system_arena_bytes - reserved_bytes;
+  }
+
+  [[gnu::cold, gnu::noinline]] void reclaim_or_fail(const Attachment& pool,
+                                                    std::size_t bytes) const {
+    pool.participants.refresh();
+    const PoolLock lock(pool);
+    pool.reclaim();
+    if (leaves_reserve(pool, bytes)) return;
+    fail(Errc::limit_exceeded,
+         {pool.label(), ": no room for a stream with a window of ", window_, ", which takes ",
+          Size{bytes}, ". Streams may fill its tables up to ",
+          Size{system_arena_bytes - reserved_bytes}, ". Lower ", ApiName{"CallOptions::window"},
+          ", or open fewer streams at a time."});
+  }
+
   [[nodiscard]] StreamItem& item(std::uint64_t position) const noexcept {
     return reinterpret_cast<StreamItem*>(state_ + 1)[position & mask_];
   }

@@ -10,14 +10,14 @@ namespace tensorhop::detail {
 
 /// A count of references that threads change without locked instructions.
 ///
-/// At first each thread keeps a tally of its own, and nobody knows the sum, so it cannot reach
-/// zero. `unite` ends that for good: it adds the tallies to one atomic count, which all use from
-/// then on.
+/// Each thread keeps a tally of its own, and nobody knows the sum, so it cannot reach zero. `pause`
+/// has all use one atomic count instead, until `resume`. `unite` does so for good, and adds the
+/// tallies to that count.
 ///
-/// A thread changes its tally in a `Turn`: it marks the tally as busy, and then reads the mode.
-/// `unite` writes the mode, imposes a barrier on every thread, and then waits for each busy tally.
-/// So a turn either does not begin, or has ended by the time that `unite` returns. Whatever happens
-/// only after `unite` therefore cannot race with a turn.
+/// A thread changes its tally in a `Turn`: it marks the tally as busy, and then reads the phase.
+/// `pause` writes the phase, imposes a barrier on every thread, and then waits for each busy tally.
+/// So a turn either does not begin, or has ended by the time that `pause` returns. Whatever happens
+/// only during a pause therefore cannot race with a turn.
 class ThreadCounts {
   struct alignas(cache_line) Tally {
     std::atomic<std::uintptr_t> thread{0};
@@ -40,40 +40,30 @@ class ThreadCounts {
     std::int64_t word_ = 0;
   };
 
+  /// It is odd during a pause, and moves on at each change.
+  using Phase = std::uint32_t;
+
   /// It starts with one reference.
   ThreadCounts() noexcept {
     if (!can_impose_barrier()) unite_with(0);
   }
 
-  /// Test it: there is none once the counts are united, nor for a thread whose tally another has.
-  /// A turn is brief, and does not nest.
+  /// Test it: there is none during a pause, nor for a thread whose tally another has. A turn is
+  /// brief, and does not nest.
   [[nodiscard, gnu::always_inline]] Turn begin() noexcept {
-    const std::uintptr_t thread = thread_key();
-    Tally& tally = tallies_[static_cast<std::uint32_t>(thread >> 12) * 0x9e37'79b1U >> 25];
-    Turn turn;
-    // Only this thread writes either word once it has the tally, so they pair with nothing here.
-    if (tally.thread.load(std::memory_order_relaxed) != thread) [[unlikely]] {
-      try_to_take(tally);
-      return turn;
-    }
-    const std::int64_t word = tally.word.load(std::memory_order_relaxed);
-    tally.word.store(word + 1, std::memory_order_release);
-    std::atomic_signal_fence(std::memory_order_seq_cst);  // pairs with the imposed barrier
-    if (mode_.load() != Mode::apart) [[unlikely]] {
-      tally.word.store(word, std::memory_order_release);
-      return turn;
-    }
-    turn.tally_ = &tally;
-    turn.word_ = word;
-    return turn;
+    return begin_if([](Phase phase) { return phase % 2 == 0; });
   }
 
-  /// The caller has a reference already.
-  void increment() noexcept {
-    if (const Turn turn = begin()) [[likely]]
-      return turn.end(1);
-    count_.fetch_add(1);
+  /// The same if there has been no pause since `since` was read.
+  [[nodiscard, gnu::always_inline]] Turn begin(Phase since) noexcept {
+    return begin_if([since](Phase phase) { return phase == (since & ~Phase{1}); });
   }
+
+  [[nodiscard]] Phase phase() const noexcept { return phase_.load(); }
+  [[nodiscard]] bool is_paused() const noexcept { return phase() % 2 != 0; }
+
+  /// For use outside a turn, by a caller that has a reference already.
+  void increment() noexcept { count_.fetch_add(1); }
 
   /// For use outside a turn. Returns whether that was the last reference.
   [[nodiscard]] bool decrement() noexcept { return count_.fetch_sub(1) == 1; }
@@ -85,12 +75,21 @@ class ThreadCounts {
     return false;
   }
 
-  /// The caller has a reference. Returns false if the system has withdrawn its barrier; then the
-  /// count never reaches zero.
-  bool unite() noexcept;
+  // One thread at a time calls the next three, and it has a reference.
+
+  /// Returns false if the system has withdrawn its barrier; then the count never reaches zero.
+  bool pause() noexcept;
+
+  void resume() noexcept {
+    if (state_ != State::paused) return;
+    state_ = State::apart;
+    phase_.fetch_add(1);
+  }
+
+  void unite() noexcept;
 
  private:
-  enum class Mode : std::uint8_t { apart, uniting, united, stuck };
+  enum class State : std::uint8_t { apart, paused, united, stuck };
 
   static constexpr std::int64_t unknown = std::int64_t{1} << 62;  // stands in for the tallies
 
@@ -99,15 +98,39 @@ class ThreadCounts {
     if (thread == 0) tally.thread.compare_exchange_strong(thread, thread_key());
   }
 
-  [[gnu::cold]] void add_up() noexcept;
+  [[gnu::always_inline]] Turn begin_if(auto allows) noexcept {
+    const std::uintptr_t thread = thread_key();
+    Tally& tally = tallies_[static_cast<std::uint32_t>(thread >> 12) * 0x9e37'79b1U >> 25];
+    Turn turn;
+    // Only this thread writes either word once it has the tally, so they pair with nothing here.
+    if (tally.thread.load(std::memory_order_relaxed) != thread) [[unlikely]] {
+      try_to_take(tally);
+      return turn;
+    }
+    const std::int64_t word = tally.word.load(std::memory_order_relaxed);
+    tally.word.store(word + 1, std::memory_order_release);
+    std::atomic_signal_fence(std::memory_order_seq_cst);  // pairs with the imposed barrier
+    if (!allows(phase_.load())) [[unlikely]] {
+      tally.word.store(word, std::memory_order_release);
+      return turn;
+    }
+    turn.tally_ = &tally;
+    turn.word_ = word;
+    return turn;
+  }
+
+  /// The sum of the tallies, once no turn is under way.
+  [[nodiscard]] std::int64_t add_up() const noexcept;
 
   void unite_with(std::int64_t sum) noexcept {
+    phase_.fetch_or(1);
     count_.fetch_add(sum - unknown);
-    mode_.store(Mode::united);
+    state_ = State::united;
   }
 
   std::array<Tally, 128> tallies_;
-  std::atomic<Mode> mode_{Mode::apart};
+  std::atomic<Phase> phase_{0};
+  State state_ = State::apart;
   alignas(cache_line) std::atomic<std::int64_t> count_{unknown + 1};
 };
 

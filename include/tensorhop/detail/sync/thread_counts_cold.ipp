@@ -4,26 +4,30 @@
 
 namespace tensorhop::detail {
 
-TENSORHOP_COLD bool ThreadCounts::unite() noexcept {
-  Mode mode = mode_.load();
-  if (mode == Mode::apart && mode_.compare_exchange_strong(mode, Mode::uniting)) add_up();
-  for (Backoff backoff; (mode = mode_.load()) == Mode::uniting;) backoff.sleep(tick);
-  return mode == Mode::united;
-}
-
-[[gnu::noinline]] TENSORHOP_COLD void ThreadCounts::add_up() noexcept {
-  // A thread that takes a tally after this look sees the new mode.
+TENSORHOP_COLD bool ThreadCounts::pause() noexcept {
+  if (state_ != State::apart) return state_ != State::stuck;
+  phase_.fetch_add(1);
+  // A thread that takes a tally after this look sees the new phase.
   const bool alone = std::all_of(tallies_.begin(), tallies_.end(), [](const Tally& tally) {
     return tally.thread.load() == 0 || tally.thread.load() == thread_key();
   });
-  if (!alone && !impose_barrier()) return mode_.store(Mode::stuck);
+  state_ = alone || impose_barrier() ? State::paused : State::stuck;
+  static_cast<void>(add_up());
+  return state_ == State::paused;
+}
+
+TENSORHOP_COLD void ThreadCounts::unite() noexcept {
+  if (pause() && state_ == State::paused) unite_with(add_up());
+}
+
+[[gnu::noinline]] TENSORHOP_COLD std::int64_t ThreadCounts::add_up() const noexcept {
   std::int64_t sum = 0;
   for (const Tally& tally : tallies_) {
     std::int64_t word = 0;
     for (Backoff backoff; (word = tally.word.load()) % 2 != 0;) backoff.sleep(tick);
     sum += word / 2;
   }
-  unite_with(sum);
+  return sum;
 }
 
 }  // namespace tensorhop::detail

@@ -255,9 +255,10 @@ struct Codec<Bundle> {
   static void decode(Reader& in, Bundle& value) {
     std::vector<Tensor>& tensors = Access::inside(value);
     const std::size_t length = decode_length(in);
-    tensors.clear();
+    value = Bundle();
     tensors.reserve(std::min(length, max_message_buffers));
     while (tensors.size() < length) Codec<Tensor>::decode(in, tensors.emplace_back());
+    Access::lookup(value).add_last(tensors);
   }
 };
 

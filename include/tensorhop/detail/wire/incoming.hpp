@@ -1,7 +1,7 @@
 #pragma once
 
 #include <span>
-#include <tensorhop/detail/pool/pool_lock.hpp>
+#include <tensorhop/detail/pool/sharing.hpp>
 #include <tensorhop/detail/wire/reader.hpp>
 
 namespace tensorhop::detail {
@@ -56,33 +56,17 @@ class Incoming : IncomingStore, public Reader {
     refs_ = next_ref_ = refs_end_ = own;
     for (; lasting != end; lasting += sizeof(ParcelRef), refs_end_ = own += sizeof(ParcelRef)) {
       auto ref = read_as<ParcelRef>(lasting);
-      if (ref.lease != 0) ref.lease = share(ref.lease, lock);
+      if (ref.lease != 0) ref.lease = share_lasting(ref.lease, lock);
       std::memcpy(own, &ref, sizeof ref);
     }
   }
 
-  [[nodiscard]] LeaseId share(LeaseId lasting, auto& lock) const {
+  [[nodiscard]] LeaseId share_lasting(LeaseId lasting, auto& lock) const {
     const LeaseTable& leases = pool_->leases;
     if (!leases.is_lease(lasting) || !LeaseTable::is_held(leases.owner_of(lasting).load())) {
       fail_corrupt("a lasting message does not hold its buffer");
     }
-    const BlockId block = leases.block_of(lasting);
-    const LeaseId lease = leases.try_share(block, pool_->self());
-    return lease != 0 ? lease : add_lease(block, lock);
-  }
-
-  [[nodiscard]] LeaseId add_lease(BlockId block, const PoolLock&) const {
-    pool_->make_room_for_leases(1, LeaseUse::tensors);
-    return pool_->leases.add_lease(block, pool_->self());
-  }
-
-  [[nodiscard]] LeaseId add_lease(BlockId block, Deadline& deadline) const {
-    const LeaseId lease =
-        pool_->leases.try_share_further(block, pool_->self(), pool_->participants.own_slot());
-    if (lease != 0) return lease;
-    const PoolLock lock(*pool_, deadline);
-    lock.require(*pool_);
-    return add_lease(block, lock);
+    return share(*pool_, leases.block_of(lasting), lock);
   }
 };
 

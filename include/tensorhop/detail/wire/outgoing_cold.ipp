@@ -37,26 +37,11 @@ Outgoing::unusual_range_of(const Hold& hold, std::string_view label) const {
 
 TENSORHOP_COLD bool Outgoing::get_leases(Deadline& deadline, OnTimeout on_timeout) {
   if (cargo_.size() > 1 || transfer_ == Transfer::move) merge_repeats();
-  const LeaseTable& leases = pool_->leases;
-  const auto lacks_lease = [](const Cargo& cargo) {
-    return cargo.ref.lease == 0 && !cargo.ref.repeats();
-  };
-  std::size_t crowded = 0;
   for (Cargo& cargo : cargo_) {
-    if (!lacks_lease(cargo)) continue;
-    cargo.ref.lease = leases.try_share(leases.block_of(cargo.hold->lease), pool_->self());
-    if (cargo.ref.lease == 0) ++crowded;
-  }
-  if (crowded == 0) [[likely]]
-    return true;
-
-  const PoolLock lock(*pool_, deadline);
-  if (on_timeout == OnTimeout::fail) lock.require(*pool_);
-  if (!lock) return false;
-  pool_->make_room_for_leases(crowded, LeaseUse::tensors);
-  for (Cargo& cargo : cargo_) {
-    if (!lacks_lease(cargo)) continue;
-    cargo.ref.lease = leases.add_lease(leases.block_of(cargo.hold->lease), pool_->self());
+    if (cargo.ref.lease != 0 || cargo.ref.repeats()) continue;
+    const BlockId block = pool_->leases.block_of(cargo.hold->lease);
+    cargo.ref.lease = share_or_lock(*pool_, block, deadline, on_timeout);
+    if (cargo.ref.lease == 0) return false;
   }
   return true;
 }

@@ -12,12 +12,15 @@ class Glance {
  public:
   static constexpr bool checks = true;
 
-  Glance(const Attachment& pool, Transfer transfer) noexcept : pool_(&pool), transfer_(transfer) {}
+  Glance(const Attachment& pool, Transfer transfer) noexcept
+      : pool_(&pool), phase_(transfer == Transfer::move ? pool.phase() : 0), transfer_(transfer) {}
 
   [[nodiscard]] bool fits(std::size_t room) const noexcept { return usual_ && size_ <= room; }
   [[nodiscard]] ParcelHead head() const noexcept {
     return {refs_, static_cast<std::uint16_t>(size_), 0};
   }
+
+  [[nodiscard]] ThreadCounts::Phase phase() const noexcept { return phase_; }
 
   void require(bool usual) noexcept { usual_ = usual_ && usual; }
 
@@ -45,6 +48,7 @@ class Glance {
   std::size_t size_ = sizeof(ParcelHead);
   std::uint64_t seen_ = 0;  // Two buffers with the same bit here may be one.
   std::uint32_t refs_ = 0;
+  ThreadCounts::Phase phase_;
   Transfer transfer_;
   bool usual_ = true;
 };
@@ -56,11 +60,12 @@ class Packer : public Writer {
   /// Returns false, with the message and its leases as they were, if an `Outgoing` must do it.
   /// Otherwise a moved message's buffers are empty, and the parcel has to be published.
   template <class T>
-  [[nodiscard]] static bool pack(Attachment& pool, const T& message, ParcelHead head, std::byte* to,
-                                 Owner owner) noexcept {
+  [[nodiscard]] static bool pack(Attachment& pool, const T& message, const Glance& glance,
+                                 std::byte* to, Owner owner) noexcept {
+    const ParcelHead head = glance.head();
     ThreadCounts::Turn turn;
     if constexpr (transfer == Transfer::move) {
-      turn = pool.begin_turn();
+      turn = pool.begin_turn(glance.phase());
       if (!turn) [[unlikely]]
         return false;
     }

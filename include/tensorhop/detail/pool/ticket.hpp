@@ -1,0 +1,134 @@
+#pragma once
+
+#include <tensorhop/detail/pool/allocation.hpp>
+#include <tensorhop/detail/pool/room_queue.hpp>
+#include <vector>
+
+/// Waiting for room without staying in one call.
+///
+/// A verb that must not block, or must come up for signals, makes attempts. An allocation that
+/// fails in an attempt leaves the verb's `Ticket` in the queue for room, so the next attempt is as
+/// old as the first. Between two attempts the ticket can collect, each in its turn, the blocks that
+/// the last one asked for, and the next attempt is then given those.
+///
+/// As for a plain verb, an allocation that has waited the pool's `allocate_timeout` throws.
+namespace tensorhop::detail {
+
+/// What one allocation asks for.
+struct Want {
+  Arena arena;
+  std::size_t bytes;
+  std::uint64_t aligned_units;
+
+  bool operator==(const Want&) const = default;
+};
+
+/// What a request keeps from one look for room to the next.
+struct RoomSearch {
+  explicit RoomSearch(Attachment& pool) noexcept : place(pool) {}
+
+  RoomPlace place;
+  std::size_t evicted = 0;  // entries of caches, for the block that it lacks
+};
+
+/// One thread at a time uses it.
+class Ticket {
+ public:
+  /// While it exists, this thread's allocations are the ticket's. One that is made inside another
+  /// does nothing, so that they are part of the outer attempt.
+  class Attempt {
+   public:
+    explicit Attempt(Ticket& ticket) noexcept {
+      if (current() != nullptr) return;
+      current() = ticket_ = &ticket;
+      ticket.asked_.clear();
+      ticket.lacks_room_ = false;
+    }
+    Attempt(const Attempt&) = delete;
+    Attempt& operator=(const Attempt&) = delete;
+    ~Attempt() {
+      if (ticket_ == nullptr) return;
+      current() = nullptr;
+      if (ticket_->pool_) ticket_->end_attempt();
+    }
+
+   private:
+    Ticket* ticket_ = nullptr;
+  };
+
+  Ticket() noexcept = default;
+  /// For the allocations from this pool. Otherwise it is for that of the first one.
+  explicit Ticket(Attachment& pool) noexcept { bind(pool); }
+  Ticket(const Ticket&) = delete;
+  Ticket& operator=(const Ticket&) = delete;
+  ~Ticket() { give_back(); }
+
+  /// The ticket of the attempt that this thread is making, if that is for this pool.
+  static Ticket* find(Attachment& pool) noexcept {
+    Ticket* ticket = current();
+    if (ticket != nullptr && !ticket->pool_) ticket->bind(pool);
+    return ticket != nullptr && &*ticket->pool_ == &pool ? ticket : nullptr;
+  }
+
+  [[nodiscard]] Attachment& pool() const noexcept { return *pool_; }
+  [[nodiscard]] RoomSearch& search() noexcept { return *search_; }
+  [[nodiscard]] const RoomSearch& search() const noexcept { return *search_; }
+
+  /// Whether the last attempt found no room.
+  [[nodiscard]] bool lacks_room() const noexcept { return lacks_room_; }
+
+  /// When the allocation that lacks room has waited long enough.
+  [[nodiscard]] nanoseconds due() const noexcept { return due_; }
+
+  /// An allocation of the present attempt. It returns 0 if the deadline ends first.
+  BlockId allocate(const Want& want, Deadline& deadline, OnTimeout on_timeout);
+
+  /// Takes what there is room for, and never waits. Returns whether it is time for the next
+  /// attempt.
+  [[nodiscard]] bool collect();
+
+ private:
+  struct Collected {
+    Want want;
+    BlockId block;
+  };
+
+  static Ticket*& current() noexcept {
+    static thread_local Ticket* ticket = nullptr;
+    return ticket;
+  }
+
+  void bind(Attachment& pool) noexcept {
+    pool.retain();
+    pool_ = AttachmentRef(&pool);
+    search_.emplace(pool);
+  }
+
+  void end_attempt() noexcept {
+    give_back();
+    if (lacks_room_) return;
+    asked_.clear();
+    search_->place.give_up();
+    furthest_ = 0;
+    due_ = nanoseconds::max();
+  }
+
+  /// Releases the blocks that no attempt has taken.
+  void give_back() noexcept {
+    if (collected_.empty() || pool_->birthplace.inherited()) return;
+    for (; given_ != collected_.size(); ++given_) pool_->leases.release(collected_[given_].block);
+    collected_.clear();
+    given_ = 0;
+  }
+
+  AttachmentRef pool_;
+  std::optional<RoomSearch> search_;
+  std::vector<Want> asked_;  // by the last attempt, in order
+  std::vector<Collected> collected_;
+  std::size_t given_ = 0;     // of those
+  std::size_t furthest_ = 0;  // the most allocations that any attempt has come to
+  nanoseconds due_ = nanoseconds::max();
+  bool lacks_room_ = false;
+};
+
+}  // namespace tensorhop::detail
