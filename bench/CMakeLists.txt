@@ -38,6 +38,7 @@ add_executable(tensorhop_bench
   work/traffic.cpp)
 target_include_directories(tensorhop_bench PRIVATE .)
 target_link_libraries(tensorhop_bench PRIVATE tensorhop_dev benchmark::benchmark)
+tensorhop_use_packages(tensorhop_bench CLI11 nlohmann_json)
 add_custom_target(bench DEPENDS tensorhop_bench)
 
 # The benchmark compiles this file itself; the target is for editors and linters.

@@ -1,11 +1,10 @@
 #include <benchmark/benchmark.h>
 
-#include <charconv>
+#include <CLI/CLI.hpp>
 #include <cstdio>
 #include <cstdlib>
 #include <fstream>
 #include <stdexcept>
-#include <string_view>
 
 #include "cases/cases.hpp"
 #include "frame/machine.hpp"
@@ -16,28 +15,12 @@
 namespace bench {
 namespace {
 
-void print_help() {
-  std::puts(
-      "Usage: tensorhop_bench [OPTION]...\n"
-      "  --benchmark_filter=REGEX  run the matching MEASURE/VARIANT/ENTRY/, for example\n"
-      "                            'round_trip/4KiB/(tensorhop|floor)/'\n"
-      "  --list                    show the cases and their entries\n"
-      "  --rounds=N                rounds for each case (15); long cases take fewer\n"
-      "  --json=FILE               write the results for bench/report.py\n"
-      "  --benchmark_out=FILE      write every round in Google Benchmark's format\n"
-      "  --smoke                   only check that everything works, in a few seconds\n"
-      "The exit status is 1 if a contender fails or gives a wrong result. A missed target is 0.");
-}
+constexpr const char* notes = R"(Options of Google Benchmark:
+  --benchmark_filter=REGEX    Run the matching MEASURE/VARIANT/ENTRY/, for example
+                              'round_trip/4KiB/(tensorhop|floor)/'
+  --benchmark_out=FILE        Write every round in its format
 
-int parse_rounds(std::string_view text) {
-  int rounds = 0;
-  const auto parsed = std::from_chars(text.data(), text.data() + text.size(), rounds);
-  if (parsed.ptr != text.data() + text.size() || rounds < 1 || rounds > 1000) {
-    throw std::invalid_argument("--rounds takes a number from 1 to 1000, not '" +
-                                std::string(text) + "'");
-  }
-  return rounds;
-}
+The exit status is 1 if a contender fails or gives a wrong result. A missed target is 0.)";
 
 std::vector<Case> all_cases(const Settings& settings) {
   std::vector<Case> cases;
@@ -96,24 +79,24 @@ int measure(const Settings& settings) {
 }
 
 int run(int argc, char** argv) {
-  benchmark::Initialize(&argc, argv, print_help);
   Settings settings;
   bool list = false;
-  for (int i = 1; i < argc; ++i) {
-    const std::string argument = argv[i];
-    const std::string value = argument.substr(argument.find('=') + 1);
-    if (argument == "--smoke") {
-      settings = {true, 1, 0.0002, settings.json_path};
-    } else if (argument == "--list") {
-      list = true;
-    } else if (argument.starts_with("--rounds=")) {
-      settings.rounds = parse_rounds(value);
-    } else if (argument.starts_with("--json=") && !value.empty()) {
-      settings.json_path = value;
-    } else {
-      throw std::invalid_argument("unknown option '" + argument + "'; --help lists them");
-    }
+  static CLI::App app("Measures tensorhop beside other transports.", "tensorhop_bench");
+  app.add_flag("--list", list, "Show the cases and their entries");
+  app.add_option("--rounds", settings.rounds, "Rounds for each case (15); long cases take fewer")
+      ->check(CLI::Range(1, 1000));
+  app.add_option("--json", settings.json_path, "Write the results to this file, for report.py");
+  app.add_flag("--smoke", settings.smoke, "Only check that everything works, in a few seconds");
+  app.footer(notes);
+  // It takes its own options out, and exits after the help.
+  benchmark::Initialize(&argc, argv, [] { std::fputs(app.help().c_str(), stdout); });
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? EXIT_SUCCESS : EXIT_FAILURE;
   }
+  if (settings.smoke) settings.round_seconds = 0.0002;
+  if (settings.smoke && app.count("--rounds") == 0) settings.rounds = 1;
   if (!list) return run_and_clean_up([&] { return measure(settings); });
   list_cases(settings);
   return EXIT_SUCCESS;

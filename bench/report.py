@@ -1,10 +1,14 @@
 #!/usr/bin/env python3
-"""Turn the JSON of `./run bench --json=FILE` into Markdown tables and the round-trip plot."""
+"""Turn the JSON of `./run bench --json=FILE` into Markdown tables and the round-trip plot.
+
+Every statistic, and the text of every figure, comes from the benchmark program.
+"""
 
 from __future__ import annotations
 
 import argparse
 import json
+import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -38,9 +42,15 @@ class Entry(TypedDict):
     name: str
     value: float
     text: str
-    relative: float | None
-    extras: dict[str, float]
-    rounds: list[float]
+    worst_text: str
+    relative_text: str
+    extras_text: dict[str, str]
+
+
+class Win(TypedDict):
+    entry: str
+    extra: str
+    lead: str
 
 
 class Verdict(TypedDict):
@@ -56,6 +66,7 @@ class Case(TypedDict):
     bytes: int
     entries: list[Entry]
     verdicts: list[Verdict]
+    wins: list[Win]
     skipped: dict[str, str]
     failed: dict[str, str]
 
@@ -74,19 +85,6 @@ class Run(TypedDict):
     cases: list[Case]
 
 
-def digits(value: float) -> str:
-    """Three significant digits, with no exponent."""
-    size = abs(float(value))  # numpy booleans would not add up below
-    return f"{value:,.{(size < 99.95) + (size < 9.995) + (size < 0.1)}f}"
-
-
-def duration(seconds: float) -> str:
-    for unit, scale in (("s", 1.0), ("ms", 1e-3), ("µs", 1e-6)):
-        if abs(seconds) >= scale:
-            return f"{digits(seconds / scale)} {unit}"
-    return f"{digits(seconds * 1e9)} ns"
-
-
 def size_label(count: float) -> str:
     for unit, scale in (("GiB", 2**30), ("MiB", 2**20), ("KiB", 2**10)):
         if count >= scale:
@@ -98,14 +96,14 @@ def name_of(case: Case) -> str:
     return f"`{case['measure']}/{case['variant']}`"
 
 
-def figure_of(entry: Entry) -> str:
-    return entry["text"].replace(" us", " µs")
+def figure_of(entry: Entry, extra: str = "") -> str:
+    return entry["extras_text"][extra] if extra else entry["text"]
 
 
 def with_ratio(entry: Entry) -> str:
-    if entry["name"] == "tensorhop" or entry["relative"] is None:
+    if entry["name"] == "tensorhop" or not entry["relative_text"]:
         return figure_of(entry)
-    return f"{figure_of(entry)} ({digits(entry['relative'])}×)"
+    return f"{figure_of(entry)} ({entry['relative_text']}×)"
 
 
 def by_name(case: Case) -> dict[str, Entry]:
@@ -139,7 +137,7 @@ def size_table(cases: Sequence[Case]) -> str:
 def percentiles(entry: Entry | None) -> list[str]:
     if entry is None:
         return [""] * 3
-    return [duration(t) for t in (entry["extras"]["p50"], entry["value"], entry["extras"]["p99.9"])]
+    return [figure_of(entry, extra) for extra in ("p50", "", "p99.9")]
 
 
 def tail_table(cases: Sequence[Case]) -> str:
@@ -160,10 +158,10 @@ def death_table(cases: Sequence[Case]) -> str:
             [
                 size_label(case["bytes"]),
                 "blocks" if entry["name"] == "tensorhop" else "polls",
-                duration(entry["extras"]["exit"]),
-                duration(entry["value"]),
-                duration(max(entry["rounds"])),
-                duration(entry["extras"]["from kill"]),
+                figure_of(entry, "exit"),
+                figure_of(entry),
+                entry["worst_text"],
+                figure_of(entry, "from kill"),
             ]
             for case in cases
             for entry in case["entries"]
@@ -172,10 +170,7 @@ def death_table(cases: Sequence[Case]) -> str:
 
 
 def describe(entry: Entry) -> str:
-    extras = (
-        f"{name}: {size_label(value) if name.endswith('bytes') else duration(value)}"
-        for name, value in entry["extras"].items()
-    )
+    extras = (f"{name}: {text}" for name, text in entry["extras_text"].items())
     return "; ".join([with_ratio(entry), *extras])
 
 
@@ -209,20 +204,12 @@ def target_table(cases: Sequence[Case]) -> str:
 def peer_wins(case: Case) -> Iterator[list[str]]:
     """A row for each peer that beats tensorhop, in the case's figure or in one of its extras."""
     entries = by_name(case)
-    ours = entries.get("tensorhop")
-    if ours is None:
-        return
-    for name, peer in entries.items():
-        if name not in PEERS:
-            continue
-        if peer["relative"] is not None and peer["relative"] < 1:
-            lead = digits(1 / peer["relative"])
-            yield [name_of(case), name, figure_of(peer), figure_of(ours), f"{lead}×"]
-        for extra, theirs in peer["extras"].items():
-            mine = ours["extras"][extra]
-            if 0 < theirs < mine:
-                where = f"{name_of(case)}, {extra}"
-                yield [where, name, duration(theirs), duration(mine), f"{digits(mine / theirs)}×"]
+    for win in case["wins"]:
+        name, extra = win["entry"], win["extra"]
+        if name in PEERS:
+            where = f"{name_of(case)}, {extra}" if extra else name_of(case)
+            figures = (figure_of(entries[who], extra) for who in (name, "tensorhop"))
+            yield [where, name, *figures, f"{win['lead']}×"]
 
 
 def preamble(run: Run) -> Iterator[str]:
@@ -271,13 +258,14 @@ def markdown(run: Run) -> str:
     )
     sections["Where a peer wins"] = wins or "No peer won a case in this run."
     parts = [f"### {title}\n\n{body}" for title, body in sections.items() if body]
-    return "\n\n".join([*preamble(run), *parts])
+    return re.sub(r"(?<=\d) us\b", " µs", "\n\n".join([*preamble(run), *parts]))
 
 
 def plot(run: Run, path: Path) -> None:
     try:
         import matplotlib
         from matplotlib.figure import Figure
+        from matplotlib.ticker import EngFormatter
     except ImportError:
         sys.exit("report.py: the plot needs matplotlib: pip install -r bench/requirements.txt")
 
@@ -304,7 +292,7 @@ def plot(run: Run, path: Path) -> None:
             zorder=3 if ours else 2,
         )
     axes.set_xticks(sizes, [size_label(size) for size in sizes])
-    axes.yaxis.set_major_formatter(lambda t, _: duration(t).replace(".00", "").replace(".0", ""))
+    axes.yaxis.set_major_formatter(EngFormatter(unit="s"))
     axes.minorticks_off()
     axes.grid(color="#e6e6e6")
     axes.spines[["top", "right"]].set_visible(False)

@@ -18,7 +18,7 @@ if(TENSORHOP_WERROR)
   list(APPEND TENSORHOP_WARNINGS -Werror)
 endif()
 
-# Tests, examples and benchmarks link this in place of tensorhop::tensorhop.
+# The project's own programs link this in place of tensorhop::tensorhop.
 add_library(tensorhop_dev INTERFACE)
 target_link_libraries(tensorhop_dev INTERFACE tensorhop::tensorhop)
 target_compile_options(tensorhop_dev INTERFACE ${TENSORHOP_WARNINGS})
@@ -28,25 +28,34 @@ if(TENSORHOP_SANITIZE)
   target_link_options(tensorhop_dev INTERFACE -fsanitize=${TENSORHOP_SANITIZE})
 endif()
 
-# The cold code, for targets that have just those flags.
-add_library(tensorhop_compiled STATIC EXCLUDE_FROM_ALL)
-target_link_libraries(tensorhop_compiled PUBLIC tensorhop_dev)
-tensorhop_compile_once(tensorhop_compiled)
-target_compile_definitions(tensorhop_compiled INTERFACE TENSORHOP_COMPILED)
-
 # Gives a target the settings above. When the many programs of the tests are being built, they share
-# the cold code and a precompiled tensorhop.hpp. The target must add no compiler flags of its own.
+# the cold code and a precompiled tensorhop.hpp.
 function(tensorhop_use_library target)
   target_link_libraries(${target} PRIVATE tensorhop_dev)
-  if(NOT TENSORHOP_BUILD_TESTS OR CMAKE_DISABLE_PRECOMPILE_HEADERS)
-    return()
+  if(TENSORHOP_BUILD_TESTS)
+    tensorhop_compile_once(${target} PRECOMPILE)
   endif()
-  if(NOT TARGET tensorhop_pch)
-    file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/empty.cpp CONTENT "")
-    add_library(tensorhop_pch OBJECT EXCLUDE_FROM_ALL ${PROJECT_BINARY_DIR}/empty.cpp)
-    target_link_libraries(tensorhop_pch PRIVATE tensorhop_dev tensorhop_compiled)
-    target_precompile_headers(tensorhop_pch PRIVATE <tensorhop/tensorhop.hpp>)
+endfunction()
+
+# Links a program to CLI11 or nlohmann_json. Without one, only that program's build fails, so the
+# headers can still be installed and the demo built.
+function(tensorhop_use_packages target)
+  set(debian_CLI11 libcli11-dev)
+  set(debian_nlohmann_json nlohmann-json3-dev)
+  set(missing "")
+  foreach(package IN LISTS ARGN)
+    find_package(${package} CONFIG QUIET)
+    if(${package}_FOUND)
+      target_link_libraries(${target} PRIVATE ${package}::${package})
+    else()
+      string(APPEND missing " ${debian_${package}}")
+    endif()
+  endforeach()
+  if(missing)
+    set(complaint "${target} needs the Debian packages${missing}, or your system's equivalents.")
+    add_custom_target(${target}_packages
+      COMMAND ${CMAKE_COMMAND} -E echo "${complaint}" "Install them, and configure again."
+      COMMAND ${CMAKE_COMMAND} -E false VERBATIM)
+    add_dependencies(${target} ${target}_packages)
   endif()
-  target_link_libraries(${target} PRIVATE tensorhop_compiled)
-  target_precompile_headers(${target} REUSE_FROM tensorhop_pch)
 endfunction()

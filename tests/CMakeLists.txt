@@ -15,10 +15,12 @@ if(CMAKE_CROSSCOMPILING_EMULATOR)
   target_compile_definitions(test_support PRIVATE TENSORHOP_TEST_EMULATOR="${emulator}")
 endif()
 
-# tensorhop_add_test(NAME SOURCES...): a GoogleTest program on the harness, known to CTest.
+# tensorhop_add_test(NAME SOURCES...): a GoogleTest program on the harness, known to CTest. It is
+# one unit, so the names in its files' unnamed namespaces must differ.
 function(tensorhop_add_test name)
   add_executable(${name} ${ARGN})
   target_link_libraries(${name} PRIVATE test_support)
+  set_target_properties(${name} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
   add_dependencies(tests ${name})
   # Here, since the module sets a variable that a caller outside this folder would not see.
   include(GoogleTest)
@@ -29,20 +31,17 @@ endfunction()
 add_library(test_probes OBJECT EXCLUDE_FROM_ALL support/probes.cpp)
 target_link_libraries(test_probes PUBLIC test_support ${CMAKE_DL_LIBS})
 
-# A folder is one program and one unit, so names in its files' unnamed namespaces must differ. The
-# harness stays header-only, so these also show that one program can have files of both kinds.
+# Each of these folders is one program. They share the cold code, while the harness and the programs
+# of the folders further down are header-only.
 foreach(folder pool tensor channel service workers cache batch whole threads)
   file(GLOB sources CONFIGURE_DEPENDS ${folder}/*_test.cpp)
   tensorhop_add_test(${folder}_tests ${sources})
-  set_target_properties(${folder}_tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
-  target_link_libraries(${folder}_tests PRIVATE tensorhop_compiled)
+  tensorhop_use_library(${folder}_tests)
 endforeach()
 target_sources(pool_tests PRIVATE cuda/without_cuda_test.cpp)
 target_link_libraries(channel_tests PRIVATE test_probes)
 target_link_libraries(whole_tests PRIVATE test_probes)
 
-foreach(folder crash dlpack fuzz model internal)
-  if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt)
-    add_subdirectory(${folder})
-  endif()
+foreach(folder crash dlpack fuzz internal)
+  add_subdirectory(${folder})
 endforeach()

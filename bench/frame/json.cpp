@@ -1,10 +1,7 @@
 #include <benchmark/benchmark.h>
 #include <sys/utsname.h>
 
-#include <cmath>
-#include <initializer_list>
-#include <sstream>
-#include <utility>
+#include <nlohmann/json.hpp>
 
 #include "frame/machine.hpp"
 #include "frame/report.hpp"
@@ -12,110 +9,71 @@
 namespace bench {
 namespace {
 
-std::string json(const std::string& text) {
-  std::string quoted = "\"";
-  for (const char c : text) {
-    if (c == '"' || c == '\\') quoted += '\\';
-    quoted += static_cast<unsigned char>(c) < ' ' ? ' ' : c;
-  }
-  return quoted + '"';
-}
+using Json = nlohmann::ordered_json;
 
-std::string json(std::optional<double> number) {
-  if (!number || !std::isfinite(*number)) return "null";
-  std::ostringstream text;
-  text.precision(6);
-  text << *number;
-  return text.str();
-}
-
-std::string boolean(bool value) { return value ? "true" : "false"; }
-
-template <class Range, class Encode>
-std::string list(char open, const Range& items, Encode encode, const char* separator, char close) {
-  std::string text(1, open);
-  for (const auto& item : items) {
-    if (text.size() > 1) text += separator;
-    text += encode(item);
-  }
-  return text + close;
-}
-
-std::string object(std::initializer_list<std::pair<std::string, std::string>> members) {
-  const auto member = [](auto& m) { return json(m.first) + ": " + m.second; };
-  return list('{', members, member, ", ", '}');
-}
-
-template <class Value>
-std::string json(const std::map<std::string, Value>& map) {
-  const auto member = [](auto& m) { return json(m.first) + ": " + json(m.second); };
-  return list('{', map, member, ", ", '}');
-}
-
-template <class Range, class Encode>
-std::string array(const Range& items, Encode encode, const char* separator = ", ") {
-  return list('[', items, encode, separator, ']');
-}
-
-std::string json(const Result& result, const std::string& entry) {
+Json entry_of(const Result& result, const std::string& entry) {
   const Reading typical = result.typical(entry);
-  return object({
-      {"name", json(entry)},
-      {"value", json(typical.value)},
-      {"text", json(format_value(*result.spec, typical.value))},
-      {"relative", json(result.relative(entry))},
-      {"extras", json(typical.extras)},
-      {"rounds", array(result.series.at(entry), [](auto& r) { return json(r.second.value); })},
-  });
+  const std::optional<double> relative = result.relative(entry);
+  Json extras = Json::object();
+  for (const auto& [name, value] : typical.extras) extras[name] = format_extra(name, value);
+  Json rounds = Json::array();
+  for (const auto& [round, reading] : result.series.at(entry)) rounds.push_back(reading.value);
+  return {{"name", entry},
+          {"value", typical.value},
+          {"text", format_value(*result.spec, typical.value)},
+          {"worst_text", format_value(*result.spec, result.worst(entry))},
+          {"relative", relative ? Json(*relative) : Json()},
+          {"relative_text", relative ? three_digits(*relative) : ""},
+          {"extras", typical.extras},
+          {"extras_text", extras},
+          {"rounds", rounds}};
 }
 
-std::string json(const Result& result, const Verdict& verdict) {
-  return object({
-      {"target", json(verdict.target->text)},
-      {"limit", json(verdict.target->limit)},
-      {"measured", json(verdict.measured)},
-      {"text", json(format_verdict(*result.spec, verdict))},
-      {"met", boolean(verdict.met)},
-      {"absent", array(verdict.absent, [](auto& name) { return json(name); })},
-  });
+Json case_of(const Result& result) {
+  Json entries = Json::array();
+  for (const std::string& entry : result.measured()) entries.push_back(entry_of(result, entry));
+  Json verdicts = Json::array();
+  for (const Verdict& verdict : result.verdicts()) {
+    verdicts.push_back({{"target", verdict.target->text},
+                        {"limit", verdict.target->limit},
+                        {"measured", verdict.measured},
+                        {"text", format_verdict(*result.spec, verdict)},
+                        {"met", verdict.met},
+                        {"absent", verdict.absent}});
+  }
+  Json wins = Json::array();
+  for (const Win& win : result.wins()) {
+    wins.push_back({{"entry", win.entry}, {"extra", win.extra}, {"lead", three_digits(win.lead)}});
+  }
+  return {{"measure", result.spec->measure},
+          {"variant", result.spec->variant},
+          {"bytes", result.spec->bytes},
+          {"entries", entries},
+          {"verdicts", verdicts},
+          {"wins", wins},
+          {"skipped", result.skipped},
+          {"failed", result.failed}};
 }
 
-std::string json(const Result& result) {
-  const auto encode = [&](const auto& part) { return json(result, part); };
-  return object({
-      {"measure", json(result.spec->measure)},
-      {"variant", json(result.spec->variant)},
-      {"bytes", std::to_string(result.spec->bytes)},
-      {"entries", array(result.measured(), encode, ",\n  ")},
-      {"verdicts", array(result.verdicts(), encode, ",\n  ")},
-      {"skipped", json(result.skipped)},
-      {"failed", json(result.failed)},
-  });
-}
-
-std::string machine() {
+Json machine() {
   utsname system{};
   checked(uname(&system), "uname");
   const auto& cpu = benchmark::CPUInfo::Get();
-  return object({
-      {"cpu", json(cpu_model())},
-      {"cpus", std::to_string(cpu.num_cpus)},
-      {"cache_bytes", cpu.caches.empty() ? "0" : std::to_string(cpu.caches.back().size)},
-      {"kernel", json(std::string(system.release))},
-      {"software", json(std::string(BENCH_SOFTWARE))},
-  });
+  return {{"cpu", cpu_model()},
+          {"cpus", cpu.num_cpus},
+          {"cache_bytes", cpu.caches.empty() ? 0 : cpu.caches.back().size},
+          {"kernel", std::string(system.release)},
+          {"software", BENCH_SOFTWARE}};
 }
 
 }  // namespace
 
 void write_json(std::ostream& out, const std::vector<Result>& results, const Settings& settings) {
-  const auto encode = [](const Result& result) { return json(result); };
-  out << object({
-             {"smoke", boolean(settings.smoke)},
-             {"machine", machine()},
-             {"cases", array(results, encode, ",\n")},
-         })
-      << '\n';
+  Json cases = Json::array();
+  for (const Result& result : results) cases.push_back(case_of(result));
+  const Json run{{"smoke", settings.smoke}, {"machine", machine()}, {"cases", cases}};
+  // The text of a contender's failure may hold any bytes.
+  out << run.dump(1, ' ', false, Json::error_handler_t::replace) << '\n';
 }
 
 }  // namespace bench

@@ -1,4 +1,4 @@
-// Results as text for people and as JSON for report.py.
+// Results as text for people and as JSON for report.py, which only lays them out.
 #pragma once
 
 #include <ostream>
@@ -9,6 +9,9 @@
 
 namespace bench {
 
+std::string three_digits(double value);
+/// A size if its name ends in "bytes", and else a time.
+std::string format_extra(const std::string& name, double value);
 /// A value with its unit, such as "190 ns" or "43.0 GB/s".
 std::string format_value(const Case& spec, double value);
 /// What a verdict measured, such as "1.52x floor".

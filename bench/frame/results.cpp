@@ -12,12 +12,6 @@ double median(std::vector<double> samples) {
   return (samples[(samples.size() - 1) / 2] + samples[samples.size() / 2]) / 2;
 }
 
-Verdict judge_worst(const Series& series, const Target& target) {
-  double worst = series.begin()->second.value;
-  for (const auto& [round, reading] : series) worst = std::max(worst, reading.value);
-  return {&target, worst, worst <= target.limit};
-}
-
 std::optional<Verdict> judge_ratio(const Result& result, const Target& target) {
   Verdict verdict{&target, 0, false};
   double cost = 0;
@@ -65,6 +59,11 @@ Reading Result::typical(const std::string& entry) const {
   return middle;
 }
 
+double Result::worst(const std::string& entry) const {
+  const auto value = [](const auto& round) { return round.second.value; };
+  return value(std::ranges::max(series.at(entry), {}, value));
+}
+
 std::optional<double> Result::ratio(const std::string& a, const std::string& b,
                                     const std::string& extra) const {
   const auto figure = [&extra](const Reading& reading) {
@@ -91,9 +90,28 @@ std::vector<Verdict> Result::verdicts() const {
   for (const Target& target : spec->targets) {
     if (!series.contains(target.subject)) continue;
     if (target.kind == Target::Kind::worst_at_most) {
-      all.push_back(judge_worst(series.at(target.subject), target));
+      const double measured = worst(target.subject);
+      all.push_back({&target, measured, measured <= target.limit});
     } else if (auto verdict = judge_ratio(*this, target)) {
       all.push_back(std::move(*verdict));
+    }
+  }
+  return all;
+}
+
+std::vector<Win> Result::wins() const {
+  std::vector<Win> all;
+  if (!series.contains("tensorhop")) return all;
+  const Reading ours = typical("tensorhop");
+  for (const std::string& entry : measured()) {
+    if (const auto cost = ratio(entry, "tensorhop"); cost && *cost < 1) {
+      all.push_back({entry, "", 1 / *cost});
+    }
+    for (const auto& [extra, theirs] : typical(entry).extras) {
+      const auto mine = ours.extras.find(extra);
+      if (mine != ours.extras.end() && theirs > 0 && theirs < mine->second) {
+        all.push_back({entry, extra, mine->second / theirs});
+      }
     }
   }
   return all;

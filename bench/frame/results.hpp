@@ -21,6 +21,13 @@ struct Verdict {
   std::vector<std::string> absent{};  ///< References that did not run.
 };
 
+/// An entry that costs less than tensorhop, in the case's value or in an extra.
+struct Win {
+  std::string entry;
+  std::string extra;
+  double lead;
+};
+
 struct Result {
   const Case* spec;
   std::map<std::string, Series> series{};
@@ -31,6 +38,8 @@ struct Result {
   [[nodiscard]] std::vector<std::string> measured() const;
   /// The median over the rounds, of the value and of each extra.
   [[nodiscard]] Reading typical(const std::string& entry) const;
+  /// The value of the entry's worst round.
+  [[nodiscard]] double worst(const std::string& entry) const;
   /// The median of `a / b` over the rounds that both took part in, for the value or an extra.
   [[nodiscard]] std::optional<double> ratio(const std::string& a, const std::string& b,
                                             const std::string& extra = {}) const;
@@ -38,6 +47,7 @@ struct Result {
   [[nodiscard]] std::optional<double> relative(const std::string& entry) const;
   /// One for each target that the entries which ran can decide.
   [[nodiscard]] std::vector<Verdict> verdicts() const;
+  [[nodiscard]] std::vector<Win> wins() const;
 };
 
 /// The least sample that `fraction` of the samples do not exceed.

@@ -11,15 +11,6 @@ namespace {
 
 using Row = std::vector<std::string>;
 
-std::string three_digits(double value) {
-  const double size = std::abs(value);
-  const int decimals = static_cast<int>(size < 99.95) + static_cast<int>(size < 9.995) +
-                       static_cast<int>(size < 0.1);
-  std::array<char, 32> text{};
-  std::snprintf(text.data(), text.size(), "%.*f", decimals, value);
-  return text.data();
-}
-
 std::string format_seconds(double seconds) {
   if (std::abs(seconds) < 1e-6) return three_digits(seconds * 1e9) + " ns";
   if (std::abs(seconds) < 1e-3) return three_digits(seconds * 1e6) + " us";
@@ -113,6 +104,22 @@ void print_absences(const std::vector<Result>& results) {
 
 }  // namespace
 
+std::string three_digits(double value) {
+  const double size = std::abs(value);
+  const int decimals = static_cast<int>(size < 99.95) + static_cast<int>(size < 9.995) +
+                       static_cast<int>(size < 0.1);
+  std::array<char, 32> text{};
+  std::snprintf(text.data(), text.size(), "%.*f", decimals, value);
+  return text.data();
+}
+
+std::string format_extra(const std::string& name, double value) {
+  if (!name.ends_with("bytes")) return format_seconds(value);
+  if (std::abs(value) < mib) return three_digits(value / kib) + " KiB";
+  return std::abs(value) < gib ? three_digits(value / mib) + " MiB"
+                               : three_digits(value / gib) + " GiB";
+}
+
 std::string format_value(const Case& spec, double value) {
   switch (spec.unit) {
     case Unit::seconds_a_message:
@@ -139,9 +146,7 @@ std::string summary_line(const Result& result) {
     const Reading reading = result.typical(entry);
     std::string extras;
     for (const auto& [name, value] : reading.extras) {
-      const bool is_size = name.ends_with("bytes");
-      append(extras,
-             name + " " + (is_size ? three_digits(value / mib) + " MiB" : format_seconds(value)));
+      append(extras, name + " " + format_extra(name, value));
     }
     append(figures, entry + " " + format_value(*result.spec, reading.value) +
                         (extras.empty() ? "" : " (" + extras + ")"));

@@ -1,27 +1,17 @@
 # Sourced by `embed` and `check`: sets up what the service needs, under build/embed.
 
 example=$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")
-source "$example/../../python/environment.sh" # $build and $venv are the Python package's
+speaker=embed
+source "$example/../../scripts/environment.sh" # $venv is the Python package's
 home=${TENSORHOP_EMBED_BUILD:-$root/build/embed}
 python=$home/venv/bin/python
 export PYTHONPYCACHEPREFIX=$home/pycache
 [[ ${HF_HOME:-} ]] || export HF_HUB_CACHE=${HF_HUB_CACHE:-$home/models}
 
-say() { echo "embed: $*" >&2; }
-die() { say "$@" && exit 1; }
-
 # quietly COMMAND...: shows its output only if it fails.
 quietly() { "$@" >"$home/log" 2>&1 || { cat "$home/log" >&2 && return 1; }; }
 
-# require FILE: installs a requirements file, unless it has been installed as it stands.
-require() {
-  local stamp
-  stamp=$home/venv/installed-$(cksum <"$1" | tr ' ' -)
-  [[ -e $stamp ]] && return
-  say "installing" $(sed 's/[<=>].*//' "$1")
-  quietly "$python" -m pip install --no-compile -r "$1" || die "pip failed. Check the network."
-  touch "$stamp"
-}
+require() { pip_require "$home/venv" "$1" || die "pip failed. Check the network."; }
 
 # It builds in the folder that python/test uses, so the module is compiled once for both.
 install_tensorhop() {
@@ -30,28 +20,17 @@ install_tensorhop() {
     pyproject.toml -type f ! -name '*.pyc' -newer "$stamp" -print -quit) ]]; then
     return
   fi
-  install "${builders[@]}"
-  say "building the Python package"
   touch "$stamp.new"
   rm -rf "$home/wheel"
-  quietly "$venv/bin/pip" wheel --no-build-isolation --no-deps --no-index \
-    --config-settings=build-dir="$build/cmake" --wheel-dir "$home/wheel" "$root"
+  build_package wheel --wheel-dir "$home/wheel"
   quietly "$python" -m pip install --no-deps --no-index --force-reinstall "$home"/wheel/*.whl
   mv "$stamp.new" "$stamp"
 }
 
 fetch_onnxruntime() {
-  local conda
-  [[ -e $home/onnxruntime/complete ]] && return
-  conda=$(type -P "${MAMBA_EXE:-micromamba}" mamba "${CONDA_EXE:-conda}" | head -n 1) || true
-  [[ $conda ]] || die "ONNX Runtime comes from conda-forge, and neither micromamba nor conda is" \
-    "in PATH. Install one, or unpack a release of ONNX Runtime and pass --onnxruntime FOLDER."
-  say "installing ONNX Runtime from conda-forge"
-  rm -rf "$home/onnxruntime"
-  quietly "$conda" create --yes --prefix "$home/onnxruntime" --override-channels -c conda-forge \
-    'onnxruntime-cpp=1.24.2=*cpu' ||
-    die "$conda failed. Check the network, or pass --onnxruntime FOLDER."
-  touch "$home/onnxruntime/complete"
+  conda_create "$home/onnxruntime" 'onnxruntime-cpp=1.24.2=*cpu' ||
+    die "ONNX Runtime cannot be had from conda-forge. Unpack a release of it, and pass" \
+      "--onnxruntime FOLDER."
 }
 
 # Each ONNX Runtime has a build folder of its own, which becomes $worker_build.
@@ -77,10 +56,8 @@ set_up() {
     flock 9 # against another run that is setting up
     build_worker "$1"
     # The module is built for the other environment's interpreter, so this one follows it.
-    if [[ ! $home/venv/complete -nt $venv/pyvenv.cfg ]]; then
-      "$venv/bin/python" -m venv --clear "$home/venv"
-      touch "$home/venv/complete"
-    fi
+    [[ $home/venv/pyvenv.cfg -nt $venv/pyvenv.cfg ]] || rm -rf "$home/venv"
+    make_venv "$home/venv" "$venv/bin/python"
     require "$example/requirements.txt"
     install_tensorhop
   } 9>"$home/lock"

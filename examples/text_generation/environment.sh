@@ -1,9 +1,10 @@
 # Sourced by generate and check: installs the package, PyTorch and the example's requirements.
 
 example=$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")
-source "$example/../../python/environment.sh"
+speaker=generate
+source "$example/../../scripts/environment.sh"
 
 make_environment
-install "${builders[@]}" $(<"$example/requirements.txt")
+pip_require "$venv" "$example/requirements.txt"
 install_torch
 install_package

@@ -8,4 +8,3 @@ endif()
 
 tensorhop_add_test(dlpack_tests dlpack_test.cpp dlpack_gpu_test.cpp)
 target_include_directories(dlpack_tests SYSTEM PRIVATE ${TENSORHOP_DLPACK_INCLUDE_DIR})
-set_target_properties(dlpack_tests PROPERTIES UNITY_BUILD ON)

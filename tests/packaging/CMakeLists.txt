@@ -1,7 +1,7 @@
 # Tests of the library as a thing to include, link, install and read about. Two labels spare
 # repeating them in every configuration:
 #   source   does not depend on the build's flags
-#   outside  builds a whole project outside the checkout, and is slow
+#   outside  compiles the library afresh, as a project outside the checkout does, and is slow
 set(here ${CMAKE_CURRENT_SOURCE_DIR})
 
 # add_check(NAME [LABEL label] COMMAND ...)
@@ -23,17 +23,17 @@ list(REMOVE_ITEM boost_folders ${CMAKE_CXX_IMPLICIT_INCLUDE_DIRECTORIES})
 list(TRANSFORM boost_folders PREPEND -isystem)
 foreach(header IN LISTS headers)
   cmake_path(GET header STEM stem)
-  add_check(Header.CompilesAlone/${stem} LABEL source
+  add_check(Header.CompilesAlone/${stem} LABEL outside
     COMMAND ${CMAKE_CXX_COMPILER} -std=c++20 -fsyntax-only ${TENSORHOP_WARNINGS} ${boost_folders}
             -I${PROJECT_SOURCE_DIR}/include -include ${header} -x c++ /dev/null)
 endforeach()
 
 list(TRANSFORM headers PREPEND "-include;" OUTPUT_VARIABLE every_header)
-add_check(Header.CompilesAfterTheMacrosOfFrameworks LABEL source
+add_check(Header.CompilesAfterTheMacrosOfFrameworks LABEL outside
   COMMAND ${CMAKE_CXX_COMPILER} -std=c++20 -fsyntax-only ${boost_folders}
           -I${PROJECT_SOURCE_DIR}/include -include ${here}/framework_macros.hpp ${every_header}
           -x c++ /dev/null)
-add_check(Header.CompilesWithOldKernelHeaders LABEL source
+add_check(Header.CompilesWithOldKernelHeaders LABEL outside
   COMMAND ${CMAKE_CXX_COMPILER} -std=c++20 -fsyntax-only ${boost_folders}
           -I${PROJECT_SOURCE_DIR}/include -include ${here}/old_kernel_headers.hpp
           -include tensorhop/workers.hpp -x c++ /dev/null)
@@ -42,6 +42,9 @@ foreach(way IN ITEMS find_package FetchContent add_subdirectory pkg_config)
   add_check(Outside.RunsTheReadmeExample/${way} LABEL outside
     COMMAND ${here}/outside/check.sh ${way} ${CMAKE_COMMAND} ${CMAKE_CXX_COMPILER})
 endforeach()
+
+add_check(Outside.SharesTheColdCodeOnlyBetweenLikeTargets LABEL outside
+  COMMAND ${here}/outside/sharing.sh ${CMAKE_COMMAND} ${CMAKE_CXX_COMPILER})
 
 # The same two translation units, as one program and as a program with a shared library.
 add_library(linking_main OBJECT linking_main.cpp)

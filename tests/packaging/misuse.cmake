@@ -1,9 +1,9 @@
 # Each case of misuse.cpp must fail to compile, and for its own reason. The cases are targets so
 # that they share the precompiled header.
 function(add_misuse_test name case)
-  add_library(misuse_${case} OBJECT EXCLUDE_FROM_ALL misuse.cpp)
+  add_library(misuse_${case} STATIC EXCLUDE_FROM_ALL misuse.cpp)
   tensorhop_use_library(misuse_${case})
-  target_compile_options(misuse_${case} PRIVATE -DMISUSE_${case} -fsyntax-only)
+  target_compile_definitions(misuse_${case} PRIVATE MISUSE_${case})
   set_target_properties(misuse_${case} PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
   add_check(Misuse.${name}
     COMMAND ${CMAKE_COMMAND} --build ${PROJECT_BINARY_DIR} --target misuse_${case} --config $<CONFIG>)

@@ -1,11 +1,8 @@
 add_executable(tensorhop_command main.cpp)
 set_target_properties(tensorhop_command PROPERTIES
   OUTPUT_NAME tensorhop RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tools)
-if(TARGET tensorhop_dev)
-  target_link_libraries(tensorhop_command PRIVATE tensorhop_dev)
-else()
-  target_link_libraries(tensorhop_command PRIVATE tensorhop::tensorhop)
-endif()
+tensorhop_use_library(tensorhop_command)
+tensorhop_use_packages(tensorhop_command CLI11 nlohmann_json)
 
 if(TENSORHOP_INSTALL)
   # Optional, so that the headers can still be installed without building anything.

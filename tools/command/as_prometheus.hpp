@@ -1,44 +1,67 @@
 #pragma once
 
+#include <iomanip>
+#include <map>
+#include <sstream>
 #include <tensorhop/detail/basics/fail.hpp>
+#include <tensorhop/service_stats.hpp>
 
 #include "escape.hpp"
-#include "report.hpp"
+#include "fields.hpp"
 
 /// Reports in Prometheus's text format.
 namespace tensorhop::command::prometheus {
 
 using detail::join;
 
-inline std::string label(std::string_view key, std::string_view value) {
-  return join({",", key, "=", prometheus_string(value)});
+/// Nothing for null. A name is made printable, so that different names stay different series.
+inline std::string label(std::string_view key, const Json& value) {
+  if (value.is_null()) return "";
+  std::ostringstream out;
+  out << ',' << key << '='
+      << std::quoted(value.is_string() ? printable(text_of(value)) : value.dump());
+  return out.str();
+}
+
+inline std::string who(const Json& participant) {
+  if (participant.is_null()) return "";
+  return label("participant", participant.at("number")) + label("pid", participant.at("pid"));
+}
+
+inline std::string who_and_state(const Json& participant) {
+  return who(participant) + label("state", participant.at("state"));
+}
+
+/// In decimal, to the nanosecond and with no zeros at the end. The time is not negative.
+inline std::string exact_seconds(std::chrono::nanoseconds time) {
+  constexpr std::int64_t second = 1'000'000'000;
+  std::string fraction = std::to_string(second + time.count() % second).substr(1);
+  fraction.erase(fraction.find_last_not_of('0') + 1);
+  return std::to_string(time.count() / second) + (fraction.empty() ? "" : ".") + fraction;
 }
 
 /// Keeps each metric's samples together, and each series once, as the format demands.
 class Metrics {
  public:
-  explicit Metrics(std::string_view pool) : pool_("pool=" + prometheus_string(pool)) {}
+  explicit Metrics(const Json& pool) : pool_(label("pool", pool).substr(1)) {}
 
-  void add(std::string_view name, const char* help, const std::string& labels, auto value) {
-    Family& family = families_[name];
-    family.help = help;
-    family.samples[labels] = std::to_string(value);
+  /// Of several samples in one series, the first stays.
+  void add(std::string_view name, const char* help, const std::string& labels,
+           detail::Piece value) {
+    families_.try_emplace(name, Family{help}).first->second.samples.emplace(labels, join({value}));
   }
 
-  /// Its buckets count all that is at or below their bounds.
-  void add(std::string_view name, const char* help, const std::string& labels,
-           const Histogram& times) {
-    Family& family = families_[name];
-    family.help = help;
-    std::uint64_t below = 0;
-    for (std::size_t bucket = 0; bucket < Histogram::size; ++bucket) {
-      below += times.buckets[bucket];
-      const bool last = bucket + 1 == Histogram::size;
-      const std::string bound = last ? "+Inf" : exact_seconds(Histogram::bound(bucket));
-      family.histograms += sample(name, "_bucket", labels + label("le", bound), join({below}));
+  /// Adds a row's metrics, and returns their labels.
+  std::string add(const Fields& fields, const Json& row, std::string labels = "") {
+    for (const Field& field : fields) {
+      if (field.metric == nullptr || field.help != nullptr) continue;
+      const Json& value = field.in(row);
+      labels += field.kind == Kind::participant ? who(value) : label(field.metric, value);
     }
-    family.histograms += sample(name, "_sum", labels, exact_seconds(times.sum));
-    family.histograms += sample(name, "_count", labels, join({times.count}));
+    for (const Field& field : fields) {
+      if (field.help != nullptr && !field.in(row).is_null()) add(field, field.in(row), labels);
+    }
+    return labels;
   }
 
   [[nodiscard]] std::string text() const {
@@ -54,13 +77,57 @@ class Metrics {
 
  private:
   struct Family {
-    const char* help = "";
-    std::map<std::string, std::string> samples;
-    std::string histograms;  // their lines, whose order matters
+    const char* help;
+    std::map<std::string, std::string> samples{};
+    std::string histograms{};  // their lines, whose order matters
   };
 
+  void add(const Field& field, const Json& value, const std::string& labels) {
+    const auto one = [&](detail::Piece number, const std::string& more = "") {
+      add(field.metric, field.help, labels + more, number);
+    };
+    switch (field.kind) {
+      case Kind::senders:
+      case Kind::receivers:
+        one(count(value, "closed"), label("state", "closed"));
+        [[fallthrough]];
+      case Kind::servers:
+        for (const char* state : {"open", "left", "dead"}) {
+          one(count(value, state), label("state", state));
+        }
+        return;
+      case Kind::outcome:
+        return one(number_of(value), label("outcome", Json::json_pointer(field.path).back()));
+      case Kind::histogram:
+        return add_histogram(field, value, labels);
+      case Kind::list:
+        return one(value.size());
+      case Kind::time:
+        return one(exact_seconds(time_of(value)));
+      case Kind::flag:
+        return one(value.get<bool>());
+      default:
+        return one(number_of(value));
+    }
+  }
+
+  /// Its buckets count all that is at or below their bounds.
+  void add_histogram(const Field& field, const Json& times, const std::string& labels) {
+    std::string& lines =
+        families_.try_emplace(field.metric, Family{field.help}).first->second.histograms;
+    std::uint64_t below = 0;
+    for (std::size_t bucket = 0; bucket < Histogram::size; ++bucket) {
+      below += number_of(times.at("buckets").at(bucket));
+      const bool last = bucket + 1 == Histogram::size;
+      const std::string bound = last ? "+Inf" : exact_seconds(Histogram::bound(bucket));
+      lines += sample(field.metric, "_bucket", labels + label("le", bound), below);
+    }
+    lines += sample(field.metric, "_sum", labels, exact_seconds(time_of(times.at("sum_seconds"))));
+    lines += sample(field.metric, "_count", labels, number_of(times.at("count")));
+  }
+
   [[nodiscard]] std::string sample(std::string_view name, const char* suffix,
-                                   const std::string& labels, const std::string& value) const {
+                                   const std::string& labels, detail::Piece value) const {
     return join({"tensorhop_", name, suffix, "{", pool_, labels, "} ", value, "\n"});
   }
 
@@ -68,180 +135,66 @@ class Metrics {
   std::map<std::string_view, Family> families_;
 };
 
-inline std::string who(const Report& report, ParticipantNumber number) {
-  const auto pid = report.participants.at(number).pid;
-  return label("participant", join({number})) + (pid ? label("pid", join({*pid})) : "");
-}
-
-inline std::string holder(const Report& report, const Holding& holding) {
-  return label("kind", holding.kind) + (holding.name ? label("name", *holding.name) : "") +
-         (holding.participant ? who(report, *holding.participant) : "");
-}
-
-inline void add_memory(Metrics& metrics, const Report& report) {
-  const Memory& memory = report.memory;
-  metrics.add("capacity_bytes", "Payload bytes that the pool can hold.", "", memory.capacity);
-  metrics.add("used_bytes", "Payload bytes that are held.", "", memory.used);
-  metrics.add("committed_bytes", "Memory that the pool takes.", "", report.committed);
-  metrics.add("largest_free_bytes", "The largest free block.", "", memory.largest_free);
-  metrics.add("buffers", "Buffers that are held.", "", memory.buffers);
-  for (const Holding& holding : memory.holders) {
-    const std::string labels = holder(report, holding);
-    metrics.add("held_bytes", "Bytes that one holder has.", labels, holding.bytes);
-    metrics.add("held_buffers", "Buffers that one holder has.", labels, holding.buffers);
+inline void add_memory(Metrics& metrics, const Json& report) {
+  metrics.add(fields::pool, report);
+  for (const Json& holder : report.at("holders")) metrics.add(fields::holder, holder);
+  for (const Json& device : report.at("devices")) {
+    const std::string region = metrics.add(fields::device, device);
+    metrics.add("device_info", "The owner of a region of GPU memory.",
+                region + who_and_state(device.at("owner")), 1);
+    for (const Json& holder : device.at("holders")) {
+      metrics.add(fields::device_holder, holder, region);
+    }
   }
 }
 
-inline void add_device(Metrics& metrics, const Report& report, const DeviceMemory& device) {
-  const Memory& memory = device.memory;
-  const std::string region = label("region", join({device.region})) + label("uuid", device.uuid);
-  metrics.add("device_info", "The owner of a region of GPU memory.",
-              region + who(report, device.owner) +
-                  label("state", report.participants.at(device.owner).state),
-              1);
-  metrics.add("device_capacity_bytes", "A region's size.", region, memory.capacity);
-  metrics.add("device_used_bytes", "Bytes of a region that are held.", region, memory.used);
-  metrics.add("device_largest_free_bytes", "A region's largest free block.", region,
-              memory.largest_free);
-  for (const Holding& holding : memory.holders) {
-    metrics.add("device_held_bytes", "Bytes of a region that one holder has.",
-                region + holder(report, holding), holding.bytes);
-  }
-}
-
-inline void add_participants(Metrics& metrics, const Report& report) {
+inline void add_participants(Metrics& metrics, const Json& report) {
   for (const char* state : {"running", "stopped", "alive", "dead"}) {
     metrics.add("participants", "Participants by state.", label("state", state),
-                report.count(state));
+                count(report.at("participants"), state));
   }
-  for (const auto& [number, participant] : report.participants) {
+  // Metrics leave the machine, so they name the program alone: its arguments may be secrets.
+  for (const Json& each : report.at("participants")) {
+    const Json& program = each.at("program");
     metrics.add("participant_info", "A participant's state and program.",
-                who(report, number) + label("state", participant.state) +
-                    label("command", participant.program) +
-                    (participant.label ? label("label", *participant.label) : ""),
+                who_and_state(each) + label("command", program.is_null() ? Json("") : program) +
+                    label("label", each.at("label")),
                 1);
   }
-  const auto add_lock = [&](const std::optional<ParticipantNumber>& holder,
-                            const std::string& labels) {
-    if (!holder) return;
-    metrics.add(
-        "lock_held", "Who holds a lock.",
-        labels + who(report, *holder) + label("state", report.participants.at(*holder).state), 1);
-  };
-  add_lock(report.lock, label("lock", "pool"));
-  for (const Cache& cache : report.caches) {
-    add_lock(cache.lock, label("lock", "cache") + label("cache", cache.name));
-  }
-  for (const Channel& channel : report.channels) {
-    add_lock(channel.send_lock, label("lock", "send") + label("channel", channel.name));
-    add_lock(channel.receive_lock, label("lock", "receive") + label("channel", channel.name));
-  }
-  for (const Topic& topic : report.topics) {
-    add_lock(topic.send_lock, label("lock", "send") + label("topic", topic.name));
+  for_each_held_lock(report, [&](const Lock& lock, const Json& name, const Json& holder) {
+    metrics.add("lock_held", "Who holds a lock.",
+                label("lock", lock.label) + label(lock.owner, name) + who_and_state(holder), 1);
+  });
+  for (const Json& worker : report.at("workers")) {
+    const std::string which = metrics.add(fields::worker, worker);
+    metrics.add("worker_info", "A worker's state and process.",
+                which + label("state", worker.at("state")) + who(worker.at("participant")), 1);
   }
 }
 
-inline void add_channel(Metrics& metrics, const Channel& channel) {
-  const std::string name = label("channel", channel.name);
-  metrics.add("channel_depth", "Messages that a channel can hold.", name, channel.depth);
-  metrics.add("channel_queued", "Messages that wait in a channel.", name, channel.queued);
-  metrics.add("channel_sent_total", "Messages sent to a channel.", name, channel.sent);
-  metrics.add("channel_ended", "Whether a channel's stream has ended.", name, channel.ended);
-  for (const char* state : {"open", "closed", "left", "dead"}) {
-    const std::string labels = name + label("state", state);
-    metrics.add("channel_producers", "Producers by state.", labels,
-                count(channel.producers, state));
-    metrics.add("channel_consumers", "Consumers by state.", labels,
-                count(channel.consumers, state));
-  }
-}
-
-inline void add_topic(Metrics& metrics, const Report& report, const Topic& topic) {
-  const std::string name = label("topic", topic.name);
-  metrics.add("topic_sent_total", "Messages sent to a topic.", name, topic.sent);
-  metrics.add("topic_ended", "Whether a topic's stream has ended.", name, topic.ended);
-  for (const char* state : {"open", "closed", "left", "dead"}) {
-    metrics.add("topic_broadcasters", "Broadcasters by state.", name + label("state", state),
-                count(topic.broadcasters, state));
-  }
-  std::uint64_t open = 0;
-  for (const Subscription& each : topic.subscribers) {
-    if (each.end.state != "open") continue;
-    ++open;
-    const std::string labels = name + label("subscriber", join({each.index})) +
-                               who(report, each.end.participant) +
-                               label("when_full", each.when_full());
-    metrics.add("subscriber_depth", "Messages that a subscriber may be behind.", labels,
-                each.depth);
-    metrics.add("subscriber_lag", "Messages that a subscriber has yet to receive.", labels,
-                each.lag);
-    metrics.add("subscriber_missed_total", "Messages dropped for a subscriber.", labels,
-                each.missed);
-  }
-  metrics.add("topic_subscribers", "A topic's live subscribers.", name, open);
-}
-
-inline void add_service(Metrics& metrics, const Report& report, const Service& service) {
-  const std::string name = label("service", service.name);
-  metrics.add("service_queued", "Calls that wait for a server.", name, service.queued);
-  metrics.add("service_running", "Calls that servers have taken.", name, service.running.size());
-  metrics.add("service_submitted_total", "Calls submitted, with retries.", name, service.submitted);
-  metrics.add("service_max_queue", "Calls that may wait; 0 is no limit.", name, service.max_queue);
-  for (const auto& [how, count] : service.endings()) {
-    metrics.add("service_calls_total", "Calls by how their callers saw them end.",
-                name + label("outcome", how), count);
-  }
-  metrics.add("service_queue_seconds", "The time until a server took a call.", name,
-              service.history.queue_time);
-  metrics.add("service_run_seconds", "The time that a server had a call.", name,
-              service.history.run_time);
-  for (const char* state : {"open", "left", "dead"}) {
-    metrics.add("service_servers", "Servers by state.", name + label("state", state),
-                count(service.servers, state));
-  }
-  // Youngest first, so that each server's oldest call is the one that stays.
-  for (auto call = service.running.rbegin(); call != service.running.rend(); ++call) {
-    if (!call->age) continue;
-    metrics.add("oldest_call_seconds", "The age of a server's oldest running call.",
-                name + who(report, call->server), seconds(*call->age));
-  }
-}
-
-inline void add_worker(Metrics& metrics, const Report& report, const Worker& worker) {
-  const std::string which = label("label", worker.label) + label("group", join({worker.group})) +
-                            label("index", join({worker.index}));
-  metrics.add("worker_restarts_total", "How often a worker has been started again.", which,
-              worker.restarts);
-  metrics.add("worker_info", "A worker's state and process.",
-              which + label("state", worker.state) +
-                  (worker.participant ? who(report, *worker.participant) : ""),
-              1);
-}
-
-inline void add_cache(Metrics& metrics, const Cache& cache) {
-  const std::string name = label("cache", cache.name);
-  const CacheStats& stats = cache.stats;
-  metrics.add("cache_entries", "Entries in a cache.", name, stats.entries);
-  metrics.add("cache_used_bytes", "Bytes of a cache's keys and values.", name, stats.bytes);
-  metrics.add("cache_capacity_bytes", "Bytes that a cache may hold.", name, stats.capacity);
-  metrics.add("cache_hits_total", "Keys that were found.", name, stats.hits);
-  metrics.add("cache_misses_total", "Keys that were not found.", name, stats.misses);
-  metrics.add("cache_evictions_total", "Entries dropped for want of room.", name, stats.evictions);
-}
-
-inline std::string show(const Report& report) {
+inline std::string show(const Json& report) {
   // An address changes with the process that it goes through, and would split the series.
-  Metrics metrics(report.name.value_or(join({"#", report.id})));
-  metrics.add("live", "Whether any process is attached.", "", report.live);
-  metrics.add("damaged", "Whether a part could not be read.", "", !report.problems.empty());
+  const Json& name = report.at("name");
+  Metrics metrics(name.is_null() ? Json("#" + text_of(report.at("id"))) : name);
+  metrics.add("live", "Whether any process is attached.", "", report.at("state") == "live");
+  metrics.add("damaged", "Whether a part could not be read.", "", !report.at("problems").empty());
   add_memory(metrics, report);
-  for (const DeviceMemory& device : report.devices) add_device(metrics, report, device);
   add_participants(metrics, report);
-  for (const Channel& channel : report.channels) add_channel(metrics, channel);
-  for (const Topic& topic : report.topics) add_topic(metrics, report, topic);
-  for (const Service& service : report.services) add_service(metrics, report, service);
-  for (const Worker& worker : report.workers) add_worker(metrics, report, worker);
-  for (const Cache& cache : report.caches) add_cache(metrics, cache);
+  const auto add = [&](const Fields& fields, const Json& rows) {
+    for (const Json& row : rows) metrics.add(fields, row);
+  };
+  Json topics = report.at("topics");
+  for (Json& topic : topics) {
+    std::erase_if(topic.at("subscribers").get_ref<Json::array_t&>(),
+                  [](const Json& each) { return each.at("state") != "open"; });
+  }
+  add(fields::channel, report.at("channels"));
+  add(fields::topic, topics);
+  add(fields::subscriber, rows_within(topics, "subscribers"));
+  add(fields::service, report.at("services"));
+  add(fields::history, report.at("services"));
+  add(fields::call, rows_within(report.at("services"), "running"));  // The oldest come first.
+  add(fields::cache, report.at("caches"));
   return metrics.text();
 }
 

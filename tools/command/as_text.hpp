@@ -1,10 +1,10 @@
 #pragma once
 
-#include <algorithm>
 #include <tensorhop/detail/basics/fail.hpp>
+#include <tensorhop/service_stats.hpp>
 
 #include "escape.hpp"
-#include "report.hpp"
+#include "fields.hpp"
 
 /// Reports for people.
 namespace tensorhop::command::text {
@@ -35,29 +35,27 @@ inline std::string table(const std::vector<Row>& rows) {
   return out;
 }
 
-inline std::string size(std::uint64_t bytes) { return join({detail::Size{bytes}}); }
+inline std::string size(const Json& bytes) { return join({detail::Size{number_of(bytes)}}); }
 
-/// One in brackets is not to be used here: it may be of another PID namespace, or be reused.
-inline std::string pid(const Participant& who) {
-  if (who.pid) return join({*who.pid});
-  return who.own_pid ? join({"[", *who.own_pid, "]"}) : "[?]";
+/// With its label. One in brackets is not to be used here: it may be of another PID namespace, or
+/// be reused.
+inline std::string pid(const Json& who) {
+  const std::string own = who.at("own_pid").is_null() ? "?" : who.at("own_pid").dump();
+  const std::string number = who.at("pid").is_null() ? "[" + own + "]" : who.at("pid").dump();
+  return who.at("label").is_null() ? number : number + " " + word(text_of(who.at("label")));
 }
 
-inline std::string pid_and_label(const Participant& who) {
-  return who.label ? join({pid(who), " ", word(*who.label)}) : pid(who);
-}
-
-/// The pid and label, and the state where it is a reason to worry.
-inline std::string brief(const Participant& who) {
-  const bool fine = who.state == "running" || who.state == "alive";
-  return fine ? pid_and_label(who) : join({pid_and_label(who), " (", who.state, ")"});
+/// The pid, and the state where it is a reason to worry.
+inline std::string brief(const Json& who) {
+  const std::string& state = text_of(who.at("state"));
+  return state == "running" || state == "alive" ? pid(who) : join({pid(who), " (", state, ")"});
 }
 
 /// Cut short, and without the program's folder.
-inline std::string command(const Participant& who) {
-  if (!who.command) return "-";
+inline std::string command(const Json& who) {
+  if (who.at("command").is_null()) return "-";
   constexpr std::size_t longest = 60;
-  std::string_view line = *who.command;
+  std::string_view line = text_of(who.at("command"));
   line.remove_prefix(line.substr(0, line.find(' ')).rfind('/') + 1);
   std::string kept;
   std::size_t characters = 0;
@@ -67,118 +65,21 @@ inline std::string command(const Participant& who) {
   return printable(kept) + (characters > longest ? "..." : "");
 }
 
-inline std::string ends(const Report& report, const std::vector<End>& ends) {
+inline std::string ends(const Json& ends) {
   std::string out;
   const auto add = [&](const std::string& part) { out += out.empty() ? part : ", " + part; };
-  for (const End& end : ends) {
-    if (end.state == "open" || end.state == "dead") {
-      add(brief(report.participants.at(end.participant)));
-    }
+  for (const Json& end : ends) {
+    if (end.at("state") == "open" || end.at("state") == "dead") add(brief(end.at("participant")));
   }
   for (const char* state : {"closed", "left"}) {
-    if (const std::uint64_t number = count(ends, state)) add(join({number, " ", state}));
+    if (const std::size_t number = count(ends, state)) add(join({number, " ", state}));
   }
   return out.empty() ? "-" : out;
 }
 
-inline std::string usage(const Memory& memory) {
-  return join({size(memory.used), " of ", size(memory.capacity), " used in ", memory.buffers,
-               memory.buffers == 1 ? " buffer" : " buffers", ", largest free block ",
-               size(memory.largest_free)});
-}
-
-/// With `everyone`, participants that hold nothing have a row too.
-inline std::string holders(const Report& report, const Memory& memory, bool everyone) {
-  std::vector<Row> rows{{"HOLDER", "HOLDS", "BUFFERS", "LARGEST", "STATE", "COMMAND"}};
-  auto unlisted = report.participants;
-  for (const Holding& holding : memory.holders) {
-    Row row{std::string(holding.kind), size(holding.bytes), join({holding.buffers}),
-            size(holding.largest)};
-    if (holding.participant) {
-      const Participant& who = report.participants.at(*holding.participant);
-      row[0] = "pid " + pid_and_label(who);
-      row.insert(row.end(), {std::string(who.state), command(who)});
-      unlisted.erase(*holding.participant);
-    } else if (holding.name) {
-      row[0] += " " + word(*holding.name);
-    }
-    rows.push_back(std::move(row));
-  }
-  if (!everyone) return table(rows);
-  for (const auto& [number, who] : unlisted) {
-    rows.push_back(
-        {"pid " + pid_and_label(who), size(0), "0", "-", std::string(who.state), command(who)});
-  }
-  return table(rows);
-}
-
-inline std::string locks(const Report& report) {
-  std::string out;
-  const auto add = [&](const std::optional<ParticipantNumber>& holder, const std::string& lock) {
-    if (!holder) return;
-    const Participant& who = report.participants.at(*holder);
-    out += join({lock, " is held by pid ", brief(who),
-                 who.state == "stopped" ? ". Others wait for it: resume it or kill it.\n"
-                 : who.state == "dead"  ? ". The next to need it takes it over.\n"
-                                        : ".\n"});
-  };
-  add(report.lock, "The pool lock");
-  for (const Cache& cache : report.caches) add(cache.lock, "The lock of cache " + word(cache.name));
-  for (const Channel& channel : report.channels) {
-    add(channel.send_lock, "The send lock of " + word(channel.name));
-    add(channel.receive_lock, "The receive lock of " + word(channel.name));
-  }
-  for (const Topic& topic : report.topics) {
-    add(topic.send_lock, "The send lock of topic " + word(topic.name));
-  }
-  return out;
-}
-
-inline std::string channels(const Report& report) {
-  std::vector<Row> rows{{"CHANNEL", "QUEUED", "DEPTH", "SENT", "PRODUCERS", "CONSUMERS", "TYPE"}};
-  for (const Channel& channel : report.channels) {
-    rows.push_back({word(channel.name), join({channel.queued}), join({channel.depth}),
-                    join({channel.sent}),
-                    ends(report, channel.producers) + (channel.ended ? " (ended)" : ""),
-                    ends(report, channel.consumers), printable(channel.type)});
-  }
-  return table(rows);
-}
-
-inline std::string topics(const Report& report) {
-  std::vector<Row> rows{{"TOPIC", "SENT", "HISTORY", "BROADCASTERS", "SUBSCRIBERS", "TYPE"}};
-  for (const Topic& topic : report.topics) {
-    rows.push_back({word(topic.name), join({topic.sent}), join({topic.history}),
-                    ends(report, topic.broadcasters) + (topic.ended ? " (ended)" : ""),
-                    join({topic.subscribers.size()}), printable(topic.type)});
-  }
-  return table(rows);
-}
-
-inline std::string subscribers(const Report& report) {
-  std::vector<Row> rows{{"SUBSCRIBER OF", "INDEX", "PID", "LAG", "DEPTH", "WHEN FULL", "MISSED"}};
-  for (const Topic& topic : report.topics) {
-    for (const Subscription& each : topic.subscribers) {
-      rows.push_back({word(topic.name), join({each.index}),
-                      brief(report.participants.at(each.end.participant)), join({each.lag}),
-                      join({each.depth}), std::string(each.when_full()), join({each.missed})});
-    }
-  }
-  return table(rows);
-}
-
-inline std::string services(const Report& report) {
-  std::vector<Row> rows{{"SERVICE", "QUEUED", "RUNNING", "SUBMITTED", "SERVERS", "TYPE"}};
-  for (const Service& service : report.services) {
-    rows.push_back({word(service.name), join({service.queued}), join({service.running.size()}),
-                    join({service.submitted}), ends(report, service.servers),
-                    printable(service.type)});
-  }
-  return table(rows);
-}
-
 /// The median and the 99th percentile, as the bounds of their buckets.
-inline std::string spread(const Histogram& times) {
+inline std::string spread(const Json& histogram) {
+  const Histogram times{histogram.at("buckets"), histogram.at("count")};
   const auto at = [&](double fraction) {
     const std::chrono::nanoseconds bound = times.quantile(fraction);
     const std::chrono::nanoseconds longest = Histogram::bound(Histogram::size - 2);
@@ -187,112 +88,142 @@ inline std::string spread(const Histogram& times) {
   return times.count == 0 ? "-" : join({at(0.5), ", ", at(0.99)});
 }
 
-inline std::string outcomes(const Report& report) {
-  std::vector<Row> rows{{"CALLS TO", "COMPLETED", "FAILED", "TIMED OUT", "CANCELLED", "REFUSED",
-                         "WAIT P50, P99", "RUN P50, P99"}};
-  for (const Service& service : report.services) {
-    Row& row = rows.emplace_back(Row{word(service.name)});
-    for (const auto& [how, count] : service.endings()) row.push_back(join({count}));
-    row.push_back(spread(service.history.queue_time));
-    row.push_back(spread(service.history.run_time));
+inline std::string cell(Kind kind, const Json& value, const Json& row) {
+  if (value.is_null()) return "-";
+  switch (kind) {
+    case Kind::name:
+      return word(text_of(value));
+    case Kind::type:
+      return printable(text_of(value));
+    case Kind::bytes:
+      return size(value);
+    case Kind::time:
+      return join({time_of(value)});
+    case Kind::participant:
+      return brief(value);
+    case Kind::caller:
+      return brief(value) +
+             (row.at("abandoned") && value.at("state") != "dead" ? " (gave up)" : "");
+    case Kind::senders:
+      return ends(value) + (row.at("ended") ? " (ended)" : "");
+    case Kind::receivers:
+    case Kind::servers:
+      return ends(value);
+    case Kind::list:
+      return join({value.size()});
+    case Kind::histogram:
+      return spread(value);
+    default:
+      return value.dump();
   }
-  return table(rows);
 }
 
-inline std::string calls(const Report& report) {
-  constexpr std::size_t most = 20;  // for each service
-  std::vector<Row> rows{{"CALL TO", "AGE", "SERVER", "CALLER"}};
-  std::size_t omitted = 0;
-  for (const Service& service : report.services) {
-    const std::size_t listed = std::min(service.running.size(), most);
-    omitted += service.running.size() - listed;
-    for (std::size_t i = 0; i < listed; ++i) {
-      const RunningCall& call = service.running[i];
-      const Participant& caller = report.participants.at(call.caller);
-      rows.push_back(
-          {word(service.name), call.age ? join({*call.age}) : "?",
-           brief(report.participants.at(call.server)),
-           brief(caller) + (call.abandoned && caller.state != "dead" ? " (gave up)" : "")});
+inline std::string table(const Fields& fields, const Json& items) {
+  std::vector<Row> rows(items.size() + 1);
+  for (const Field& field : fields) {
+    if (field.heading == nullptr) continue;
+    rows[0].emplace_back(field.heading);
+    for (std::size_t i = 0; i < items.size(); ++i) {
+      rows[i + 1].push_back(cell(field.kind, field.in(items[i]), items[i]));
     }
   }
-  if (omitted == 0) return table(rows);
-  return join({table(rows), "... and ", omitted, " younger ones, which --json lists.\n"});
+  return table(rows);
 }
 
-inline std::string workers(const Report& report) {
-  std::vector<Row> rows{{"WORKER OF", "GROUP", "INDEX", "STATE", "RESTARTS", "PID", "HOST"}};
-  for (const Worker& worker : report.workers) {
-    rows.push_back({word(worker.label), join({worker.group}), join({worker.index}),
-                    std::string(worker.state), join({worker.restarts}),
-                    worker.participant ? brief(report.participants.at(*worker.participant)) : "-",
-                    brief(report.participants.at(worker.host))});
+inline std::string usage(const Json& memory) {
+  const std::uint64_t buffers = number_of(memory.at("buffers"));
+  return join({"memory  ", size(memory.at("used_bytes")), " of ", size(memory.at("capacity_bytes")),
+               " used in ", buffers, buffers == 1 ? " buffer" : " buffers", ", largest free block ",
+               size(memory.at("largest_free_bytes"))});
+}
+
+/// Each of `everyone` has a row too, even if it holds nothing.
+inline std::string holders(const Json& memory, Json::array_t everyone = {}) {
+  std::vector<Row> rows{{"HOLDER", "HOLDS", "BUFFERS", "LARGEST", "STATE", "COMMAND"}};
+  for (const Json& holder : memory.at("holders")) {
+    Row row{text_of(holder.at("kind")), size(holder.at("bytes")), holder.at("buffers").dump(),
+            size(holder.at("largest_bytes"))};
+    if (const Json& who = holder.at("participant"); !who.is_null()) {
+      row[0] = "pid " + pid(who);
+      row.insert(row.end(), {text_of(who.at("state")), command(who)});
+      std::erase(everyone, who);
+    } else if (!holder.at("name").is_null()) {
+      row[0] += " " + word(text_of(holder.at("name")));
+    }
+    rows.push_back(std::move(row));
+  }
+  for (const Json& who : everyone) {
+    rows.push_back({"pid " + pid(who), size(0), "0", "-", text_of(who.at("state")), command(who)});
   }
   return table(rows);
 }
 
-inline std::string publications(const Report& report) {
-  std::vector<Row> rows{{"PUBLICATION", "TYPE"}};
-  for (const Publication& publication : report.publications) {
-    rows.push_back({word(publication.name), printable(publication.type)});
-  }
-  return table(rows);
+inline std::string locks(const Json& report) {
+  std::string out;
+  for_each_held_lock(report, [&](const Lock& lock, const Json& name, const Json& who) {
+    out +=
+        join({lock.title, name.is_null() ? "" : word(text_of(name)), " is held by pid ", brief(who),
+              who.at("state") == "stopped" ? ". Others wait for it: resume it or kill it.\n"
+              : who.at("state") == "dead"  ? ". The next to need it takes it over.\n"
+                                           : ".\n"});
+  });
+  return out;
 }
 
-inline std::string caches(const Report& report) {
-  std::vector<Row> rows{
-      {"CACHE", "ENTRIES", "HOLDS", "CAPACITY", "HITS", "MISSES", "EVICTIONS", "TTL", "TYPE"}};
-  for (const Cache& cache : report.caches) {
-    const CacheStats& stats = cache.stats;
-    rows.push_back({word(cache.name), join({stats.entries}), size(stats.bytes),
-                    size(stats.capacity), join({stats.hits}), join({stats.misses}),
-                    join({stats.evictions}), cache.ttl ? join({*cache.ttl}) : "-",
-                    printable(cache.type)});
+inline std::string calls(Json services) {
+  constexpr std::size_t most = 20;  // for each service
+  std::size_t omitted = 0;
+  for (Json& service : services) {
+    Json& running = service.at("running");
+    for (; running.size() > most; ++omitted) running.erase(running.size() - 1);
   }
-  return table(rows);
+  return table(fields::call, rows_within(services, "running")) +
+         (omitted == 0 ? "" : join({"... and ", omitted, " younger ones, which --json lists.\n"}));
 }
 
-inline std::string show(const Report& report) {
-  std::string out = join({"pool    ", word(report.address), " (", report.state(), ")\nmemory  ",
-                          usage(report.memory), ", ", size(report.committed), " committed\n"});
+inline std::string show(const Json& report) {
+  std::string out =
+      join({"pool    ", text_of(report.at("pool")), " (", text_of(report.at("state")), ")\n",
+            usage(report), ", ", size(report.at("committed_bytes")), " committed\n"});
   const auto add = [&](const std::string& section) {
     if (!section.empty()) out.append("\n") += section;
   };
+  const Json& participants = report.at("participants");
   add(locks(report));
-  add(holders(report, report.memory, true));
-  for (const DeviceMemory& device : report.devices) {
-    add(join({"GPU ", device.gpu, "   ", device.uuid, ", reserved by pid ",
-              brief(report.participants.at(device.owner)), "\nmemory  ", usage(device.memory),
-              "\n"}));
-    add(holders(report, device.memory, false));
+  add(holders(report, participants));
+  for (const Json& device : report.at("devices")) {
+    add(join({"GPU ", device.at("gpu").dump(), "   ", text_of(device.at("uuid")),
+              ", reserved by pid ", brief(device.at("owner")), "\n", usage(device), "\n"}));
+    add(holders(device));
   }
-  add(channels(report));
-  add(topics(report));
-  add(subscribers(report));
-  add(services(report));
-  add(outcomes(report));
-  add(calls(report));
-  add(workers(report));
-  add(publications(report));
-  add(caches(report));
-  if (report.count("dead") + report.count("alive") != 0) {
+  add(table(fields::channel, report.at("channels")));
+  add(table(fields::topic, report.at("topics")));
+  add(table(fields::subscriber, rows_within(report.at("topics"), "subscribers")));
+  add(table(fields::service, report.at("services")));
+  add(table(fields::history, report.at("services")));
+  add(calls(report.at("services")));
+  add(table(fields::worker, report.at("workers")));
+  add(table(fields::publication, report.at("publications")));
+  add(table(fields::cache, report.at("caches")));
+  if (count(participants, "dead") + count(participants, "alive") != 0) {
     add("A pid in brackets is what that process called itself. Here it may be another's.\n");
   }
   return out;
 }
 
-inline std::string list(const std::vector<Report>& reports) {
+inline std::string list(const Json& reports) {
   std::vector<Row> rows{
       {"POOL", "STATE", "PARTICIPANTS", "USED", "COMMITTED", "CAPACITY", "OLDEST"}};
-  for (const Report& report : reports) {
-    const auto known = [&](const std::string& cell) { return report.readable ? cell : "?"; };
-    const auto oldest = std::find_if(report.participants.begin(), report.participants.end(),
-                                     [](const auto& each) { return each.second.state != "dead"; });
-    rows.push_back({word(report.address), std::string(report.state()),
-                    known(join({report.attached()})), known(size(report.memory.used)),
-                    size(report.committed), known(size(report.memory.capacity)),
-                    oldest == report.participants.end()
-                        ? "-"
-                        : pid_and_label(oldest->second) + " " + command(oldest->second)});
+  for (const Json& report : reports) {
+    Json::array_t attached = report.value("participants", Json::array_t());
+    std::erase_if(attached, [](const Json& who) { return who.at("state") == "dead"; });
+    const auto known = [&](const char* key) {
+      return report.contains(key) ? size(report.at(key)) : "?";
+    };
+    rows.push_back({text_of(report.at("pool")), text_of(report.at("state")),
+                    is_readable(report) ? join({attached.size()}) : "?", known("used_bytes"),
+                    known("committed_bytes"), known("capacity_bytes"),
+                    attached.empty() ? "-" : pid(attached[0]) + " " + command(attached[0])});
   }
   return table(rows);
 }

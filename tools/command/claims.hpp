@@ -40,35 +40,49 @@ class Claims {
     if (damaged_) detail::fail_corrupt("a buffer lies outside its arena");
   }
 
-  /// What nobody holds counts as free, since an allocation merges released blocks before it fails.
-  /// `label(holder, holding)` says who a holder is, or returns false to leave it out.
-  template <class Label>
-  [[nodiscard]] Memory measure(detail::Arena arena, Label label) const {
-    Memory memory{.capacity = region_->size_of(arena)};
+  /// The use of an arena, with its holders, the largest first. What nobody holds counts as free,
+  /// since an allocation merges released blocks before it fails. `describe(holder)` says who a
+  /// holder is, or returns null to leave it out.
+  template <class Describe>
+  [[nodiscard]] Json measure(detail::Arena arena, Describe describe) const {
     std::map<detail::Owner, Holding> holdings;
+    Holding used;
+    std::uint64_t largest_free = 0;
     std::uint64_t reached = 0;
     for (const auto& [its_arena, begin, bytes, holder] : claims_) {
       if (its_arena != arena) continue;
-      Holding& holding = holdings[holder];
-      holding.bytes += bytes;
-      holding.largest = std::max(holding.largest, bytes);
-      ++holding.buffers;
+      holdings[holder].add(bytes);
       if (begin + bytes <= reached) continue;
-      memory.largest_free = std::max(memory.largest_free, begin - std::min(begin, reached));
-      memory.used += begin + bytes - std::max(begin, reached);
-      ++memory.buffers;
+      largest_free = std::max(largest_free, begin - std::min(begin, reached));
+      used.add(begin + bytes - std::max(begin, reached));
       reached = begin + bytes;
     }
-    memory.largest_free = std::max(memory.largest_free, memory.capacity - reached);
-    for (auto& [holder, holding] : holdings) {
-      if (label(holder, holding)) memory.holders.push_back(std::move(holding));
+    Json::array_t holders;
+    for (const auto& [holder, held] : holdings) {
+      Json row = describe(holder);
+      if (row.is_null()) continue;
+      row.update(
+          {{"bytes", held.bytes}, {"buffers", held.buffers}, {"largest_bytes", held.largest}});
+      holders.push_back(std::move(row));
     }
-    std::stable_sort(memory.holders.begin(), memory.holders.end(),
-                     [](const Holding& a, const Holding& b) { return a.bytes > b.bytes; });
-    return memory;
+    sort_by(holders, "bytes", std::greater());
+    const std::uint64_t capacity = region_->size_of(arena);
+    return {{"capacity_bytes", capacity},
+            {"used_bytes", used.bytes},
+            {"buffers", used.buffers},
+            {"largest_free_bytes", std::max(largest_free, capacity - reached)},
+            {"holders", holders}};
   }
 
  private:
+  struct Holding {
+    std::uint64_t bytes = 0;
+    std::uint64_t buffers = 0;
+    std::uint64_t largest = 0;
+
+    void add(std::uint64_t size) { *this = {bytes + size, buffers + 1, std::max(largest, size)}; }
+  };
+
   /// One for a holder and a block, however many leases there are between them.
   struct Claim {
     detail::Arena arena;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <boost/algorithm/hex.hpp>
 #include <boost/locale/utf.hpp>
 #include <charconv>
 #include <cstdint>
@@ -32,10 +33,10 @@ constexpr bool is_control(std::uint32_t code) noexcept {
          (code >= 0x2060 && code <= 0x206f) || code == 0xfeff;
 }
 
-inline std::string hex(std::uint32_t value, std::size_t digits) {
-  std::string text(digits, '0');
-  for (; digits != 0; value >>= 4) text[--digits] = "0123456789abcdef"[value & 15];
-  return text;
+inline std::string hex(std::string_view bytes) {
+  std::string digits;
+  boost::algorithm::hex_lower(bytes.begin(), bytes.end(), std::back_inserter(digits));
+  return digits;
 }
 
 enum class Spaces : bool { keep, escape };
@@ -46,7 +47,7 @@ inline std::string printable(std::string_view text, Spaces spaces = Spaces::keep
   std::string out;
   for_each_character(text, [&](std::uint32_t code, std::string_view bytes) {
     if (code == stray_byte || is_control(code) || (code == ' ' && spaces == Spaces::escape)) {
-      for (const char byte : bytes) out.append("\\x") += hex(static_cast<unsigned char>(byte), 2);
+      for (const char byte : bytes) out += "\\x" + hex({&byte, 1});
     } else {
       out += code == '\\' ? "\\\\" : bytes;
     }
@@ -74,36 +75,13 @@ inline std::string unescape(std::string_view text) {
   return out;
 }
 
-inline bool is_utf8(std::string_view text) {
-  bool valid = true;
-  for_each_character(text, [&](std::uint32_t code, std::string_view) {
-    if (code == stray_byte) valid = false;
-  });
-  return valid;
-}
-
-/// With its quotes. A stray byte becomes U+FFFD.
-inline std::string json_string(std::string_view text) {
-  std::string out = "\"";
+/// Each stray byte becomes U+FFFD.
+inline std::string as_utf8(std::string_view text) {
+  std::string out;
   for_each_character(text, [&](std::uint32_t code, std::string_view bytes) {
-    if (code == stray_byte || is_control(code)) {
-      out.append("\\u") += hex(code == stray_byte ? 0xfffd : code, 4);
-      return;
-    }
-    if (code == '"' || code == '\\') out += '\\';
-    out += bytes;
+    out += code == stray_byte ? "\ufffd" : bytes;
   });
-  return out + '"';
-}
-
-/// With its quotes. The value is `printable(text)`, so that different names stay different series.
-inline std::string prometheus_string(std::string_view text) {
-  std::string out = "\"";
-  for (const char c : printable(text)) {
-    if (c == '"' || c == '\\') out += '\\';
-    out += c;
-  }
-  return out + '"';
+  return out;
 }
 
 }  // namespace tensorhop::command

@@ -11,7 +11,6 @@ namespace tensorhop::command {
 namespace {
 
 using detail::join;
-using Format = Options::Format;
 
 constexpr int succeeded = 0;
 constexpr int failed = 1;
@@ -29,55 +28,57 @@ void complain(std::string_view text) {
 
 int list(const Options& options) {
   const Processes processes;
-  std::vector<Report> reports;
+  Json reports = Json::array();
   const auto add = [&](const PoolFile& pool) { reports.push_back(look_at(pool, processes)); };
   if (options.folder.empty()) {
     for_each_pool(add);
   } else {
     for_each_named_pool(options.folder, Whose::readable, add);
   }
-  print(options.format == Format::json ? json::list(reports) : text::list(reports));
-  if (options.format != Format::text) return succeeded;
+  print(options.json ? json::list(reports) : text::list(reports));
+  if (options.json) return succeeded;
   if (reports.empty()) {
     complain("this user has no pools" + (options.folder.empty() ? "" : " in " + options.folder) +
              ".");
   }
-  for (const Report& report : reports) {
-    if (report.problems.empty()) continue;
-    complain((report.readable ? report.address + ": " : "") + report.problems.front());
+  for (const Json& report : reports) {
+    if (report.at("problems").empty()) continue;
+    complain((is_readable(report) ? unescape(text_of(report.at("pool"))) + ": " : "") +
+             text_of(report.at("problems").front()));
   }
   return succeeded;
 }
 
 /// The file is closed again at once, or a watcher would keep a finished pool's memory.
-std::optional<Report> look_once(const std::string& wanted) {
+std::optional<Json> look_once(const std::string& wanted) {
   const auto pool = find_pool(wanted);
   if (!pool) return std::nullopt;
   if (!pool->has_magic()) {
     throw std::runtime_error(pool->path + " is not a tensorhop pool. `tensorhop ls` lists them.");
   }
-  Report report = look_at(*pool, Processes());
-  if (!report.readable) throw std::runtime_error(report.problems.back());
+  Json report = look_at(*pool, Processes());
+  if (!is_readable(report)) throw std::runtime_error(text_of(report["problems"].back()));
   return report;
 }
 
 int show(const Options& options) {
-  const auto render = options.format == Format::json         ? json::show
-                      : options.format == Format::prometheus ? prometheus::show
-                                                             : text::show;
-  const bool redraw = options.watch && options.format == Format::text && ::isatty(STDOUT_FILENO);
-  std::optional<Report> report = look_once(options.pool);
+  const auto render = options.json         ? json::show
+                      : options.prometheus ? prometheus::show
+                                           : text::show;
+  const bool redraw = options.watch && render == text::show && ::isatty(STDOUT_FILENO);
+  std::optional<Json> report = look_once(options.pool);
   if (!report) {
     complain("there is no pool \"" + options.pool + "\". `tensorhop ls` lists them.");
     return failed;
   }
   while (report) {
     print((redraw ? "\033[H\033[2J" : "") + render(*report));
-    for (const std::string& problem : report->problems) complain(problem);
-    if (!options.watch) return report->problems.empty() ? succeeded : failed;
-    if (!redraw && options.format != Format::json) print("\n");
-    std::this_thread::sleep_for(*options.watch);
-    report = look_once(report->name ? detail::named_file::path_of(*report->name) : report->address);
+    const Json& problems = report->at("problems");
+    for (const Json& problem : problems) complain(text_of(problem));
+    if (!options.watch) return problems.empty() ? succeeded : failed;
+    if (!redraw && !options.json) print("\n");
+    std::this_thread::sleep_for(std::chrono::duration<double>(*options.watch));
+    report = look_once(text_of(report->at("pool")));
   }
   complain("the pool has gone.");
   return succeeded;
@@ -113,33 +114,21 @@ int clean(const Options& options) {
   return status;
 }
 
-int run(const Options& options) {
-  switch (options.action) {
-    case Options::Action::ls:
-      return list(options);
-    case Options::Action::show:
-      return show(options);
-    case Options::Action::clean:
-      return clean(options);
-    case Options::Action::version:
-      print(
-          join({"tensorhop ", TENSORHOP_VERSION, " (pool layout ", detail::layout_version, ")\n"}));
-      break;
-    case Options::Action::help:
-      print(help);
-      break;
-  }
-  return succeeded;
-}
-
 }  // namespace
 }  // namespace tensorhop::command
 
 int main(int argc, char** argv) {
   using namespace tensorhop::command;
+  CLI::App app(summary, "tensorhop");
   try {
-    return run(parse({argv + std::min(argc, 1), argv + argc}));
-  } catch (const UsageError& error) {
+    Options options;
+    parse(app, argc, argv, options);
+    return (options.command == "ls" ? list : options.command == "show" ? show : clean)(options);
+  } catch (const CLI::CallForHelp&) {
+    std::cout << app.get_formatter()->make_help(&app, "tensorhop", CLI::AppFormatMode::All);
+  } catch (const CLI::CallForVersion& version) {
+    std::cout << version.what() << '\n';
+  } catch (const CLI::ParseError& error) {
     complain(join({error.what(), " See `tensorhop --help`."}));
     return misused;
   } catch (const std::exception& error) {

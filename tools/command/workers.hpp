@@ -15,8 +15,7 @@ inline std::string_view state_of(const detail::Seat& seat) {
 }
 
 /// The first living participant of the process that has the seat.
-inline std::optional<ParticipantNumber> holder_of(const detail::Seat& seat,
-                                                  const detail::Attachment& pool, Census& census) {
+inline Json holder_of(const detail::Seat& seat, const detail::Attachment& pool, Census& census) {
   using namespace detail;
   std::optional<ParticipantId> first;
   pool.participants.for_each([&](ParticipantId id) {
@@ -27,32 +26,31 @@ inline std::optional<ParticipantNumber> holder_of(const detail::Seat& seat,
       first = std::min(id, first.value_or(id));
     }
   });
-  return first ? census.mention(*first) : std::nullopt;
+  return census.mention(first.value_or(0));
 }
 
 /// It leaves out those of a host that has gone, and those that have retired and exited.
-inline std::vector<Worker> list_workers(const detail::Attachment& pool, Census& census) {
+inline Json list_workers(const detail::Attachment& pool, Census& census) {
   using namespace detail;
-  std::vector<Worker> workers;
+  Json::array_t workers;
   for (std::uint32_t index = 0; index < max_seats; ++index) {
     const Seat& seat = pool.region.seat(index);
     const std::uint64_t life = seat.life.load();
     constexpr std::uint64_t departed = Seat::retired | Seat::evicted;
     if (life < std::uint64_t{1} << Seat::flag_bits || (life & departed) == departed) continue;
     const ParticipantId host = seat.host.load();
-    const auto number = host != 0 && census.is_alive(host) ? census.mention(host) : std::nullopt;
-    if (!number) continue;
+    if (host == 0 || !census.is_alive(host)) continue;
     workers.push_back(
-        {.group = seat.group.load() / max_participants,
-         .index = seat.index.load(),
-         .label = std::string(read_label(pool.region, max_participants + index, seat.born.load())),
-         .state = state_of(seat),
-         .restarts = seat.restarts.load(),
-         .host = *number,
-         .participant = holder_of(seat, pool, census)});
+        {{"label", read_label(pool.region, max_participants + index, seat.born.load())},
+         {"group", seat.group.load() / max_participants},
+         {"index", seat.index.load()},
+         {"state", state_of(seat)},
+         {"restarts", seat.restarts.load()},
+         {"host", census.mention(host)},
+         {"participant", holder_of(seat, pool, census)}});
   }
-  std::ranges::sort(workers, {},
-                    [](const Worker& each) { return std::pair(each.group, each.index); });
+  sort_by(workers, "index");
+  sort_by(workers, "group");
   return workers;
 }
 

@@ -3,11 +3,6 @@ find_package(OpenSSL REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(GRPC REQUIRED IMPORTED_TARGET GLOBAL grpc++)
 
-set(library tensorhop::tensorhop)
-if(TARGET tensorhop_dev)
-  set(library tensorhop_dev)
-endif()
-
 # Nothing needs protobuf's reflection, and without it the code compiles in half the time.
 set(generated ${CMAKE_CURRENT_BINARY_DIR}/generated)
 file(MAKE_DIRECTORY ${generated})
@@ -23,14 +18,15 @@ target_link_libraries(gateway_messages PUBLIC PkgConfig::GRPC protobuf::libproto
 add_executable(tensorhop_gateway main.cpp)
 set_target_properties(tensorhop_gateway PROPERTIES OUTPUT_NAME tensorhop-gateway)
 target_include_directories(tensorhop_gateway PRIVATE .)
-target_link_libraries(tensorhop_gateway PRIVATE ${library} gateway_messages OpenSSL::Crypto)
+target_link_libraries(tensorhop_gateway PRIVATE tensorhop_dev gateway_messages OpenSSL::Crypto)
+tensorhop_use_packages(tensorhop_gateway CLI11)
 
 if(TENSORHOP_INSTALL)
   install(TARGETS tensorhop_gateway RUNTIME DESTINATION ${CMAKE_INSTALL_BINDIR} OPTIONAL)
 endif()
 
 add_executable(gateway_demo EXCLUDE_FROM_ALL demo.cpp)
-target_link_libraries(gateway_demo PRIVATE ${library})
+target_link_libraries(gateway_demo PRIVATE tensorhop_dev)
 target_compile_definitions(gateway_demo PRIVATE GATEWAY="$<TARGET_FILE:tensorhop_gateway>")
 add_dependencies(gateway_demo tensorhop_gateway)
 
@@ -47,16 +43,16 @@ if(GRPC_CPP_PLUGIN)
   add_executable(gateway_bench_peer EXCLUDE_FROM_ALL
     ${PROJECT_SOURCE_DIR}/bench/gateway/peer.cpp ${generated}/inference.grpc.pb.cc)
   target_include_directories(gateway_bench_peer PRIVATE ${PROJECT_SOURCE_DIR}/bench)
-  target_link_libraries(gateway_bench_peer PRIVATE ${library} gateway_messages)
+  target_link_libraries(gateway_bench_peer PRIVATE tensorhop_dev gateway_messages)
 endif()
 
 # The `check` script beside this file builds and runs these.
 add_executable(gateway_test_machine EXCLUDE_FROM_ALL tests/machine.cpp)
-target_link_libraries(gateway_test_machine PRIVATE ${library})
+target_link_libraries(gateway_test_machine PRIVATE tensorhop_dev)
 if(CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
   add_executable(gateway_fuzzer EXCLUDE_FROM_ALL tests/fuzzer.cpp)
   target_include_directories(gateway_fuzzer PRIVATE .)
-  target_link_libraries(gateway_fuzzer PRIVATE ${library} gateway_messages)
+  target_link_libraries(gateway_fuzzer PRIVATE tensorhop_dev gateway_messages)
   set(sanitizers -fsanitize=fuzzer,address,undefined)
   target_compile_options(gateway_fuzzer PRIVATE ${sanitizers} -fno-sanitize-recover=all)
   target_link_options(gateway_fuzzer PRIVATE ${sanitizers})

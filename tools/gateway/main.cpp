@@ -4,12 +4,11 @@
 
 #include <csignal>
 #include <iostream>
-#include <tensorhop/version.hpp>
 #include <tensorhop/workers.hpp>
 
+#include "command_line.hpp"
 #include "export/exporter.hpp"
 #include "import/importer.hpp"
-#include "options.hpp"
 
 namespace tensorhop::gateway {
 namespace {
@@ -58,7 +57,7 @@ void run(const Options& options) {
   // Debian builds Abseil with a debugging aid on, which searches a graph for each of gRPC's locks.
   absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
   const Pool pool = join_pool(options);
-  if (options.action == Options::Action::exporting) {
+  if (options.exporting) {
     Exporter exporter(pool, options);
     std::cout << "listening on " << exporter.address().str() << std::endl;
     exporter.start();
@@ -77,14 +76,7 @@ void run(const Options& options) {
 int main(int argc, char** argv) {
   using namespace tensorhop::gateway;
   try {
-    const Options options = parse({argv + 1, argv + argc});
-    if (options.action == Options::Action::help) {
-      std::cout << help;
-    } else if (options.action == Options::Action::version) {
-      std::cout << "tensorhop-gateway " TENSORHOP_VERSION "\n";
-    } else {
-      run(options);
-    }
+    if (const auto options = parse(argc, argv)) run(*options);
     return 0;
   } catch (const UsageError& error) {
     report(text(error.what(), " See tensorhop-gateway --help."));

@@ -5,7 +5,7 @@
 #include <sys/prctl.h>
 #include <sys/wait.h>
 
-#include <charconv>
+#include <CLI/CLI.hpp>
 #include <csignal>
 #include <cstdio>
 #include <random>
@@ -199,11 +199,6 @@ void soak(std::uint64_t kills, std::uint64_t seed) {
       tally.replies, tally.calls_lost, tally.streams, tally.deliveries);
 }
 
-bool parse(std::string_view text, std::uint64_t& number) {
-  const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
-  return error == std::errc() && end == text.end();
-}
-
 }  // namespace
 }  // namespace crash
 
@@ -214,19 +209,14 @@ int main(int argc, char** argv) {
   }
   std::uint64_t kills = 10'000;
   std::uint64_t seed = std::random_device()();
-  for (int index = 1; index < argc; index += 2) {
-    const std::string_view option = argv[index];
-    if ((option != "--kills" && option != "--seed") || index + 1 == argc ||
-        !crash::parse(argv[index + 1], option == "--kills" ? kills : seed) || kills == 0) {
-      const bool asked = option == "--help" || option == "-h";
-      if (!asked) std::fprintf(stderr, "soak: cannot use \"%s\" as it was given\n", argv[index]);
-      std::fputs(
-          "usage: tensorhop_soak [--kills N] [--seed N]\n"
-          "  --kills  how many processes to kill, at least 1; 10000 by default\n"
-          "  --seed   chooses the victims and the messages; random by default\n",
-          asked ? stdout : stderr);
-      return asked ? 0 : 2;
-    }
+  CLI::App app("Kills processes at random, and accounts for every message.");
+  app.add_option("--kills", kills, "How many processes to kill; 10000 by default")
+      ->check(CLI::Range(1, 1'000'000'000));
+  app.add_option("--seed", seed, "Chooses the victims and the messages; random by default");
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : 2;
   }
   try {
     crash::soak(kills, seed);

@@ -16,15 +16,10 @@ foreach(program IN ITEMS host worker)
   add_executable(${program} ${program}.cpp)
   target_link_libraries(${program} PRIVATE tensorhop::tensorhop)
 endforeach()
+tensorhop_compile_once(host worker PRECOMPILE)
 
-if(NOT WAY STREQUAL "FetchContent")
-  add_executable(host_compiled host.cpp)
-  target_link_libraries(host_compiled PRIVATE tensorhop::tensorhop)
-  tensorhop_compile_once(host_compiled)
-  # The cold code must follow these: one changes layouts, and the others what the program exports.
-  target_compile_definitions(host_compiled PRIVATE _GLIBCXX_DEBUG)
-  set_target_properties(host_compiled PROPERTIES CXX_VISIBILITY_PRESET hidden ENABLE_EXPORTS ON)
-endif()
+add_executable(host_header_only EXCLUDE_FROM_ALL host.cpp)
+target_link_libraries(host_header_only PRIVATE tensorhop::tensorhop)
 
 if(tensorhop_SOURCE_DIR)
   get_directory_property(targets DIRECTORY ${tensorhop_SOURCE_DIR} BUILDSYSTEM_TARGETS)

@@ -18,7 +18,13 @@ cp "$here/CMakeLists.txt" "$root"/examples/quickstart/{host,worker}.cpp .
 
 build() {
   "$cmake" -B build -G Ninja -DWAY="$way" --no-warn-unused-cli "$@"
-  "$cmake" --build build --parallel 1
+  "$cmake" --build build --parallel 1 --target host
+  "$cmake" --build build --parallel 1 --target worker | tee second.log
+  if [[ $(grep -c 'Building CXX' second.log) != 1 ]] ||
+    ! nm -C build/CMakeFiles/worker.dir/worker.cpp.o | grep ' U tensorhop::Pool::inherit(' >/dev/null; then
+    echo "the second program has compiled more than its own code" >&2
+    exit 1
+  fi
 }
 
 case $way in
@@ -42,10 +48,17 @@ case $way in
     git -C tensorhop -c user.name=test -c user.email=test@invalid commit -q -m snapshot
     build -DTENSORHOP_URL="file://$work/tensorhop"
     ;;
-  add_subdirectory) build ;;
+  add_subdirectory)
+    build
+    "$cmake" --build build --target host_header_only
+    ;;
   pkg_config)
     "$CXX" -std=c++20 -Itensorhop/include worker.cpp -o worker # with no build system at all
-    "$cmake" -S tensorhop -B tensorhop/build -G Ninja -DTENSORHOP_BUILD_TESTS=OFF
+    # The headers can be installed without what the command needs.
+    "$cmake" -S tensorhop -B tensorhop/build -G Ninja -DTENSORHOP_BUILD_TESTS=OFF \
+      -DCMAKE_DISABLE_FIND_PACKAGE_CLI11=ON
+    "$here/../expect.sh" 1 'needs the Debian packages libcli11-dev' \
+      "$cmake" --build tensorhop/build --target tensorhop_command
     "$cmake" --install tensorhop/build --prefix "$work/prefix" >/dev/null
     rm -r tensorhop
     export PKG_CONFIG_PATH=prefix/share/pkgconfig
@@ -68,10 +81,6 @@ fi
 
 cd build
 expected='^image float32\[3, 224, 224\] starts with 0\.2$'
-"$here/../expect.sh" 0 "$expected" ./host
-[[ $way != FetchContent ]] || exit 0
-"$here/../expect.sh" 0 "$expected" ./host_compiled
-if nm -DC host_compiled | grep ' T tensorhop::'; then
-  echo "the cold code is exported from a program that hides its symbols" >&2
-  exit 1
-fi
+for host in ./host*; do
+  "$here/../expect.sh" 0 "$expected" "$host"
+done

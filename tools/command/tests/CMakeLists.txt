@@ -1,7 +1,7 @@
-# Tests that run the command against real pools, compiled as one unit.
+# Tests that run the command against real pools.
 file(GLOB sources CONFIGURE_DEPENDS *_test.cpp)
 tensorhop_add_test(command_tests ${sources})
-set_target_properties(command_tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+tensorhop_use_library(command_tests)
 target_compile_definitions(command_tests PRIVATE
-  TENSORHOP_COMMAND="$<TARGET_FILE:tensorhop_command>")
+  COMMAND_PROGRAM="$<TARGET_FILE:tensorhop_command>")
 add_dependencies(command_tests tensorhop_command)

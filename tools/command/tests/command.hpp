@@ -80,7 +80,7 @@ class Running {
 
   void become(const Arguments& arguments) const {
     Arguments words = emulator();
-    words.emplace_back(TENSORHOP_COMMAND);
+    words.emplace_back(COMMAND_PROGRAM);
     words.insert(words.end(), arguments.begin(), arguments.end());
     std::vector<char*> pointers;
     for (std::string& word : words) pointers.push_back(word.data());

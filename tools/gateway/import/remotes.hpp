@@ -27,12 +27,8 @@ inline void report(const std::string& line) { std::cerr << "tensorhop-gateway: "
 class Dialer {
  public:
   explicit Dialer(const Options& options) : credentials_(channel_credentials(options)) {
-    const Address& first = options.from.front();
-    if (!options.server_name.empty()) {
-      arguments_.SetString(GRPC_ARG_DEFAULT_AUTHORITY, options.server_name);
-    } else {
-      arguments_.SetString(GRPC_ARG_DEFAULT_AUTHORITY, first.str());
-    }
+    const std::string& name = options.server_name;
+    arguments_.SetString(GRPC_ARG_DEFAULT_AUTHORITY, name.empty() ? options.from[0].str() : name);
     arguments_.SetLoadBalancingPolicyName("round_robin");
     arguments_.SetMaxReceiveMessageSize(static_cast<int>(options.max_message));
     arguments_.SetResourceQuota(grpc::ResourceQuota().Resize(options.max_memory));

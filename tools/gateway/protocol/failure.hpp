@@ -37,6 +37,24 @@ inline std::string valid_utf8(std::string_view bytes) {
   return boost::locale::conv::utf_to_utf<char>(bytes.data(), bytes.data() + bytes.size());
 }
 
+/// Which status stands for which code. In each direction the first match counts.
+inline constexpr std::pair<Errc, grpc::StatusCode> statuses[]{
+    {Errc::invalid_argument, grpc::INVALID_ARGUMENT},
+    {Errc::invalid_argument, grpc::OUT_OF_RANGE},
+    {Errc::type_mismatch, grpc::INVALID_ARGUMENT},
+    {Errc::not_found, grpc::NOT_FOUND},
+    {Errc::already_exists, grpc::ALREADY_EXISTS},
+    {Errc::incompatible, grpc::UNIMPLEMENTED},
+    {Errc::limit_exceeded, grpc::RESOURCE_EXHAUSTED},
+    {Errc::out_of_memory, grpc::RESOURCE_EXHAUSTED},
+    {Errc::overloaded, grpc::RESOURCE_EXHAUSTED},
+    {Errc::stale_handle, grpc::FAILED_PRECONDITION},
+    {Errc::corrupt, grpc::DATA_LOSS},
+    {Errc::peer_lost, grpc::UNAVAILABLE},
+    {Errc::closed, grpc::UNAVAILABLE},
+    {Errc::timeout, grpc::DEADLINE_EXCEEDED},
+    {Errc::cancelled, grpc::CANCELLED}};
+
 struct Failure {
   Errc code = Errc::remote;
   std::string why{};
@@ -63,32 +81,18 @@ struct Failure {
   /// For a status without a label: from the network, or from another kind of server.
   static Failure of(const grpc::Status& status) {
     const std::string& why = status.error_message();
-    // gRPC reports some broken connections in these words, with no proper code.
-    if (status.error_code() == grpc::UNKNOWN && why == "Stream removed") {
+    const grpc::StatusCode got = status.error_code();
+    // A server that shuts down cancels its calls; our own caller then no longer listens. And gRPC
+    // reports some broken connections in these words, with no proper code.
+    if (got == grpc::UNAVAILABLE || got == grpc::CANCELLED ||
+        (got == grpc::UNKNOWN && why == "Stream removed")) {
       return {Errc::peer_lost, why, true};
     }
-    switch (status.error_code()) {
-      case grpc::UNAVAILABLE:
-      case grpc::CANCELLED:  // by a server that shuts down; our own caller no longer listens
-        return {Errc::peer_lost, why, true};
-      case grpc::INVALID_ARGUMENT:
-      case grpc::OUT_OF_RANGE:
-        return {Errc::invalid_argument, why};
-      case grpc::NOT_FOUND:
-        return {Errc::not_found, why};
-      case grpc::ALREADY_EXISTS:
-        return {Errc::already_exists, why};
-      case grpc::UNIMPLEMENTED:
-        return {Errc::incompatible, why};
-      case grpc::RESOURCE_EXHAUSTED:
-        return {Errc::limit_exceeded, why};
-      case grpc::DATA_LOSS:
-        return {Errc::corrupt, why};
-      case grpc::DEADLINE_EXCEEDED:
-        return {Errc::timeout, why};
-      default:
-        return {Errc::remote, why};
+    for (const auto& [code, its_status] : statuses) {
+      // Another server's precondition is not about a handle.
+      if (its_status == got && code != Errc::stale_handle) return {code, why};
     }
+    return {Errc::remote, why};
   }
 
   [[nodiscard]] std::string label() const {
@@ -105,38 +109,11 @@ struct Failure {
     return shown.empty() ? label() : shown;
   }
 
-  [[nodiscard]] grpc::Status status() const { return {status_code(), message()}; }
-
- private:
-  [[nodiscard]] grpc::StatusCode status_code() const {
-    switch (code) {
-      case Errc::invalid_argument:
-      case Errc::type_mismatch:
-        return grpc::INVALID_ARGUMENT;
-      case Errc::not_found:
-        return grpc::NOT_FOUND;
-      case Errc::already_exists:
-        return grpc::ALREADY_EXISTS;
-      case Errc::incompatible:
-        return grpc::UNIMPLEMENTED;
-      case Errc::limit_exceeded:
-      case Errc::out_of_memory:
-      case Errc::overloaded:
-        return grpc::RESOURCE_EXHAUSTED;
-      case Errc::stale_handle:
-        return grpc::FAILED_PRECONDITION;
-      case Errc::corrupt:
-        return grpc::DATA_LOSS;
-      case Errc::closed:
-      case Errc::peer_lost:
-        return grpc::UNAVAILABLE;
-      case Errc::timeout:
-        return grpc::DEADLINE_EXCEEDED;
-      case Errc::cancelled:
-        return grpc::CANCELLED;
-      default:
-        return grpc::INTERNAL;
+  [[nodiscard]] grpc::Status status() const {
+    for (const auto& [its_code, status] : statuses) {
+      if (its_code == code) return {status, message()};
     }
+    return {grpc::INTERNAL, message()};
   }
 };
 

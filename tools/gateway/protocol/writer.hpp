@@ -132,7 +132,7 @@ class Writer {
 
   void write_numbers(const Tensor& tensor) {
     if (tensor.size() == 0) return;
-    if (!tensor.is_contiguous()) return gather(tensor, 0, tensor.raw());
+    if (!tensor.is_contiguous()) return gather(tensor);
     const auto lent = tensor.nbytes() >= worth_lending ? lender_.lend(tensor) : std::nullopt;
     if (!lent) return copy(tensor.raw(), tensor.nbytes());
     flush();
@@ -140,17 +140,10 @@ class Writer {
   }
 
   /// `Tensor::contiguous()` would wait for room in the pool.
-  void gather(const Tensor& tensor, std::size_t axis, const std::byte* first) {
-    const std::size_t size = size_of(tensor.dtype());
-    if (axis == tensor.shape().size()) return copy(first, size);
-    const std::int64_t extent = tensor.shape()[axis];
-    const std::int64_t stride = tensor.strides()[axis];
-    if (axis + 1 == tensor.shape().size() && stride == 1) {
-      return copy(first, size * static_cast<std::size_t>(extent));
-    }
-    for (std::int64_t index = 0; index < extent; ++index) {
-      gather(tensor, axis + 1, first + index * stride * static_cast<std::int64_t>(size));
-    }
+  void gather(const Tensor& tensor) {
+    const std::size_t start = copied_.size();
+    copied_.resize(start + tensor.nbytes());
+    detail::Access::inside(tensor).gather(reinterpret_cast<std::byte*>(&copied_[start]));
   }
 
   void copy(const void* bytes, std::size_t size) {

@@ -7,6 +7,30 @@
 /// `TENSORHOP_COMPILED` gets them from `compiled.cpp` instead.
 #ifdef TENSORHOP_COMPILED
 #define TENSORHOP_COLD
+
+#include <boost/version.hpp>
+#include <string>
+#include <tensorhop/version.hpp>
+#include <utility>
+#include <vector>
+
+/// A file and a `compiled.cpp` that were built differently could link and then misbehave. So each
+/// file calls one function there as its program starts.
+namespace tensorhop::detail {
+
+/// Its name for the linker changes with the standard library's layouts and with the versions.
+using Build = std::pair<std::vector<std::string>,
+                        std::integer_sequence<int, TENSORHOP_VERSION_NUMBER, BOOST_VERSION>>;
+
+/// It stands for all the static variables, of which a shared library may have copies of its own.
+inline char static_variable = 0;
+
+bool needs_compiled_cpp_with_the_same_flags(const Build*, const char* variable) noexcept;
+
+[[maybe_unused]] static const bool same_build =
+    needs_compiled_cpp_with_the_same_flags(nullptr, &static_variable);
+
+}  // namespace tensorhop::detail
 #else
 #define TENSORHOP_COLD inline
 #endif
