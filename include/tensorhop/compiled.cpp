@@ -20,13 +20,13 @@
 #include <tensorhop/detail/lease/participants_cold.ipp>
 #include <tensorhop/detail/notify/pollable_cold.ipp>
 #include <tensorhop/detail/notify/selector_cold.ipp>
+#include <tensorhop/detail/opening/pool_cold.ipp>
 #include <tensorhop/detail/os/clock_cold.ipp>
 #include <tensorhop/detail/os/machine_cold.ipp>
-#include <tensorhop/detail/pool/allocation_cold.ipp>
 #include <tensorhop/detail/pool/attachment_cold.ipp>
-#include <tensorhop/detail/pool/pool_cold.ipp>
 #include <tensorhop/detail/pool/shared_pool_cold.ipp>
 #include <tensorhop/detail/queue/ring_cold.ipp>
+#include <tensorhop/detail/room/allocation_cold.ipp>
 #include <tensorhop/detail/server/acceptor_cold.ipp>
 #include <tensorhop/detail/service/call_queue_cold.ipp>
 #include <tensorhop/detail/service/call_table_cold.ipp>

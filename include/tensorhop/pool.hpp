@@ -5,8 +5,8 @@
 #include <string>
 #include <string_view>
 #include <tensorhop/buffer.hpp>
-#include <tensorhop/detail/pool/allocation.hpp>
-#include <tensorhop/detail/pool/finding.hpp>
+#include <tensorhop/detail/opening/finding.hpp>
+#include <tensorhop/detail/room/allocation.hpp>
 #include <tensorhop/error.hpp>
 #include <tensorhop/pool_options.hpp>
 #include <tensorhop/version.hpp>
@@ -134,5 +134,5 @@ inline Attachment& attachment_of(const Pool& pool) { return Access::inside(pool)
 }  // namespace tensorhop
 
 #ifndef TENSORHOP_COMPILED
-#include <tensorhop/detail/pool/pool_cold.ipp>
+#include <tensorhop/detail/opening/pool_cold.ipp>
 #endif

@@ -1,4 +1,4 @@
-// The queue for room (pool/room_queue.hpp). Two holders release a block each, without the lock, and
+// The queue for room (room/room_queue.hpp). Two holders release a block each, without the lock, and
 // three requests wait for one each; the last may give up. No sleep ends by itself and nobody dies,
 // since after a death each waiter's own next look takes over.
 

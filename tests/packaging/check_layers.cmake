@@ -4,10 +4,11 @@
 cmake_minimum_required(VERSION 3.21)
 
 # Lowest first. A layer is its folder under detail/ and the public headers listed for it.
-set(layers basics os sync layout memory lease queue pool notify tensor wire naming channel
+set(layers basics os sync layout memory lease queue pool room opening notify tensor wire naming channel
   service client server workers cache batch umbrella adapters mailbox cuda)
 set(public_basics dtype error version wait)
-set(public_pool pool_options pool buffer)
+set(public_pool pool_options buffer)
+set(public_opening pool)
 set(public_notify wait_set)
 set(public_tensor shape tensor bundle)
 set(public_wire message_traits message)

@@ -5,7 +5,7 @@
 
 #include <fstream>
 #include <set>
-#include <tensorhop/detail/pool/pinning.hpp>
+#include <tensorhop/detail/opening/pinning.hpp>
 #include <thread>
 
 #include "support/workers.hpp"

@@ -6,7 +6,7 @@
 #include <sys/time.h>
 
 #include <filesystem>
-#include <tensorhop/detail/pool/pinning.hpp>
+#include <tensorhop/detail/opening/pinning.hpp>
 
 #include "support/tensors.hpp"
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include <set>
-#include <tensorhop/detail/pool/opening.hpp>
+#include <tensorhop/detail/opening/opening.hpp>
 
 #include "escape.hpp"
 #include "processes.hpp"

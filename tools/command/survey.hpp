@@ -2,7 +2,7 @@
 
 #include <tensorhop/detail/channel/endpoint.hpp>
 #include <tensorhop/detail/naming/publication.hpp>
-#include <tensorhop/detail/pool/usage.hpp>
+#include <tensorhop/detail/room/usage.hpp>
 #include <tensorhop/detail/service/statistics.hpp>
 
 #include "census.hpp"

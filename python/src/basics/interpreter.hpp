@@ -9,7 +9,7 @@
 #include <atomic>
 #include <cmath>
 #include <memory>
-#include <tensorhop/detail/pool/ticket.hpp>
+#include <tensorhop/detail/room/ticket.hpp>
 #include <tensorhop/tensorhop.hpp>
 
 #include "free_threading.hpp"

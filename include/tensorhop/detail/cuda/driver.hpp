@@ -2,7 +2,7 @@
 
 #include <cstdlib>
 #include <tensorhop/detail/cuda/process.hpp>
-#include <tensorhop/detail/pool/allocation.hpp>
+#include <tensorhop/detail/room/allocation.hpp>
 
 /// Plugs CUDA into the pool.
 namespace tensorhop::detail::gpu {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <list>
 #include <tensorhop/detail/cuda/deferred.hpp>
-#include <tensorhop/detail/pool/pinning.hpp>
+#include <tensorhop/detail/opening/pinning.hpp>
 
 namespace tensorhop::detail::gpu {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <tensorhop/detail/pool/allocation.hpp>
+#include <tensorhop/detail/room/allocation.hpp>
 
 namespace tensorhop::detail {
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include <tensorhop/detail/notify/selector.hpp>
-#include <tensorhop/detail/pool/ticket.hpp>
+#include <tensorhop/detail/room/ticket.hpp>
 
 namespace tensorhop::detail {
 

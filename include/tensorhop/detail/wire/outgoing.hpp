@@ -1,7 +1,7 @@
 #pragma once
 
 #include <tensorhop/detail/basics/small_vector.hpp>
-#include <tensorhop/detail/pool/allocation.hpp>
+#include <tensorhop/detail/room/allocation.hpp>
 #include <tensorhop/detail/tensor/name.hpp>
 
 /// `Codec<T>::encode(out, message)` walks a message, and is used twice. With a `Survey` it checks

@@ -3,8 +3,8 @@
 #include <deque>
 #include <exception>
 #include <memory>
+#include <tensorhop/detail/opening/opening.hpp>
 #include <tensorhop/detail/os/process.hpp>
-#include <tensorhop/detail/pool/opening.hpp>
 #include <tensorhop/detail/workers/seats.hpp>
 #include <tensorhop/worker_options.hpp>
 

@@ -1,8 +1,8 @@
 #pragma once
 
+#include <tensorhop/detail/opening/opening.hpp>
 #include <tensorhop/detail/pool/labels.hpp>
-#include <tensorhop/detail/pool/opening.hpp>
-#include <tensorhop/detail/pool/trim.hpp>
+#include <tensorhop/detail/room/trim.hpp>
 #include <tensorhop/pool.hpp>
 
 namespace tensorhop {

@@ -1,11 +1,11 @@
 #pragma once
 
 #include <tensorhop/detail/layout/services.hpp>
-#include <tensorhop/detail/pool/allocation.hpp>
-#include <tensorhop/detail/pool/eviction.hpp>
-#include <tensorhop/detail/pool/ticket.hpp>
-#include <tensorhop/detail/pool/trim.hpp>
-#include <tensorhop/detail/pool/usage.hpp>
+#include <tensorhop/detail/room/allocation.hpp>
+#include <tensorhop/detail/room/eviction.hpp>
+#include <tensorhop/detail/room/ticket.hpp>
+#include <tensorhop/detail/room/trim.hpp>
+#include <tensorhop/detail/room/usage.hpp>
 
 namespace tensorhop::detail {
 

@@ -1,8 +1,8 @@
 #pragma once
 
 #include <cstdlib>
+#include <tensorhop/detail/opening/own_seat.hpp>
 #include <tensorhop/detail/pool/attachment.hpp>
-#include <tensorhop/detail/pool/own_seat.hpp>
 #include <tensorhop/pool_options.hpp>
 
 /// Creating pools and attaching to them.

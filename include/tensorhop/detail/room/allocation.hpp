@@ -108,5 +108,5 @@ inline Buffer acquire_block(Attachment& pool, BlockId block, std::uint64_t gener
 }  // namespace tensorhop::detail
 
 #ifndef TENSORHOP_COMPILED
-#include <tensorhop/detail/pool/allocation_cold.ipp>
+#include <tensorhop/detail/room/allocation_cold.ipp>
 #endif

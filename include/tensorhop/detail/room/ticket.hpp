@@ -1,7 +1,7 @@
 #pragma once
 
-#include <tensorhop/detail/pool/allocation.hpp>
-#include <tensorhop/detail/pool/room_queue.hpp>
+#include <tensorhop/detail/room/allocation.hpp>
+#include <tensorhop/detail/room/room_queue.hpp>
 #include <vector>
 
 /// Waiting for room without staying in one call.

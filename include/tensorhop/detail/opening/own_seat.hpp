@@ -2,9 +2,9 @@
 
 #include <csignal>
 #include <stop_token>
+#include <tensorhop/detail/opening/inheritance.hpp>
 #include <tensorhop/detail/os/thread.hpp>
 #include <tensorhop/detail/pool/attachment.hpp>
-#include <tensorhop/detail/pool/inheritance.hpp>
 
 /// A worker's side of its seat.
 namespace tensorhop::detail {
