@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
 import ctypes
 import importlib
@@ -112,3 +113,16 @@ def wait_for_exit(pidfd: int) -> None:
         assert select.select([pidfd], [], [], PATIENCE)[0]
     finally:
         os.close(pidfd)
+
+
+def run_async(coroutine):
+    return asyncio.run(asyncio.wait_for(coroutine, PATIENCE))
+
+
+@contextlib.asynccontextmanager
+async def serving(pool, handler, *kinds, **options):
+    stop, server = asyncio.Event(), hop.Server(pool, "service", *kinds)
+    task = asyncio.create_task(server.serve_async(handler, stop, **options))
+    yield hop.Client(pool, "service", *kinds)
+    stop.set()
+    await task

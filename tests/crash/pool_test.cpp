@@ -67,21 +67,22 @@ CRASH_TEST(CrashPool, WaitForRoom, .concurrent = true) {
   EXPECT_TRUE(stage.pool.try_allocate(1000, support::patience()));
 }
 
-CRASH_TEST(CrashPool, AwaitRoom, .concurrent = true) {
+CRASH_TEST(CrashPool, AwaitRoom, .concurrent = true, .allocate_timeout = support::patience()) {
   hop::Buffer most = stage.pool.allocate(200 * kib);
   const auto release = [&] { without_waiting([&] { most.reset(); }); };
   stage.play(
       [&] {
         const hop::Pool pool = stage.open();
         hop::detail::Selector selector(hop::detail::attachment_of(pool));
-        hop::detail::AwaitedTicket ticket(selector.pool());
-        hop::detail::Deadline deadline(support::patience());
+        hop::detail::AwaitedTicket ticket;
+        const hop::Wait wait = support::patience();
+        hop::detail::Deadline deadline(wait);
         std::vector<std::uint64_t> keys;
         std::optional<hop::Buffer> buffer;
         stage.trial.watch([&] {
-          selector.add(ticket, 0);
           do {
             buffer = ticket.attempt([&] { return pool.try_allocate(100 * kib); });
+            if (!buffer && !selector.contains(0)) selector.add(ticket, 0);
           } while (!buffer && selector.wait(deadline, keys));
         });
         ASSERT_TRUE(buffer);

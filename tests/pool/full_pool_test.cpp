@@ -147,9 +147,7 @@ TEST(FullPool, KeepsThePlaceOfAWaitThatIsCutIntoSlices) {
 /// A verb that needs several blocks at once, and waits for them through a selector.
 struct AwaitedVerb {
   AwaitedVerb(hop::Pool from, std::vector<std::size_t> wanted)
-      : pool(std::move(from)), sizes(std::move(wanted)) {
-    selector.add(ticket, 0);
-  }
+      : pool(std::move(from)), sizes(std::move(wanted)) {}
 
   bool attempt() {
     ++attempts;
@@ -166,6 +164,7 @@ struct AwaitedVerb {
   }
 
   bool wait(std::chrono::nanoseconds time) {
+    if (!selector.contains(0)) selector.add(ticket, 0);
     hop::detail::Deadline deadline(time);
     std::vector<std::uint64_t> keys;
     return selector.wait(deadline, keys);
@@ -174,7 +173,7 @@ struct AwaitedVerb {
   hop::Pool pool;
   std::vector<std::size_t> sizes;
   hop::detail::Selector selector{hop::detail::attachment_of(pool)};
-  hop::detail::AwaitedTicket ticket{hop::detail::attachment_of(pool)};
+  hop::detail::AwaitedTicket ticket;
   std::vector<hop::Buffer> got;
   int attempts = 0;
 };

@@ -118,6 +118,18 @@ inline void make_terms(CallTerms* self, std::size_t retries, int level,
                        {.stream = window.has_value(), .patient = patient}};
 }
 
+/// The terms of a call to all, for each server that there is now.
+inline std::vector<CallTerms> terms_for_each(const ClientHandle& self, CallTerms terms) {
+  std::vector<CallTerms> each;
+  terms.kind.patient = true;
+  for (const detail::ServerId server : detail::checked(self.get()->caller).all_servers()) {
+    if (server == 0) terms.options.retries = 0;
+    terms.kind.pinned = server;
+    each.push_back(terms);
+  }
+  return each;
+}
+
 inline bool was_sent(const detail::CallPointer& call) { return call->was_sent(); }
 inline bool was_sent(const std::vector<detail::CallPointer>& calls) {
   return std::ranges::any_of(calls, &detail::ClientCall::was_sent);
@@ -150,29 +162,39 @@ inline FutureHandle submit(const ClientHandle& self, nb::handle object, Timeout 
   return {send_request(self, object, timeout, terms, send), gives_dict};
 }
 
-/// Empty where `submit` would wait for memory.
-inline std::optional<FutureHandle> try_submit(const ClientHandle& self, nb::handle object,
-                                              Timeout timeout, const CallTerms& terms) {
-  CallTerms hurried = terms;
-  hurried.kind.hurried = true;
+/// Throws `timeout` where `submit` would wait for memory.
+inline FutureHandle submit_at_once(const ClientHandle& self, nb::handle object, Timeout timeout,
+                                   CallTerms terms) {
+  terms.kind.hurried = true;
   try {
-    return submit(self, object, timeout, hurried);
+    return submit(self, object, timeout, terms);
   } catch (const detail::NoRoomYet&) {
-    return std::nullopt;
-  } catch (const Error& error) {
-    if (error.code() != Errc::timeout) throw;
-    return std::nullopt;
+    fail(Errc::timeout, {self.label(), ": no room for the request."});
   }
 }
 
-/// Takes the request from its sender, for later. What has to be copied goes into `spare`.
-inline Draft set_aside(const ClientHandle& self, nb::handle object, PoolHandle& spare) {
+/// A stop cancels the call, and ends its wait for memory.
+inline FutureHandle submit_unless(const ClientHandle& self, nb::handle object, Timeout timeout,
+                                  CallTerms terms, const std::stop_source& stop) {
+  terms.options.stop = stop.get_token();
+  const StoppedBy cancel([&] { return stop.get_token(); });
+  return submit(self, object, timeout, terms);
+}
+
+/// Takes the request from its sender, for later. What has to be copied goes into `spare`, or else
+/// into the pool; it throws `timeout` if that has no room now.
+inline Draft set_aside(const ClientHandle& self, nb::handle object, PoolHandle* spare,
+                       bool for_many) {
   const auto client = self.get();
-  const Pool copies = spare.get();
-  Deadline never = Deadline::never();
+  const Pool copies = spare != nullptr ? spare->get() : client->pool;
+  Deadline at_once(detail::over);
   return with_kind(client->takes_dict, [&]<class T>(std::type_identity<T>) {
-    Outbound<T> request(client->pool, object, self.label(), never, &copies);
-    request.decide(never).sent();
+    Outbound<T> request(client->pool, object, self.label(), at_once, &copies);
+    unlocked(
+        [&] { detail::checked(client->caller).declaration().check_request(request.message()); });
+    request.decide(at_once);
+    if (for_many) detail::freeze(request.message());
+    request.sent();
     return Draft{copies, std::move(request)};
   });
 }
@@ -211,6 +233,15 @@ class WindowHandle {
   /// Takes the call from its future. An item that could not be submitted has none.
   void add(std::size_t index, FutureHandle* future) {
     window().add({index, future != nullptr ? std::move(future->call_) : nullptr, nullptr});
+  }
+
+  /// The sources of which one must be ready before `take` would not wait. It is then empty.
+  [[nodiscard]] std::vector<SourceRef> awaited() {
+    std::vector<SourceRef> sources;
+    Deadline at_once(detail::over);
+    if (size() == 0 || window().wait(at_once)) return sources;
+    for (detail::ClientCall* call : window().awaited()) sources.push_back({call});
+    return sources;
   }
 
   /// The next item's index and future. It first waits for the answer, so Ctrl-C loses no item.
@@ -271,6 +302,7 @@ inline void bind_clients(Module& module) {
       .def("__len__", &WindowHandle::size)
       .def("wants_more", &WindowHandle::wants_more)
       .def("add", &WindowHandle::add, "index"_a, "future"_a.none())
+      .def("awaited", &WindowHandle::awaited)
       .def("take", &WindowHandle::take);
   Class<Strays>(module, "Strays").def(nb::init<>()).def_prop_ro("left", [](const Strays& self) {
     return self.left->load();
@@ -284,8 +316,10 @@ inline void bind_clients(Module& module) {
       .def("inputs", [](Self self) { return declared_by(self, &detail::Declared::inputs); })
       .def("outputs", [](Self self) { return declared_by(self, &detail::Declared::outputs); })
       .def("_submit", submit, "request"_a.none(), "timeout"_a.none(), "terms"_a)
-      .def("_try_submit", try_submit, "request"_a.none(), "timeout"_a.none(), "terms"_a)
-      .def("_set_aside", set_aside, "request"_a.none(), "spare"_a)
+      .def("_submit_at_once", submit_at_once, "request"_a.none(), "timeout"_a.none(), "terms"_a)
+      .def("_submit_unless", submit_unless, "request"_a, "timeout"_a.none(), "terms"_a, "stop"_a)
+      .def("_set_aside", set_aside, "request"_a.none(), "spare"_a.none(), "for_many"_a)
+      .def("_terms_for_each", terms_for_each)
       .def("_submit_to_all", submit_to_all, "request"_a.none(), "timeout"_a.none(), "terms"_a)
       .def("_wait_for_room", wait_for_room_in_queue)
       .def("_stats", stats_of);

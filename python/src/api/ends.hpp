@@ -78,16 +78,6 @@ auto method_of(Work work) {
   return [work](const Handle& self) { return with_end<Result>(self, work); };
 }
 
-/// `try_send` would wait for ever for the block that a long message spills into. This gives up as
-/// C++'s `send` does, after `allocate_timeout`.
-template <class T>
-void wait_for_room_to_spill(const Pool& pool, const T& message, std::string_view label,
-                            Deadline& deadline) {
-  detail::Attachment& attachment = detail::attachment_of(pool);
-  const detail::Outgoing out(attachment, label, message);
-  if (out.size() > detail::Slot::room) allocate(attachment, out.size(), deadline);
-}
-
 /// Why a send has run out of time, or would.
 inline std::string no_room(const SenderHandle& self) {
   const auto culprit = [](const auto& end) -> std::string {
@@ -109,10 +99,7 @@ inline void send(const SenderHandle& self, nb::handle object, Timeout timeout) {
       self.check();
       return sender.try_send(std::move(message), wait);
     };
-    if (!attempt(Wait())) {
-      wait_for_room_to_spill(opened->pool, message, self.label(), deadline);
-      if (!wait_for(deadline, attempt)) return false;
-    }
+    if (!attempt(Wait()) && !wait_for(deadline, attempt)) return false;
     outbound.sent();
     return true;
   };

@@ -43,11 +43,18 @@ class CallHandle {
       unlocked([&] { call.reply(std::move(outbound.message())); });
       outbound.sent();
     };
-    std::visit(reply, call_);
+    try {
+      const StoppedBy cancel([this] { return stop_token(); });
+      std::visit(reply, call_);
+    } catch (const Error& error) {
+      if (error.code() != Errc::cancelled || !cancelled()) throw;
+      abandon();
+    }
   }
 
   /// Throws `timeout` where `reply` would wait for memory.
   void reply_at_once(nb::handle object) {
+    if (!busy_ && inside().is_open() && cancelled()) return abandon();
     Deadline at_once(detail::over);
     const auto reply = [&]<class Request, class Reply>(Call<Request, Reply>& /*call*/) {
       Outbound<Reply> outbound = from_python<Reply>(pool_, nb::borrow(object), label(), at_once);
@@ -71,14 +78,16 @@ class CallHandle {
 
   void write(nb::object object, Timeout timeout) {
     Deadline deadline(duration_of(timeout));
+    const StoppedBy cancel([this] { return stop_token(); });
     const auto write = [&]<class Request, class Reply>(Call<Request, Reply>& /*call*/) {
+      if (!busy_ && cancelled()) {  // The item would wait for room in vain.
+        Reply nothing;
+        return inside().write(nothing, deadline, detail::OnTimeout::give_up);
+      }
       Outbound<Reply> item = from_python<Reply>(pool_, std::move(object), label(), deadline);
       const auto busy = become_busy();
       const bool written = wait_for(deadline, [&](Deadline& slice) {
-        // With no timeout, a wait for memory ends as in C++. It must not hold the GIL.
-        const bool may_throw = !timeout && slice.timeout() != detail::over;
-        return inside().write(item.message(), slice,
-                              may_throw ? detail::OnTimeout::fail : detail::OnTimeout::give_up);
+        return inside().write(item.message(), slice, detail::OnTimeout::give_up);
       });
       if (written) item.sent();
       return written;
@@ -115,8 +124,8 @@ class CallHandle {
     while (!cancelled()) {
       const nanoseconds left = deadline.left(detail::now());
       if (left == detail::over || (!busy_ && !inside().is_open())) return false;
-      if (!busy_) stop_ = inside().stop_token();
-      unlocked([&, stop = stop_] { sleep_until_stopped(stop, Deadline(std::min(left, slice))); });
+      unlocked(
+          [&, stop = stop_token()] { sleep_until_stopped(stop, Deadline(std::min(left, slice))); });
       attend_to_python();
     }
     return true;
@@ -143,6 +152,11 @@ class CallHandle {
   };
 
   [[nodiscard]] const std::string& label() { return inside().service().label(); }
+
+  [[nodiscard]] std::stop_token stop_token() {
+    if (!busy_) stop_ = inside().stop_token();
+    return stop_;
+  }
 
   void check_idle() {
     inside().check();

@@ -2,9 +2,11 @@
 
 #include <nanobind/stl/vector.h>
 
+#include <tensorhop/detail/notify/awaited_ticket.hpp>
+
 #include "tensors.hpp"
 
-/// `WaitSet`, which `wait` and the event loops' bridge stand on too.
+/// `Ticket`; and `WaitSet`, which `wait` and the event loops' bridge stand on too.
 namespace tensorhop::python {
 
 /// What the method `_source()` of an endpoint, future or stream returns. Python uses it at once.
@@ -40,9 +42,31 @@ inline std::vector<std::uint64_t> wait_for_keys(const WaitSetHandle& self, Timeo
   return keys;
 }
 
+using TicketHandle = Closable<detail::AwaitedTicket>;
+
+inline void bind_ticket(Module& module) {
+  using Self = const TicketHandle&;
+  Class<TicketHandle>(module, "Ticket")
+      .def("__init__",
+           [](TicketHandle* self) {
+             new (self) TicketHandle("ticket", std::make_shared<detail::AwaitedTicket>());
+           })
+      .def("attempt",
+           [](Self self, nb::handle work) {
+             return self.get()->attempt([&] { return call(work); });
+           })
+      .def_prop_ro("lacks_room", [](Self self) { return self.peek().lacks_room(); })
+      .def("close", &TicketHandle::close)
+      .def("_source", [](Self self) {
+        return SourceRef{&self.peek(), self.get()};
+      });
+}
+
 inline void bind_waiting(Module& module) {
+  bind_ticket(module);
   Class<SourceRef>(module, "Source")
       .def("is_ready", &SourceRef::is_ready)
+      .def("_source", [](const SourceRef& self) { return self; })
       .def_prop_ro(
           "key",
           [](const SourceRef& self) { return reinterpret_cast<std::uintptr_t>(self.source); })

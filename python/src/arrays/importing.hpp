@@ -11,29 +11,47 @@ namespace tensorhop::python {
 
 inline constexpr std::size_t slow_to_commit = std::size_t{16} << 20;
 
+/// While it exists, a stop ends this thread's waits for room with `cancelled`. The token is asked
+/// for only if there is such a wait, since a call's token costs a thread.
+class StoppedBy {
+ public:
+  explicit StoppedBy(std::function<std::stop_token()> token)
+      : token_(std::move(token)), outer_(std::exchange(innermost, this)) {}
+  StoppedBy(const StoppedBy&) = delete;
+  StoppedBy& operator=(const StoppedBy&) = delete;
+  ~StoppedBy() { innermost = outer_; }
+
+  static std::stop_token token() { return innermost ? innermost->token_() : std::stop_token(); }
+
+ private:
+  static inline thread_local const StoppedBy* innermost = nullptr;
+
+  std::function<std::stop_token()> token_;
+  const StoppedBy* outer_;
+};
+
 [[gnu::noinline]] inline Buffer wait_and_allocate(detail::Attachment& pool, std::size_t bytes,
                                                   Deadline& deadline, std::size_t alignment) {
   Buffer buffer;
-  Deadline for_room(pool.allocate_timeout());
-  const auto attempt = [&](const Wait& wait) {
-    std::optional<Unlocked> scope;
-    Deadline slice(wait);
-    if (slice.timeout() != detail::over) {
-      slice = Deadline(std::min(slice.timeout(), deadline.left(detail::now())));
-    } else if (bytes >= slow_to_commit) {
-      scope.emplace();
+  std::stop_token stop;
+  wait_for(deadline, [&](Deadline& slice) {
+    const bool is_first = slice.timeout() == detail::over;
+    {
+      std::optional<Unlocked> scope;
+      if (is_first && bytes >= slow_to_commit) scope.emplace();
+      const Wait wait(slice.timeout(), stop);
+      Deadline part(wait);
+      buffer = detail::allocate_aligned(pool, bytes, alignment, part, detail::OnTimeout::give_up);
     }
-    buffer = detail::allocate_aligned(pool, bytes, alignment, slice, detail::OnTimeout::give_up);
-    return buffer || deadline.expired();
-  };
-  if (!wait_for(for_room, attempt)) {
-    buffer = detail::allocate_aligned(pool, bytes, alignment, for_room, detail::OnTimeout::fail);
+    if (!buffer && is_first && !deadline.expired()) stop = StoppedBy::token();
+    return buffer || stop.stop_requested();
+  });
+  if (buffer) return buffer;
+  if (stop.stop_requested()) {
+    fail(Errc::cancelled, {pool.label(), ": the call was cancelled while it waited for room."});
   }
-  if (!buffer) {
-    fail(Errc::timeout, {pool.label(), ": no room for ", detail::Size{bytes}, " within ",
-                         deadline.timeout(), ". Release tensors sooner, or raise the timeout."});
-  }
-  return buffer;
+  fail(Errc::timeout, {pool.label(), ": no room for ", detail::Size{bytes}, " within ",
+                       deadline.timeout(), ". Release tensors sooner, or raise the timeout."});
 }
 
 /// Like `Pool::allocate`, but answers signals, and throws `timeout` if `deadline` comes first.

@@ -24,7 +24,7 @@ struct Marked {
 struct Draft;
 
 /// A message on its way from Python: make it, `decide`, send `message()`, and then call `sent`.
-/// Until then nothing has changed for the sender. It needs the GIL.
+/// If it is destroyed before that, nothing has changed for the sender. It needs the GIL.
 template <class T>
 class Outbound {
  public:
@@ -32,6 +32,7 @@ class Outbound {
   /// `copies`. It keeps no reference to an array that is not moved.
   Outbound(const Pool& pool, nb::handle object, std::string_view label, Deadline& deadline,
            const Pool* copies = nullptr);
+  Outbound(Outbound&&) noexcept = default;
 
   [[nodiscard]] T& message() noexcept { return message_; }
 
@@ -51,10 +52,9 @@ class Outbound {
 
   /// Takes from the sender what it has shared or moved.
   void sent() {
-    for (const Closing& closing : std::exchange(closings_, {})) {
-      detail::Hold& hold = *detail::Access::hold(closing.buffer);
-      close_openings(hold);
-      if (closing.gone) hold.sharing.add(detail::sharing::gone);
+    for (Closing& closing : std::exchange(closings_, {})) {
+      close_openings(*detail::Access::hold(closing.buffer));
+      std::ignore = closing.gone.release();
       for (const nb::object& array : living_arrays(closing.origins)) make_read_only(array);
     }
     for (Traced& each : traced_) {
@@ -67,10 +67,16 @@ class Outbound {
     std::size_t index;
     Origin origin;
   };
+  struct GiveBack {
+    void operator()(detail::Hold* hold) const noexcept {
+      hold->sharing.remove(detail::sharing::gone);
+    }
+  };
   struct Closing {
     Buffer buffer;
     Origins origins;
-    bool gone;
+    // It is marked before the send, since a receiver in this process may run before `sent`.
+    std::unique_ptr<detail::Hold, GiveBack> gone;
   };
 
   [[nodiscard]] std::span<Tensor> tensors() noexcept {
@@ -122,8 +128,9 @@ class Outbound {
     }
   }
 
-  /// The draft keeps its tensors, in case this attempt fails. So each needs a decision.
-  void take_from(const Outbound& draft, Deadline& deadline) {
+  /// The draft keeps its tensors, in case this attempt fails. So each needs a decision. A copy
+  /// that is read-only takes the place of its original, for the draft's other receivers.
+  void take_from(Outbound& draft, Deadline& deadline) {
     message_ = draft.message_;
     holders_each_ = 2;
     std::vector<Origin> origins(tensors().size());
@@ -135,6 +142,7 @@ class Outbound {
         traced_.push_back({index, std::move(origins[index])});
       } else {
         tensor = copy_of(tensor, tensor.writable(), deadline);
+        if (!tensor.writable()) draft.tensors()[index] = tensor;
       }
     }
   }
@@ -175,8 +183,11 @@ class Outbound {
     const bool whole = bytes >= hold.size || hold.sharing.has(detail::sharing::dealt);
     const bool gone = moved && !remains.has_other_arrays() &&
                       (whole || hold.holders() == ours + remains.moved_holders());
-    closings_.push_back({all[group.front().index].buffer(), std::move(origins), gone});
-    if (gone) renew_lease(group, hold);
+    closings_.push_back({all[group.front().index].buffer(), std::move(origins), nullptr});
+    if (!gone) return;
+    renew_lease(group, hold);
+    hold.sharing.add(detail::sharing::gone);
+    closings_.back().gone.reset(&hold);
   }
 
   void renew_lease(std::span<const Traced> group, const detail::Hold& hold) {

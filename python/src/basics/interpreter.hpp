@@ -8,6 +8,7 @@
 
 #include <atomic>
 #include <cmath>
+#include <functional>
 #include <memory>
 #include <tensorhop/detail/room/ticket.hpp>
 #include <tensorhop/tensorhop.hpp>

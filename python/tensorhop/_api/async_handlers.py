@@ -102,6 +102,6 @@ async def _cancel_when_left(call: Call[Any], task: asyncio.Task[Any] | None) -> 
     left = event_loop.Condition(call._call.cancellation)
     with contextlib.suppress(ClosedError):  # The call has ended, and its task is cleaning up.
         while not left._source().is_ready():
-            await event_loop.ready(left)
+            await event_loop.ready([left])
         if task is not None:
             task.cancel()

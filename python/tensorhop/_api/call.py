@@ -100,13 +100,14 @@ class Call(Generic[_Request]):
         return await self._awaiter.give(None, lambda: self._call.draft(encoded))
 
     async def _reply_async(self, encoded: object) -> None:
-        await self._awaiter.give(None, lambda: self._call.reply_at_once(encoded))
+        left = Condition(self._call.cancellation)
+        await self._awaiter.give(None, lambda: self._call.reply_at_once(encoded), None, left)
 
     async def _write_async(self, encoded: object, timeout: float | None = None) -> None:
-        room = Condition(self._call.room)
+        room, left = Condition(self._call.room), Condition(self._call.cancellation)
         if not self.streaming or self.cancelled():
             self._call.write(encoded, 0.0)  # It raises the error.
-        await self._awaiter.give(room, lambda: self._call.write(encoded, 0.0), timeout)
+        await self._awaiter.give(room, lambda: self._call.write(encoded, 0.0), timeout, left)
 
     def finish(self) -> None:
         """Ends the stream."""

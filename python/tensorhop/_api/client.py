@@ -1,5 +1,7 @@
 from __future__ import annotations
 
+import contextlib
+import functools
 from collections.abc import Callable, Iterable
 from typing import Any, Generic, TypeVar, overload
 
@@ -13,7 +15,7 @@ from .._core import Tensor
 from .future import Future
 from .messages import Bundle, Kind, conversion_of
 from .pool import Pool
-from .replies import CallReplies, Replies
+from .replies import CallReplies
 from .service import Affinity, Histogram, Priority, ServiceStats, terms_of
 from .stream import Stream
 from .unattended import Unattended, finish
@@ -57,8 +59,8 @@ class Client(_core.Client, Closing, Generic[_Reply]):
         self._decode: Callable[[Any], _Reply] = replies.decode
         self._service = service
         self._kinds = f"{requests.name} -> {replies.name}"
-        self._awaiter = Awaiter(pool, f'service "{service}"')
-        self._unsent_calls = UnsentCalls(pool, service)
+        self._awaiter = Awaiter(f'service "{service}"')
+        self._unsent_calls = UnsentCalls(service)
         self._unattended = Unattended(pool, self._unsent_calls)
 
     def call(
@@ -120,7 +122,12 @@ class Client(_core.Client, Closing, Generic[_Reply]):
 
         A call whose server goes raises PeerLostError, and never moves to another.
         """
-        calls = self._submit_to_all(self._encode(request), timeout, terms_of(retries, priority))
+        arguments = (self._encode(request), timeout, terms_of(retries, priority))
+        calls: Iterable[_core.Future | Unsent]
+        if event_loop.running() is None:
+            calls = self._submit_to_all(*arguments)
+        else:
+            calls = self._unsent_calls.submit_to_all(self, *arguments)
         return [Future(call, self._service, self._decode, self._unattended) for call in calls]
 
     def map(
@@ -132,10 +139,11 @@ class Client(_core.Client, Closing, Generic[_Reply]):
         retries: int = 0,
         priority: Priority = "normal",
         affinity: Affinity = None,
-    ) -> Replies[_Reply]:
+    ) -> CallReplies[_Reply]:
         """The replies, lazily and in the order of `requests`, which may be endless.
 
-        `window` is the number of calls in flight; 0 follows what the servers can take.
+        `window` is the number of calls in flight; 0 follows what the servers can take. In a
+        coroutine, read them with `async for`.
         """
         terms = terms_of(retries, priority, affinity, patient=True)
         return self._map(requests, window, timeout, terms, True)
@@ -149,7 +157,7 @@ class Client(_core.Client, Closing, Generic[_Reply]):
         retries: int = 0,
         priority: Priority = "normal",
         affinity: Affinity = None,
-    ) -> Replies[tuple[int, _Reply]]:
+    ) -> CallReplies[tuple[int, _Reply]]:
         """Like map(), but gives (index, reply) in the order of the answers."""
         terms = terms_of(retries, priority, affinity, patient=True)
         return self._map(requests, window, timeout, terms, False)
@@ -183,7 +191,7 @@ class Client(_core.Client, Closing, Generic[_Reply]):
         timeout: float | None,
         terms: _core.CallTerms,
         ordered: bool,
-    ) -> Replies[Any]:
+    ) -> CallReplies[Any]:
         def submit(request: object, may_wait: bool) -> _core.Future | None:
             if self._wait_for_room(timeout if may_wait else 0.0):
                 return self._submit(self._encode(request), timeout, terms)
@@ -194,11 +202,19 @@ class Client(_core.Client, Closing, Generic[_Reply]):
                 "Raise `timeout`, or add servers."
             )
 
+        async def submit_async(request: object, may_wait: bool) -> _core.Future | None:
+            attempt = functools.partial(self._submit_at_once, self._encode(request), timeout, terms)
+            if may_wait:  # A map may have one call beyond the queue's limit.
+                return await self._awaiter.give(None, attempt, timeout)
+            with contextlib.suppress(TimeoutError):
+                return attempt() if self._wait_for_room(0.0) else None
+            return None
+
         def result_of(index: int, reply: object) -> object:
             return self._decode(reply) if ordered else (index, self._decode(reply))
 
         calls = _core.Window(self, check_count("window", window), ordered)
-        return CallReplies(requests, calls, submit, result_of)
+        return CallReplies(requests, calls, submit, submit_async, result_of)
 
     def __exit__(self, error_type: object, *_: object) -> None:
         if error_type is None:

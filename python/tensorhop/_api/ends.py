@@ -24,7 +24,7 @@ class Sender(_core.Sender, Closing):
         super().__init__(pool, name, conversion.is_dict, is_topic, options)
         self._encode = conversion.encode
         self._text = f"{name!r} of {conversion.name}"
-        self._awaiter = Awaiter(pool, self._label)
+        self._awaiter = Awaiter(self._label)
         if conversion.name == "object":
             self._convert_with(conversion.encode)
 
@@ -71,7 +71,7 @@ class Receiver(_core.Receiver, Receiving[_Message]):
         super().__init__(pool, name, conversion.is_dict, is_topic, options)
         self._decode = conversion.decode
         self._text = f"{name!r} of {conversion.name}"
-        self._awaiter = Awaiter(pool, self._label)
+        self._awaiter = Awaiter(self._label)
         if conversion.name == "object":
             self._convert_with(conversion.decode)
 

@@ -104,7 +104,7 @@ class Future(Generic[_Reply]):
         if isinstance(self._call, Unsent):
             await self._call.until_sent(None)
         while not self.done():
-            await event_loop.ready(self._call)
+            await event_loop.ready([self._call])
 
     def _source(self) -> _core.Source:
         return self._attended()._source()

@@ -101,7 +101,7 @@ class Server(_core.Server, Receiving[Call[_Request]]):
         declared = list_specs("inputs", inputs, requests), list_specs("outputs", outputs, replies)
         super().__init__(pool, service, requests.is_dict, replies.is_dict, max_queue, *declared)
         self._service = service
-        self._awaiter = Awaiter(pool, f'service "{service}"')
+        self._awaiter = Awaiter(f'service "{service}"')
         self._kinds = f"{requests.name} -> {replies.name}"
 
     def serve(

@@ -12,11 +12,10 @@ import weakref
 from collections.abc import Collection
 
 from .. import _core
-from .._asyncio.awaiter import SHORTEST_PAUSE
 from .._asyncio.unsent import Unsent, UnsentCalls
 from .._base.errors import Error
 
-_USUAL_PATIENCE, _LONGEST_PATIENCE = 10.0, 3600.0
+_PAUSE, _USUAL_PATIENCE, _LONGEST_PATIENCE = 0.001, 10.0, 3600.0
 
 
 class Unattended:
@@ -49,11 +48,9 @@ class Unattended:
         return not self._unsent_calls.strays and not self._strays.left
 
     def running(self, kept_too: bool) -> int:
-        """How many strays have not ended, and perhaps kept calls. It sends what has found room."""
+        """How many strays have not ended, and perhaps kept calls."""
         if self._pid != os.getpid():
             return 0
-        if self._unsent_calls.strays:
-            self._unsent_calls.advance()
         if kept_too:
             self.kept.difference_update([call for call in self.kept.copy() if call.wait(0.0)])
         return (
@@ -81,7 +78,7 @@ def finish(clients: Collection[Unattended], kept_too: bool) -> list[Unattended]:
             fewest, end = left, time.monotonic() + max(each.patience for each in waited_for)
         if time.monotonic() >= end:
             break
-        time.sleep(SHORTEST_PAUSE)
+        time.sleep(_PAUSE)
     for each in waited_for:
         each.stuck_at = each.running(kept_too)
     return [each for each in waited_for if each.stuck_at]

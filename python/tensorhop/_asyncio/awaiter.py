@@ -9,9 +9,9 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, TypeVar
 
 from .. import _core
-from .._base.errors import InvalidArgumentError, OutOfMemoryError, TimeoutError
+from .._base.errors import InvalidArgumentError, TimeoutError
 from . import event_loop
-from .event_loop import Source
+from .event_loop import Condition, Source
 
 if TYPE_CHECKING:
     import asyncio
@@ -22,7 +22,6 @@ _LONGEST_TURN = 0.001  # A task that never has to wait lets the others run this 
 # Waking a loop through its descriptor takes two threads, so while waits are short a task first
 # looks at its source in each turn of the loop. That stops once the waits have become long.
 _LONGEST_POLL, _SHORT_WAIT = 0.0001, 0.0003
-SHORTEST_PAUSE, LONGEST_PAUSE = 0.001, 0.008  # The time between two looks for room in a pool.
 
 
 def end_of(timeout: float | None) -> float:
@@ -43,9 +42,8 @@ class Awaiter:
     neither taken nor given anything.
     """
 
-    def __init__(self, pool: _core.Pool, label: str) -> None:
+    def __init__(self, label: str) -> None:
         self._label = label
-        self._allocate_timeout = _core.allocate_timeout(pool)
         self._turn = _Turn()
         self._poll = _LONGEST_POLL
         # For the id of each loop: the tasks that have something to give, oldest first.
@@ -71,9 +69,16 @@ class Awaiter:
         raise TimeoutError(f"{self._label}: no {what} within {timeout} s.")
 
     async def give(
-        self, source: Source | None, attempt: Callable[[], _Result], timeout: float | None = None
+        self,
+        source: Source | None,
+        attempt: Callable[[], _Result],
+        timeout: float | None = None,
+        cancellation: Source | None = None,
     ) -> _Result:
-        """For a verb that may also wait for room in the pool. Tasks go in the order they came."""
+        """For a verb that may also wait for room in the pool. Tasks go in the order they came.
+
+        Once `cancellation` is ready, an attempt needs no room.
+        """
         end = end_of(timeout)
         if not self._lines and self._may_go_on(source):
             try:
@@ -86,47 +91,32 @@ class Awaiter:
         line = self._lines.setdefault(id(loop), collections.OrderedDict())
         turn: asyncio.Future[None] = loop.create_future()
         line[turn] = None
+        ticket = _core.Ticket()
         try:
             if len(line) > 1:
                 await event_loop.until(turn, end - time.monotonic())
-            if next(iter(line)) is not turn:
-                raise self._no_room(timeout)
-            return await self._give_in_turn(source, attempt, timeout, end)
+            while next(iter(line)) is turn and await self._is_ready_by(source, end):
+                try:
+                    result: _Result = ticket.attempt(attempt)
+                    return result
+                except TimeoutError:
+                    if time.monotonic() >= end:
+                        break
+                if not ticket.lacks_room:
+                    await asyncio.sleep(0)
+                elif not await _has_room_by(ticket, source, cancellation, end):
+                    break
+            raise TimeoutError(
+                f"{self._label}: no room for the message within {timeout} s. "
+                "Receive faster, release tensors sooner, or raise the timeout."
+            )
         finally:
+            ticket.close()
             del line[turn]
             if not line:
                 del self._lines[id(loop)]
             elif not loop.is_closed():
                 event_loop.resolve(next(iter(line)))
-
-    async def _give_in_turn(
-        self,
-        source: Source | None,
-        attempt: Callable[[], _Result],
-        timeout: float | None,
-        end: float,
-    ) -> _Result:
-        import asyncio
-
-        pause, waited_for_memory = SHORTEST_PAUSE, 0.0
-        while await self._is_ready_by(source, end):
-            try:
-                return attempt()
-            except TimeoutError:
-                if time.monotonic() >= end:
-                    break
-            if source is not None and not source._source().is_ready():
-                continue
-            if waited_for_memory >= self._allocate_timeout:
-                raise OutOfMemoryError(
-                    f"{self._label}: no room in the pool after {self._allocate_timeout} s. "
-                    "Release tensors sooner, or raise the pool's capacity."
-                )
-            started = time.monotonic()
-            await asyncio.sleep(min(pause, end - started))
-            waited_for_memory += time.monotonic() - started
-            pause = min(2 * pause, LONGEST_PAUSE)
-        raise self._no_room(timeout)
 
     def _may_go_on(self, source: Source | None) -> bool:
         return source is None or (
@@ -154,7 +144,7 @@ class Awaiter:
             await (
                 asyncio.sleep(0)
                 if now < started + self._poll
-                else event_loop.ready(source, end - now)
+                else event_loop.ready([source], end - now)
             )
         now = time.monotonic()
         self._turn.ends = now + _LONGEST_TURN
@@ -162,8 +152,20 @@ class Awaiter:
             self._poll = _LONGEST_POLL if now < started + _SHORT_WAIT else self._poll / 2
         return True
 
-    def _no_room(self, timeout: float | None) -> TimeoutError:
-        return TimeoutError(
-            f"{self._label}: no room for the message within {timeout} s. "
-            "Receive faster, release tensors sooner, or raise the timeout."
-        )
+
+async def _has_room_by(
+    ticket: _core.Ticket, source: Source | None, cancellation: Source | None, end: float
+) -> bool:
+    """It also ends when `cancellation` is ready, and raises when `source` is closed."""
+
+    def room() -> _core.Source:
+        if source is not None:
+            source._source()
+        return ticket._source()
+
+    awaited = [Condition(room, source), *([cancellation] if cancellation else [])]
+    while not any(each._source().is_ready() for each in awaited):
+        if (left := end - time.monotonic()) <= 0:
+            return False
+        await event_loop.ready(awaited, left)
+    return True

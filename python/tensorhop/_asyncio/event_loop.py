@@ -11,7 +11,7 @@ import math
 import os
 import sys
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Protocol
 
 from .. import _core
@@ -129,24 +129,28 @@ class _Bridge:
 _bridges: weakref.WeakValueDictionary[tuple[int, int], _Bridge] = weakref.WeakValueDictionary()
 
 
-async def ready(source: Source, timeout: float = math.inf) -> None:
-    """Returns when the source may be ready, or has been closed, or the time is up.
+async def ready(sources: Iterable[Source], timeout: float = math.inf) -> None:
+    """Returns when a source may be ready, or has been closed, or the time is up.
 
     It takes nothing, so cancelling it loses nothing. Follow it with a verb that does not wait.
     """
     import asyncio
 
     waiter: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-    owner = getattr(source, "owner", source)
-    bridge, key = _Bridge.enter(waiter, source, owner)
+    entered = []
     try:
-        if not getattr(owner, "closed", False):  # Another thread may just have closed it.
-            await until(waiter, timeout)
+        for source in sources:
+            owner = getattr(source, "owner", source)
+            entered.append(_Bridge.enter(waiter, source, owner))
+            if getattr(owner, "closed", False):  # Another thread may just have closed it.
+                return
+        await until(waiter, timeout)
     finally:
-        bridge.leave(waiter, key)
+        for bridge, key in entered:
+            bridge.leave(waiter, key)
 
 
-def wake(source: Source) -> None:
+def wake(source: object) -> None:
     """Wakes every task that waits for a source which has been closed. Any thread may call it."""
     for reference in _bridges.valuerefs():
         bridge = reference()

@@ -1,7 +1,7 @@
 """Requests that an event loop submitted while the pool was full.
 
 Waiting for room would stop the loop, whose own tasks may be the ones that free it. So such a
-request is copied into a private pool, and the loop sends it, in its turn, once there is room.
+request is copied into a private pool, and a thread submits it as any caller that may wait does.
 """
 
 from __future__ import annotations
@@ -9,15 +9,16 @@ from __future__ import annotations
 import collections
 import contextlib
 import math
+import os
 import threading
 import time
 import weakref
 from typing import TYPE_CHECKING, Any
 
 from .. import _core
-from .._base.errors import CancelledError, Error, OutOfMemoryError, TimeoutError
+from .._base.errors import CancelledError, Error, ForkedError, TimeoutError
 from . import event_loop
-from .awaiter import LONGEST_PAUSE, SHORTEST_PAUSE, end_of
+from .awaiter import end_of
 
 if TYPE_CHECKING:
     import asyncio
@@ -30,70 +31,58 @@ def _left_until(end: float) -> float | None:
 
 
 class UnsentCalls:
-    """The unsent requests of one client, oldest first. Threads may share it."""
+    """The unsent requests of one client, oldest first. It has a thread while there are any."""
 
-    def __init__(self, pool: _core.Pool, service: str) -> None:
+    def __init__(self, service: str) -> None:
         self.label = f'service "{service}"'
         self.lock = threading.RLock()
         self.strays: dict[Unsent, _core.Strays] = {}  # Their futures are gone, and they still go.
-        self._allocate_timeout = _core.allocate_timeout(pool)
         self._line: collections.deque[weakref.ref[Unsent]] = collections.deque()
         self._spare: _core.Pool | None = None
-        self._stuck_since = 0.0
-        self._drivers: weakref.WeakSet[asyncio.AbstractEventLoop] = weakref.WeakSet()
 
     def submit(
         self, client: _core.Client, request: object, timeout: float | None, terms: _core.CallTerms
     ) -> _core.Future | Unsent:
-        """For the thread of a running loop."""
+        """It never waits."""
         end = end_of(timeout)
-        if not self._line and (call := client._try_submit(request, timeout, terms)):
-            return call
+        if not self._line:
+            with contextlib.suppress(TimeoutError):
+                return client._submit_at_once(request, timeout, terms)
+        if not isinstance(request, _core.Draft):
+            request = self._set_aside(client, request, False)
+        unsent = Unsent(self, client, request, end, terms)
         with self.lock:
-            spare = self._spare or _core.create_pool(None, False, _SPARE)
-            unsent = Unsent(self, client, client._set_aside(request, spare), end, terms)
             if not self._line:
-                self._spare, self._stuck_since = spare, time.monotonic()
+                threading.Thread(target=self._send_all, name="tensorhop", daemon=True).start()
             self._line.append(weakref.ref(unsent))
-        self.drive()
         return unsent
 
-    def drive(self) -> None:
-        """Has the running loop look for room until all is sent."""
-        loop = event_loop.running()
-        with self.lock:
-            if loop is not None and loop not in self._drivers:
-                self._drivers.add(loop)
-                loop.call_soon(self._look, loop, SHORTEST_PAUSE)
+    def submit_to_all(
+        self, client: _core.Client, request: object, timeout: float | None, terms: _core.CallTerms
+    ) -> list[_core.Future | Unsent]:
+        try:
+            draft = client._set_aside(request, None, True)
+        except TimeoutError:
+            draft = self._set_aside(client, request, True)
+        return [self.submit(client, draft, timeout, each) for each in client._terms_for_each(terms)]
 
-    def _look(self, loop: asyncio.AbstractEventLoop, pause: float) -> None:
+    def _set_aside(self, client: _core.Client, request: object, for_many: bool) -> _core.Draft:
+        spare = self._spare or _core.create_pool(None, False, _SPARE)
+        draft = client._set_aside(request, spare, for_many)
         with self.lock:
-            pause = SHORTEST_PAUSE if self.advance() else min(2 * pause, LONGEST_PAUSE)
-            if self._line:
-                loop.call_later(pause, self._look, loop, pause)
-            else:
-                self._drivers.remove(loop)
+            self._spare = spare if self._line else None
+        return draft
 
-    def advance(self) -> bool:
-        """Sends what fits now, for a short while, and returns whether the line has moved."""
-        started, moved = time.monotonic(), False
-        with self.lock:
-            while self._line and time.monotonic() < started + LONGEST_PAUSE:
-                first = self._line[0]()
-                if first is not None and not first.attempt():
-                    if time.monotonic() - self._stuck_since < self._allocate_timeout:
-                        break
-                    first.fail(
-                        OutOfMemoryError(
-                            f"{self.label}: no room in the pool after {self._allocate_timeout} s. "
-                            "Release tensors sooner, or raise the pool's capacity."
-                        )
-                    )
+    def _send_all(self) -> None:
+        while True:
+            with self.lock:
+                first = self._line[0]
+            Unsent.send(first)
+            with self.lock:
                 self._line.popleft()
-                self._stuck_since, moved = time.monotonic(), True
-            if not self._line:
-                self._spare = None
-        return moved
+                if not self._line:
+                    self._spare = None
+                    return
 
 
 class Unsent:
@@ -103,13 +92,16 @@ class Unsent:
         self,
         unsent_calls: UnsentCalls,
         client: _core.Client,
-        request: object,
+        request: _core.Draft,
         end: float,
         terms: _core.CallTerms,
     ) -> None:
         self._unsent_calls = unsent_calls
+        self._stop = _core.StopSource()
+        self._process = os.getpid()
         # A handle of its own lets the call go on after Client.close().
-        self._pending: tuple[_core.Client, object] | None = (_core.Client(client), request)
+        self._pending: tuple[_core.Client, _core.Draft] | None = (_core.Client(client), request)
+        self._left_line = threading.Event()
         self._end = end
         self._terms = terms
         self._call: _core.Future | None = None
@@ -117,27 +109,30 @@ class Unsent:
         self._has_given_error = False
         self._waiters: set[asyncio.Future[None]] = set()
 
+    def __del__(self) -> None:
+        if self._pending is not None and self._process == os.getpid():
+            self._stop.request_stop()
+
     @property
     def is_sent(self) -> bool:
         return self._call is not None
 
-    def attempt(self) -> bool:
-        """Returns whether it has left the line. It needs the lock of its UnsentCalls."""
-        if self._is_pending() and self._pending is not None:
-            client, request = self._pending
-            try:
-                self._call = client._try_submit(request, _left_until(self._end), self._terms)
-            except Error as error:
-                self.fail(error.with_traceback(None))
-            if self._call is not None:
-                self._leave_line()
-        return self._pending is None
-
-    def fail(self, error: Error) -> None:
-        with self._unsent_calls.lock:
-            if self._pending is not None:
-                self._error = error
-                self._leave_line()
+    @staticmethod
+    def send(reference: weakref.ref[Unsent]) -> None:
+        """Waits for room. It does not keep the object meanwhile, so dropping that cancels."""
+        self = reference()
+        if self is None or not self._is_pending() or (pending := self._pending) is None:
+            return
+        arguments = (pending[1], _left_until(self._end), self._terms, self._stop)
+        del self
+        outcome: _core.Future | Error
+        try:
+            outcome = pending[0]._submit_unless(*arguments)
+        except Error as error:
+            outcome = error.with_traceback(None)
+        del pending, arguments
+        if (self := reference()) is not None:
+            self._leave_line(outcome)
 
     def let_run(self, strays: _core.Strays) -> None:
         with self._unsent_calls.lock:
@@ -146,21 +141,33 @@ class Unsent:
             elif self._call is not None:
                 self._call.let_run(strays)
 
-    def _leave_line(self) -> None:
-        self._pending = None
-        if self in self._unsent_calls.strays:
-            self.let_run(self._unsent_calls.strays[self])
-            del self._unsent_calls.strays[self]
+    def _leave_line(self, outcome: _core.Future | Error) -> None:
+        with self._unsent_calls.lock:
+            if self._pending is None:
+                return
+            if isinstance(outcome, Error):
+                self._error = outcome
+                self._stop.request_stop()
+            else:
+                self._call = outcome
+            self._pending = None
+            if self in self._unsent_calls.strays:
+                self.let_run(self._unsent_calls.strays[self])
+                del self._unsent_calls.strays[self]
+        self._left_line.set()
         for waiter in list(self._waiters):
             with contextlib.suppress(RuntimeError):  # Its loop is closed.
                 waiter.get_loop().call_soon_threadsafe(event_loop.resolve, waiter)
 
     def _is_pending(self) -> bool:
+        label = self._unsent_calls.label
+        if self._process != os.getpid():
+            raise ForkedError(f"{label}: this call is the parent process's. Make another here.")
         if self._pending is not None and time.monotonic() >= self._end:
-            self.fail(
+            self._leave_line(
                 TimeoutError(
-                    f"{self._unsent_calls.label}: the pool had no room for the request within its "
-                    "timeout. Release tensors sooner, or raise the timeout."
+                    f"{label}: the pool had no room for the request within its timeout. "
+                    "Release tensors sooner, or raise the timeout."
                 )
             )
         return self._pending is not None
@@ -171,7 +178,6 @@ class Unsent:
 
         end = end_of(timeout)
         while self._is_pending() and time.monotonic() < end:
-            self._unsent_calls.drive()
             waiter: asyncio.Future[None] = asyncio.get_running_loop().create_future()
             self._waiters.add(waiter)
             try:
@@ -182,14 +188,9 @@ class Unsent:
         return _left_until(end)
 
     def _block_until_sent(self, timeout: float | None) -> float | None:
-        """The same on a thread, which does the sending itself since the loop may have stopped."""
         end = end_of(timeout)
-        while self._is_pending():
-            moved = self._unsent_calls.advance()
-            if time.monotonic() >= end:
-                break
-            if not moved:
-                time.sleep(SHORTEST_PAUSE)
+        while self._is_pending() and time.monotonic() < end:
+            self._left_line.wait(_left_until(min(end, self._end)))
         return _left_until(end)
 
     def _copy_of_error(self) -> Error:
@@ -224,7 +225,8 @@ class Unsent:
         return self._has_given_error if self._call is None else self._call.has_ended()
 
     def cancel(self) -> None:
-        self.fail(CancelledError(f"{self._unsent_calls.label}: the call was cancelled."))
+        if self._is_pending():
+            self._leave_line(CancelledError(f"{self._unsent_calls.label}: the call was cancelled."))
         if self._call is not None:
             self._call.cancel()
 

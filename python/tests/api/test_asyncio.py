@@ -104,7 +104,7 @@ def test_a_pool_that_stays_full_is_an_error():
     async def main():
         pool = hop.Pool.create(capacity=4 << 20, allocate_timeout=0.02)
         _hog = pool.empty(3 << 20, "uint8")
-        with pytest.raises(hop.OutOfMemoryError, match="no room in the pool"):
+        with pytest.raises(hop.OutOfMemoryError, match="no room for 2 MiB"):
             await hop.Producer(pool, "frames").send_async(np.ones(2 << 20, np.uint8))
 
     run(main())

@@ -1,46 +1,15 @@
 """Clients and servers in an event loop."""
 
 import asyncio
-import contextlib
 import itertools
 
-import numpy as np
 import pytest
-from support import PATIENCE, python, started
+from support import python, serving, started
+from support import run_async as run
 
 import tensorhop as hop
 
 OBJECTS = (object, object)
-
-
-def run(coroutine):
-    return asyncio.run(asyncio.wait_for(coroutine, PATIENCE))
-
-
-@contextlib.asynccontextmanager
-async def serving(pool, handler, *kinds, **options):
-    stop, server = asyncio.Event(), hop.Server(pool, "service", *kinds)
-    task = asyncio.create_task(server.serve_async(handler, stop, **options))
-    yield hop.Client(pool, "service", *kinds)
-    stop.set()
-    await task
-
-
-def fill(pool):
-    """Takes all of a pool whose allocate_timeout is not 0, down to its last block."""
-    out, held = hop.Producer(pool, "filler", depth=4096), []
-    into = hop.Consumer(pool, "filler")
-    for size in (1 << shift for shift in range(26, 7, -1)):
-        with contextlib.suppress(hop.TimeoutError, hop.OutOfMemoryError):
-            while True:
-                out.send(np.empty(size, np.uint8), 0)
-                held.append(into.receive())
-    return held
-
-
-@pytest.fixture
-def small():
-    return hop.Pool.create(capacity=4 << 20)
 
 
 def test_async_handlers_run_together_and_an_error_reaches_its_caller_alone(pool):
@@ -224,107 +193,5 @@ def test_futures_work_in_asyncio_wait(pool):
         loop.call_soon(slow.cancel)
         await asyncio.wait(pending)
         assert [each.cancelled() for each in (good, bad, slow)] == [False, False, True]
-
-    run(main())
-
-
-def test_a_full_pool_keeps_requests_in_order_and_as_they_were_submitted(small):
-    async def main():
-        seen = []
-
-        def handle(request):
-            seen.append(int(request["x"].numpy()[0]))
-            return {"sum": request["x"].numpy().sum()}
-
-        async with serving(small, handle) as client:
-            array, futures = np.empty(1 << 20, np.uint8), []
-            for number in range(12):
-                array[:] = number
-                futures.append(client.submit({"x": array if number != 11 else array[:1]}))
-            client.close()
-            sums = [(await future)["sum"].tolist() for future in futures]
-        assert sums == [number << 20 for number in range(11)] + [11]
-        assert seen == list(range(12))
-
-    run(main())
-
-
-@pytest.mark.parametrize("tensors", [1, 100])
-def test_neither_a_request_nor_a_reply_blocks_the_loop_that_would_make_room(small, tensors):
-    """A hundred views of the pool need no copy, but their description needs a block."""
-    view = small.empty(1)
-    view[0] = 5
-    message = {str(index): view if tensors > 1 else np.array([5.0]) for index in range(tensors)}
-
-    async def main():
-        client, server = hop.Client(small, "s"), hop.Server(small, "s")
-        held = fill(small)
-        future = client.submit(message)
-        asyncio.get_running_loop().call_soon(held.clear)
-        call = await server.accept_async()
-        held = fill(small)
-        asyncio.get_running_loop().call_soon(held.clear)
-        await call.reply_async(message)
-        assert [each.tolist() for each in (await future).values()] == [[5]] * tensors
-        assert client.stats().refused == 0
-
-    run(main())
-
-
-def test_a_request_that_waits_for_room_can_time_out_be_cancelled_or_be_dropped(small):
-    async def main():
-        client, server = hop.Client(small, "s", *OBJECTS), hop.Server(small, "s", *OBJECTS)
-        held = fill(small)
-        kept, cancelled = client.stream("kept"), client.submit("cancelled")
-        late, late_stream = client.submit("late", 0.01), client.stream("late", 0.01)
-        client.stream("dropped")
-        asyncio.get_running_loop().call_soon(cancelled.cancel)
-        with pytest.raises(hop.CancelledError):
-            await cancelled
-        with pytest.raises(hop.TimeoutError, match="no room"):
-            await late
-        with pytest.raises(hop.TimeoutError, match="no room"):
-            await anext(late_stream)
-        assert [item async for item in late_stream] == []
-        with pytest.raises(hop.TimeoutError, match="goes on"):
-            await kept.receive_async(0.001)
-        last = client.submit("last")
-        held.clear()
-        for call in [await server.accept_async(), await server.accept_async()]:
-            call.reply(call.request)
-        assert ([item async for item in kept], await last) == (["kept"], "last")
-
-    run(main())
-
-
-def test_a_request_outlives_its_loop_and_waits_no_longer_than_an_allocation():
-    pool = hop.Pool.create(capacity=1 << 20, allocate_timeout=0.05)
-    client, server, held = hop.Client(pool, "s"), hop.Server(pool, "s"), fill(pool)
-
-    async def submit():
-        return client.submit({"x": [1]})
-
-    with pytest.raises(hop.OutOfMemoryError, match="capacity"):
-        run(submit()).get()
-    future = run(submit())
-    held.clear()
-    assert not future.wait(0.01)
-    server.accept(0).reply({"y": 2})
-    assert future.get()["y"].tolist() == 2
-
-
-def test_a_request_is_sent_although_another_loop_has_used_its_client_and_ended(small):
-    client, server, held = hop.Client(small, "s"), hop.Server(small, "s"), fill(small)
-
-    async def give_up():
-        client.submit({"x": [2]}).cancel()
-
-    async def main():
-        reply = asyncio.ensure_future(client.submit({"x": [1]}))
-        await asyncio.to_thread(run, give_up())
-        held.clear()
-        call = await server.accept_async()
-        call.reply(call.request)
-        assert (await reply)["x"].tolist() == [1]
 
     run(main())

@@ -166,6 +166,13 @@ def test_what_a_handler_gives_is_handed_over_unless_it_is_kept(pool, serve, kind
         assert not kept.flags.writeable
 
 
+def test_a_moved_request_is_the_handlers_although_its_sender_has_not_yet_returned(pool, serve):
+    client = serve(lambda request: {"same": np.asarray(request["x"])})
+    for _ in range(500):
+        array = pool.zeros(2)
+        assert address(client.call({"x": hop.move(array)})["same"].numpy()) == address(array)
+
+
 def test_a_handler_that_writes_to_a_request_that_may_be_retried_is_told_the_way_out(serve):
     client = serve(lambda request: request["x"].numpy().fill(1))
     with pytest.raises(hop.RemoteError, match=r"read-only.*make_writable"):

@@ -102,7 +102,7 @@ def test_a_wrong_import_is_found(tmp_path: Path, file: str, added: str, fault: s
 def members_of(struct: str) -> dict[str, str]:
     """The data members of a struct in a public header, each with the text of its default."""
     body = re.search(rf"^struct {struct} {{\n(.*?)^}};", HEADERS, re.MULTILINE | re.DOTALL)[1]
-    member = r"^  (?!static|friend)\w.*? (\w+)(?: = ([^;]+)|\{\});"
+    member = r"^  (?!static|friend)\w.*? (\w+)(?: = ([^;]+)|\{\w*\});"
     return dict(re.findall(member, body, re.MULTILINE))
 
 

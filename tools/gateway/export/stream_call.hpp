@@ -183,7 +183,7 @@ class StreamCall : public std::enable_shared_from_this<StreamCall> {
 
   /// Dropping a stream cancels its call.
   void let_go() {
-    if (arrival_) arrival_->unwanted.request_stop();
+    if (arrival_) arrival_->abandon();
     paused_.clear();
     while (!requests_.empty()) end(requests_.begin());
   }

@@ -76,7 +76,7 @@ class UnaryCall : public std::enable_shared_from_this<UnaryCall> {
 
   /// Dropping the future cancels the call, if it still runs.
   void let_go() {
-    request_.unwanted.request_stop();
+    request_.abandon();
     rpc_->loop.unwatch(watch_);
     reply_ = {};
     in_pool_ = {};

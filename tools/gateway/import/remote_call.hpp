@@ -52,7 +52,7 @@ class RemoteCall : public std::enable_shared_from_this<RemoteCall> {
   /// Ends the call soon, as if its machine had died.
   void give_up() {
     given_up_ = true;
-    reply_.unwanted.request_stop();
+    reply_.abandon();
     context_.TryCancel();
   }
 

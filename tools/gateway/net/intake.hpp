@@ -1,6 +1,7 @@
 #pragma once
 
 #include <deque>
+#include <tensorhop/detail/notify/awaited_ticket.hpp>
 
 #include "net/loop.hpp"
 #include "protocol/unpack.hpp"
@@ -9,15 +10,28 @@ namespace tensorhop::gateway {
 
 /// A message on its way from the network into the pool.
 struct Arrival {
+  /// Its place in the pool's queue for room, which a loop can watch.
+  struct Place {
+    detail::AwaitedTicket& source() { return ticket; }
+
+    detail::AwaitedTicket ticket;
+    std::uint64_t watch = 0;
+  };
+
+  /// Ends its wait for room, if it has one.
+  void abandon() const {
+    if (place) place->ticket.cancel();
+  }
+
   grpc::ByteBuffer message;
   Outline outline;
-  std::stop_source unwanted{std::nostopstate};  ///< It has a state while the message waits.
+  std::unique_ptr<Place> place;
   Bundle bundle;
   std::optional<Failure> failure;
 };
 
-/// Unpacks messages without holding up a loop. One that finds no room, or is long to copy, goes to
-/// a thread that waits for room in its turn, as any other user of the pool does.
+/// Unpacks messages without holding up a loop. One that finds no room waits for it in its turn, as
+/// any other user of the pool does. One that is long to copy is copied by a thread.
 class Intake {
  public:
   explicit Intake(Pool pool) : pool_(std::move(pool)) {}
@@ -25,61 +39,68 @@ class Intake {
   /// Sets the bundle or the failure, and runs `done` on the loop, perhaps before it returns.
   /// `done` must keep `arrival` alive.
   void unpack(Loop& loop, Arrival& arrival, std::function<void()> done) {
-    if (arrival.outline.pool_bytes <= long_to_copy && attempt(arrival, {})) return done();
-    arrival.unwanted = std::stop_source();
-    void* tag = loop.then([done = std::move(done)](bool) { done(); });
+    if (!arrival.place) arrival.place = std::make_unique<Arrival::Place>();
+    if (arrival.outline.pool_bytes <= long_to_copy) {
+      return go_on(loop, arrival, attempt(arrival), std::move(done));
+    }
+    void* tag = loop.then([this, &loop, &arrival, done = std::move(done)](bool ended) {
+      go_on(loop, arrival, ended, done);
+    });
     const std::lock_guard lock(mutex_);
-    jobs_.push_back({&loop, &arrival, tag, Clock::now() + patience});
+    jobs_.emplace_back([this, &loop, &arrival, tag] { loop.complete(tag, attempt(arrival)); });
     has_jobs_.notify_one();
   }
 
  private:
-  using Clock = std::chrono::steady_clock;
-
   static constexpr std::size_t long_to_copy = 16 * mib;
-  static constexpr std::chrono::seconds patience{10};
 
-  struct Job {
-    Loop* loop;
-    Arrival* arrival;
-    void* tag;
-    Clock::time_point deadline;
-  };
-
-  bool attempt(Arrival& arrival, const Wait& wait) const {
+  /// Returns false if it lacks room.
+  bool attempt(Arrival& arrival) const {
+    detail::AwaitedTicket& ticket = arrival.place->ticket;
     try {
-      auto bundle = Unpacker::unpack(arrival.message, arrival.outline, pool_, wait);
+      if (ticket.cancelled()) throw Error(Errc::cancelled, "the call has ended.");
+      auto bundle =
+          ticket.attempt([&] { return Unpacker::unpack(arrival.message, arrival.outline, pool_); });
       if (!bundle) return false;
       arrival.bundle = *std::move(bundle);
     } catch (const std::exception& error) {
       arrival.failure = Failure::of(error);
     }
-    arrival.message.Clear();
     return true;
+  }
+
+  void go_on(Loop& loop, Arrival& arrival, bool ended, std::function<void()> done) {
+    try {
+      if (!ended) {
+        arrival.place->watch = loop.watch(*arrival.place, [this, &loop, &arrival, done] {
+          loop.unwatch(arrival.place->watch);
+          unpack(loop, arrival, done);
+        });
+        return;
+      }
+    } catch (const Error& error) {
+      arrival.failure = Failure::of(error);
+    }
+    arrival.message.Clear();
+    arrival.place.reset();
+    done();
   }
 
   void run(const std::stop_token& stop) {
     for (;;) {
       std::unique_lock lock(mutex_);
       if (!has_jobs_.wait(lock, stop, [&] { return !jobs_.empty(); })) return;
-      const Job job = jobs_.front();
+      const std::function<void()> job = std::move(jobs_.front());
       jobs_.pop_front();
       lock.unlock();
-      Arrival& arrival = *job.arrival;
-      if (!attempt(arrival, Wait(job.deadline - Clock::now(), arrival.unwanted.get_token()))) {
-        arrival.failure = {Errc::out_of_memory,
-                           text("the gateway's pool had no room for ", arrival.outline.pool_bytes,
-                                " bytes within ", patience.count(),
-                                " s. Release tensors sooner, or raise PoolOptions::capacity.")};
-      }
-      job.loop->complete(job.tag, true);
+      job();
     }
   }
 
   Pool pool_;
   std::mutex mutex_;
   std::condition_variable_any has_jobs_;
-  std::deque<Job> jobs_;
+  std::deque<std::function<void()>> jobs_;
   std::jthread thread_{[this](const std::stop_token& stop) { run(stop); }};
 };
 

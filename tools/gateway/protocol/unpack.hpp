@@ -10,10 +10,10 @@ namespace tensorhop::gateway {
 
 class Unpacker {
  public:
-  /// Empty if the pool has no room within `wait`. `outline` is what `Parser` made of `message`.
+  /// Empty if the pool has no room now. `outline` is what `Parser` made of `message`.
   static std::optional<Bundle> unpack(grpc::ByteBuffer& message, const Outline& outline,
-                                      const Pool& pool, const Wait& wait) {
-    Unpacker unpacker(message, outline.raw, pool, wait);
+                                      const Pool& pool) {
+    Unpacker unpacker(message, outline.raw, pool);
     Bundle bundle;
     std::size_t descriptions = 0;
     for (const TensorOutline& tensor : outline.tensors) {
@@ -30,11 +30,11 @@ class Unpacker {
   }
 
  private:
-  Unpacker(grpc::ByteBuffer& message, bool raw, const Pool& pool, const Wait& wait)
-      : in_(message), raw_(raw), pool_(pool), wait_(wait) {}
+  Unpacker(grpc::ByteBuffer& message, bool raw, const Pool& pool)
+      : in_(message), raw_(raw), pool_(pool) {}
 
   [[nodiscard]] bool has_room(std::size_t bytes) const {
-    return pool_.try_allocate(bytes, wait_).has_value();
+    return pool_.try_allocate(bytes).has_value();
   }
 
   /// Visits each occurrence of the field that holds the tensor's typed contents.
@@ -49,7 +49,7 @@ class Unpacker {
   }
 
   std::optional<Tensor> numbers(const TensorOutline& tensor) {
-    auto made = Tensor::try_create(pool_, tensor.name, tensor.type->dtype, tensor.shape, wait_);
+    auto made = Tensor::try_create(pool_, tensor.name, tensor.type->dtype, tensor.shape);
     if (!made) return made;
     if (!raw_) {
       read_typed(tensor, made->raw());
@@ -132,7 +132,6 @@ class Unpacker {
   Fields in_;
   bool raw_;
   const Pool& pool_;
-  const Wait& wait_;
 };
 
 }  // namespace tensorhop::gateway

@@ -78,7 +78,7 @@ void try_input(const Pool& pool, std::uint8_t choice, const std::string& bytes) 
   try {
     Parser::parse(message, kind, outline);
     require(outline.pool_bytes <= 9 * bytes.size(), "a short message asks for much memory");
-    bundle = Unpacker::unpack(message, outline, pool, Wait::unlimited()).value();
+    bundle = Unpacker::unpack(message, outline, pool).value();
   } catch (const Error& error) {
     require(error.code() == Errc::invalid_argument || error.code() == Errc::limit_exceeded ||
                 error.code() == Errc::incompatible,

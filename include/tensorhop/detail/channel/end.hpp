@@ -65,7 +65,7 @@ class End : public Source {
   [[nodiscard]] virtual bool has_message() const = 0;
   [[nodiscard]] virtual bool is_removed() const noexcept { return false; }
 
-  static void check_range(std::string_view label, ApiName option, std::optional<std::size_t> value,
+  static void check_range(std::string_view label, Piece option, std::optional<std::size_t> value,
                           std::size_t least, std::size_t most);
   void check_agrees(ApiName option, std::optional<std::size_t> wish,
                     std::optional<std::size_t> fixed) const;

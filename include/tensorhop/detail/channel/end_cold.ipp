@@ -51,7 +51,7 @@ TENSORHOP_COLD void End::tell_other_side() const noexcept {
   pool_->ready_sets.notify_all(role_ == Role::producer ? parts_.filled : parts_.emptied);
 }
 
-TENSORHOP_COLD void End::check_range(std::string_view label, ApiName option,
+TENSORHOP_COLD void End::check_range(std::string_view label, Piece option,
                                      std::optional<std::size_t> value, std::size_t least,
                                      std::size_t most) {
   if (!value || (*value >= least && *value <= most)) return;

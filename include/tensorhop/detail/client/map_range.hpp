@@ -30,6 +30,9 @@ class Window {
   /// Waits until the next item has its answer. The window is not empty.
   bool wait(Deadline& deadline);
 
+  /// The calls whose answer would end that wait, after one that has run out of time.
+  [[nodiscard]] std::vector<ClientCall*> awaited() const;
+
   /// The next item. The window is not empty.
   [[nodiscard]] Item take();
 

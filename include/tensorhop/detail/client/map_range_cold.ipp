@@ -26,6 +26,14 @@ TENSORHOP_COLD bool Window::wait(Deadline& deadline) {
          (!in_order_.front().call || in_order_.front().call->wait(deadline));
 }
 
+TENSORHOP_COLD std::vector<ClientCall*> Window::awaited() const {
+  if (!in_order_.empty()) return {&*in_order_.front().call};
+  std::vector<ClientCall*> calls;
+  calls.reserve(watched_.size());
+  for (const auto& each : watched_) calls.push_back(&*each.second.call);
+  return calls;
+}
+
 TENSORHOP_COLD Window::Item Window::take() {
   Deadline never = Deadline::never();
   line_up_answered(never);

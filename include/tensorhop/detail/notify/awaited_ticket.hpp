@@ -5,11 +5,11 @@
 
 namespace tensorhop::detail {
 
-/// A ticket as a source, which is ready when its verb should make the next attempt. It is in one
-/// selector at most, and the thread that waits on that selector makes the attempts.
+/// A ticket as a source, once an attempt has lacked room. It is ready when its verb should make the
+/// next. It is in one selector at most, and nobody waits on that selector during an attempt.
 class AwaitedTicket final : public Source {
  public:
-  explicit AwaitedTicket(Attachment& pool) noexcept : ticket_(pool) {}
+  AwaitedTicket() noexcept = default;
   AwaitedTicket(const AwaitedTicket&) = delete;
   AwaitedTicket& operator=(const AwaitedTicket&) = delete;
   ~AwaitedTicket() { leave_selectors(); }
@@ -23,8 +23,15 @@ class AwaitedTicket final : public Source {
 
   [[nodiscard]] bool lacks_room() const noexcept { return ticket_.lacks_room(); }
 
+  /// Makes it ready for good. Any thread may call it.
+  void cancel() noexcept {
+    cancelled_ = true;
+    announce();
+  }
+  [[nodiscard]] bool cancelled() const noexcept { return cancelled_; }
+
   [[nodiscard]] Attachment& pool() const noexcept override { return ticket_.pool(); }
-  [[nodiscard]] bool is_ready() override { return ticket_.collect(); }
+  [[nodiscard]] bool is_ready() override { return cancelled_ || ticket_.collect(); }
 
   /// A waiter that does not look once a tick is taken to be stopped.
   [[nodiscard]] nanoseconds alarm() const noexcept override {
@@ -38,6 +45,7 @@ class AwaitedTicket final : public Source {
 
  private:
   Ticket ticket_;
+  std::atomic<bool> cancelled_{false};
 };
 
 }  // namespace tensorhop::detail

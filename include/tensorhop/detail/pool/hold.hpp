@@ -24,6 +24,9 @@ class Sharing {
   void add(std::uint8_t bit) noexcept {
     if (!has(bit)) bits_.fetch_or(bit, std::memory_order_relaxed);
   }
+  void remove(std::uint8_t bit) noexcept {
+    bits_.fetch_and(static_cast<std::uint8_t>(~bit), std::memory_order_relaxed);
+  }
 
  private:
   std::atomic<std::uint8_t> bits_{0};

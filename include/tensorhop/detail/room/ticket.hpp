@@ -1,6 +1,6 @@
 #pragma once
 
-#include <tensorhop/detail/room/allocation.hpp>
+#include <tensorhop/detail/pool/pool_lock.hpp>
 #include <tensorhop/detail/room/room_queue.hpp>
 #include <vector>
 
@@ -34,40 +34,43 @@ struct RoomSearch {
 /// One thread at a time uses it.
 class Ticket {
  public:
-  /// While it exists, this thread's allocations are the ticket's. One that is made inside another
-  /// does nothing, so that they are part of the outer attempt.
+  /// While it exists, this thread's allocations are the ticket's. Where attempts are nested, they
+  /// are part of the outermost that is for their pool.
   class Attempt {
    public:
-    explicit Attempt(Ticket& ticket) noexcept {
-      if (current() != nullptr) return;
-      current() = ticket_ = &ticket;
+    explicit Attempt(Ticket& ticket) noexcept
+        : ticket_(&ticket), outer_(std::exchange(current(), this)) {
       ticket.asked_.clear();
       ticket.lacks_room_ = false;
     }
     Attempt(const Attempt&) = delete;
     Attempt& operator=(const Attempt&) = delete;
     ~Attempt() {
-      if (ticket_ == nullptr) return;
-      current() = nullptr;
+      current() = outer_;
       if (ticket_->pool_) ticket_->end_attempt();
     }
 
    private:
-    Ticket* ticket_ = nullptr;
+    friend class Ticket;
+
+    Ticket* ticket_;
+    const Attempt* outer_;
   };
 
+  /// It is for the pool of its first allocation.
   Ticket() noexcept = default;
-  /// For the allocations from this pool. Otherwise it is for that of the first one.
-  explicit Ticket(Attachment& pool) noexcept { bind(pool); }
   Ticket(const Ticket&) = delete;
   Ticket& operator=(const Ticket&) = delete;
   ~Ticket() { give_back(); }
 
   /// The ticket of the attempt that this thread is making, if that is for this pool.
   static Ticket* find(Attachment& pool) noexcept {
-    Ticket* ticket = current();
-    if (ticket != nullptr && !ticket->pool_) ticket->bind(pool);
-    return ticket != nullptr && &*ticket->pool_ == &pool ? ticket : nullptr;
+    Ticket* found = nullptr;
+    for (const Attempt* each = current(); each != nullptr; each = each->outer_) {
+      if (!each->ticket_->pool_ || &*each->ticket_->pool_ == &pool) found = each->ticket_;
+    }
+    if (found != nullptr && !found->pool_) found->bind(pool);
+    return found;
   }
 
   [[nodiscard]] Attachment& pool() const noexcept { return *pool_; }
@@ -93,9 +96,9 @@ class Ticket {
     BlockId block;
   };
 
-  static Ticket*& current() noexcept {
-    static thread_local Ticket* ticket = nullptr;
-    return ticket;
+  static const Attempt*& current() noexcept {
+    static thread_local const Attempt* innermost = nullptr;
+    return innermost;
   }
 
   void bind(Attachment& pool) noexcept {
@@ -132,3 +135,6 @@ class Ticket {
 };
 
 }  // namespace tensorhop::detail
+
+// Its cold code needs this class, and defines `allocate` and `collect`.
+#include <tensorhop/detail/room/allocation.hpp>
