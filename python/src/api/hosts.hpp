@@ -38,10 +38,6 @@ struct WorkersVersion {
 
 class WorkersHandle {
  public:
-  WorkersHandle() = default;
-  WorkersHandle(const WorkersHandle&) = delete;
-  WorkersHandle& operator=(const WorkersHandle&) = delete;
-
   ~WorkersHandle() {
     if (!in_callback) {
       unlocked([this] { workers_.reset(); });

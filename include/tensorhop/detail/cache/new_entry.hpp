@@ -38,8 +38,6 @@ class NewEntry {
   template <class T>
   NewEntry(Attachment& pool, std::string_view label, const CacheKey& key, const T& value)
       : pool_(&pool), key_(&key), value_(pool, label, value) {}
-  NewEntry(const NewEntry&) = delete;
-  NewEntry& operator=(const NewEntry&) = delete;
   ~NewEntry() {
     if (entry_.head.block != 0) pool_->leases.release(entry_.head.block);
   }

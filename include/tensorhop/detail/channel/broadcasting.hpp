@@ -10,8 +10,6 @@ class BroadcastingEnd final : public TopicEnd {
   BroadcastingEnd(Attachment& pool, std::string_view name, std::string_view signature,
                   std::size_t history, std::optional<std::size_t> broadcasters);
 
-  BroadcastingEnd(const BroadcastingEnd&) = delete;
-  BroadcastingEnd& operator=(const BroadcastingEnd&) = delete;
   ~BroadcastingEnd() { leave_selectors(); }
 
   /// It waits as `prepare` does.

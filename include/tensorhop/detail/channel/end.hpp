@@ -20,9 +20,6 @@ struct Words {
 /// other side, and finds the end of the stream.
 class End : public Source {
  public:
-  End(const End&) = delete;
-  End& operator=(const End&) = delete;
-
   [[nodiscard]] Attachment& pool() const noexcept final { return *pool_; }
   [[nodiscard]] const std::string& label() const noexcept { return label_; }
 

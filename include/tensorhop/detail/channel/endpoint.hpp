@@ -23,8 +23,6 @@ class Endpoint final : public End {
   Endpoint(Attachment& pool, std::string_view name, Role role, std::string_view signature,
            const Wishes& wishes);
 
-  Endpoint(const Endpoint&) = delete;
-  Endpoint& operator=(const Endpoint&) = delete;
   ~Endpoint() { leave_selectors(); }
 
   [[nodiscard]] std::size_t size() const { return ring_.size(); }

@@ -12,8 +12,6 @@ class SubscribingEnd final : public TopicEnd {
   SubscribingEnd(Attachment& pool, std::string_view name, std::string_view signature,
                  std::size_t depth, bool drops);
 
-  SubscribingEnd(const SubscribingEnd&) = delete;
-  SubscribingEnd& operator=(const SubscribingEnd&) = delete;
   ~SubscribingEnd();
 
   [[nodiscard]] std::size_t size() const noexcept { return topic_.lag(subscription_); }

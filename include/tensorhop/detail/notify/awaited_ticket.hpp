@@ -10,8 +10,6 @@ namespace tensorhop::detail {
 class AwaitedTicket final : public Source {
  public:
   AwaitedTicket() noexcept = default;
-  AwaitedTicket(const AwaitedTicket&) = delete;
-  AwaitedTicket& operator=(const AwaitedTicket&) = delete;
   ~AwaitedTicket() { leave_selectors(); }
 
   /// Calls `work`, whose allocations must not wait.

@@ -15,8 +15,6 @@ class Sentry;
 class Pollable {
  public:
   explicit Pollable(Attachment& pool);
-  Pollable(const Pollable&) = delete;
-  Pollable& operator=(const Pollable&) = delete;
   ~Pollable();
 
   [[nodiscard]] Attachment& pool() const noexcept { return selector_.pool(); }

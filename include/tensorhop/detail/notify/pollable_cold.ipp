@@ -14,8 +14,6 @@ class Sentry {
   explicit Sentry(Selector& selector) : selector_(&selector) {
     thread_ = start_thread([this](const std::stop_token& stop) { run(stop); });
   }
-  Sentry(const Sentry&) = delete;
-  Sentry& operator=(const Sentry&) = delete;
   ~Sentry() {
     thread_.request_stop();
     lower();

@@ -11,8 +11,6 @@ class SourceTable : public std::enable_shared_from_this<SourceTable> {
  public:
   explicit SourceTable(Attachment& pool)
       : pool_((pool.retain(), &pool)), first_watch_(pool.ready_sets.reserve()) {}
-  SourceTable(const SourceTable&) = delete;
-  SourceTable& operator=(const SourceTable&) = delete;
   ~SourceTable() {
     if (!pool_->birthplace.inherited()) pool_->ready_sets.release(first_watch_);
   }

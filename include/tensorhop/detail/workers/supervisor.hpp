@@ -16,8 +16,6 @@ class Supervisor {
   explicit Supervisor(AttachmentRef pool)
       : pool_(std::move(pool)), thread_(start_thread([this](const std::stop_token&) { run(); })) {}
 
-  Supervisor(const Supervisor&) = delete;
-  Supervisor& operator=(const Supervisor&) = delete;
   ~Supervisor() { request_stop(); }
 
   [[nodiscard]] Attachment& pool() const noexcept { return *pool_; }
