@@ -10,8 +10,9 @@ namespace {
 
 namespace hop = tensorhop;
 
+// GCC takes main() to run once, and would optimise the loop for size if it were inlined there.
 template <class Form>
-bool hops(long count) {
+[[gnu::noinline]] bool hops(long count) {
   const auto pool = hop::Pool::create();
   hop::Producer<typename Form::Message> out(pool, "hops");
   hop::Consumer<typename Form::Message> in(pool, "hops");

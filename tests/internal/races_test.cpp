@@ -32,7 +32,9 @@ TEST(Races, AFindDuringAHandOverLeavesItWritable) {
 /// Begins holds until the pause that a search made has ended. Returns how many that took.
 std::size_t end_the_pause(const hop::Pool& pool) {
   std::size_t holds = 0;
-  for (; detail::attachment_of(pool).phase() % 2 != 0 && holds < 100'000; ++holds) {
+  detail::Attachment& attachment = detail::attachment_of(pool);
+  for (const auto phase = attachment.phase(); attachment.phase() == phase && holds < 100'000;
+       ++holds) {
     static_cast<void>(pool.allocate(1));
   }
   return holds;

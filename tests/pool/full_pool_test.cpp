@@ -178,6 +178,39 @@ struct AwaitedVerb {
   int attempts = 0;
 };
 
+TEST(FullPool, LetsNoTwoAwaitedRequestsEachHoldWhatTheOtherLacks) {
+  const auto pool = small_pool(mib);
+  hop::Buffer front = pool.allocate(512 * kib);
+  hop::Buffer back = pool.allocate(512 * kib);
+  AwaitedVerb older(pool, {600 * kib, 300 * kib});
+  ASSERT_FALSE(older.attempt());
+  back.reset();
+  AwaitedVerb younger(pool, {400 * kib, 400 * kib});
+  ASSERT_FALSE(younger.attempt());
+  EXPECT_FALSE(younger.wait({}));
+  EXPECT_EQ(pool.stats().used_bytes, 512 * kib);
+  front.reset();
+  for (AwaitedVerb* verb : {&older, &younger}) {
+    while (!verb->attempt()) ASSERT_TRUE(verb->wait(patience()));
+    verb->got.clear();
+  }
+}
+
+TEST(FullPool, CollectsNoBlockThatAnAwaitedRequestHasDroppedAgain) {
+  const auto pool = small_pool(mib);
+  hop::Buffer other = pool.allocate(400 * kib);
+  AwaitedVerb verb(pool, {});
+  const auto attempt = [&] {
+    if (!pool.try_allocate(460 * kib)) return false;
+    const auto kept = pool.try_allocate(450 * kib);
+    return kept && pool.try_allocate(300 * kib);
+  };
+  ASSERT_FALSE(verb.ticket.attempt(attempt));
+  other.reset();
+  ASSERT_TRUE(verb.wait(std::chrono::seconds(5)));
+  EXPECT_EQ(pool.stats().used_bytes, 750 * kib);
+}
+
 TEST(FullPool, ServesAnAwaitedRequestInItsTurnAmongThoseThatBlock) {
   const auto pool = small_pool(mib);
   std::optional<hop::Buffer> all = pool.allocate(mib);

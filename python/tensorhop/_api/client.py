@@ -193,22 +193,24 @@ class Client(_core.Client, Closing, Generic[_Reply]):
         ordered: bool,
     ) -> CallReplies[Any]:
         def submit(request: object, may_wait: bool) -> _core.Future | None:
-            if self._wait_for_room(timeout if may_wait else 0.0):
-                return self._submit(self._encode(request), timeout, terms)
-            if not may_wait:
+            if not may_wait:  # The replies that it has yet to take may be what fills the pool.
+                with contextlib.suppress(TimeoutError):
+                    if self._wait_for_room(0.0):
+                        return self._submit_at_once(self._encode(request), timeout, terms)
                 return None
+            if self._wait_for_room(timeout):
+                return self._submit(self._encode(request), timeout, terms)
             raise TimeoutError(
                 f'service "{self._service}": its queue had no room within {timeout} s. '
                 "Raise `timeout`, or add servers."
             )
 
         async def submit_async(request: object, may_wait: bool) -> _core.Future | None:
+            if not may_wait:
+                return submit(request, False)
+            # A map may have one call beyond the queue's limit.
             attempt = functools.partial(self._submit_at_once, self._encode(request), timeout, terms)
-            if may_wait:  # A map may have one call beyond the queue's limit.
-                return await self._awaiter.give(None, attempt, timeout)
-            with contextlib.suppress(TimeoutError):
-                return attempt() if self._wait_for_room(0.0) else None
-            return None
+            return await self._awaiter.give(None, attempt, timeout)
 
         def result_of(index: int, reply: object) -> object:
             return self._decode(reply) if ordered else (index, self._decode(reply))

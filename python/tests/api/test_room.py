@@ -255,3 +255,17 @@ def test_a_cancel_wakes_an_answer_that_waits_for_room(verb):
     while (event := events.get(timeout=PATIENCE)) == "converting":
         pass
     assert held and event == ("cancelled" if "write" in verb else "returned")
+
+
+def test_a_map_takes_its_replies_when_they_are_what_fills_the_pool(small):
+    server, client = hop.Server(small, "s"), hop.Client(small, "s")
+
+    def requests():
+        for number in range(6):
+            if number == 3:  # The first three calls are in flight, and the next does not fit.
+                threading.Thread(target=server.serve, args=(lambda x: x,), daemon=True).start()
+            yield {"x": np.full(1200 << 10, number, np.uint8)}
+
+    with server:
+        replies = client.map(requests(), window=8)
+        assert list(map(lambda reply: reply["x"].numpy()[0], replies)) == list(range(6))  # noqa: C417

@@ -21,6 +21,7 @@ class Allocation {
         bytes_(want.bytes),
         units_(units_for(want.bytes)),
         slack_(want.aligned_units - 1),
+        company_(want.company_units),
         due_(due),
         arena_(want.arena),
         on_timeout_(on_timeout),
@@ -55,6 +56,8 @@ class Allocation {
     in_turn,     // And it joins the queue if it gets nothing.
     last_chance  // It would throw next, so it passes older requests.
   };
+
+  enum class Unread : std::uint8_t { none, too_little, dropped };
 
   /// Returns whether it got a block.
   bool attempt(Need need) {
@@ -114,6 +117,7 @@ class Allocation {
     if (slack_ != 0 && block_ != 0 && !has_room_to_align(block_)) [[unlikely]] {
       block_ = units_ + slack_ <= lists.units() ? lists.find(units_ + slack_) : 0;
     }
+    if (company_ != 0 && lists.find(units_wanted()) == 0) block_ = 0;
     committed_ = block_ != 0 &&
                  pool_->region.is_committed(arena_, offset_of(block_) + skip_in(block_), units_);
     return committed_ && !at_limit();
@@ -129,7 +133,8 @@ class Allocation {
   }
   /// The size of a free block that is sure to do, or else that of the whole arena.
   [[nodiscard]] std::uint64_t units_wanted() const noexcept {
-    return slack_ == 0 ? units_ : std::min(units_ + slack_, pool_->region.size_of(arena_) / unit);
+    const std::uint64_t more = slack_ + company_;
+    return more == 0 ? units_ : std::min(units_ + more, pool_->region.size_of(arena_) / unit);
   }
 
   [[nodiscard]] bool at_limit() const noexcept {
@@ -151,7 +156,8 @@ class Allocation {
   /// Frees memory wherever it lies. Caches come first: they grow to fill a pool, and what they lose
   /// can be computed again.
   [[gnu::noinline]] bool evict(Effort effort = Effort::all) const {
-    return may_evict() && (Eviction(*pool_, arena_, effort).free(units_ * unit) || drop_unread());
+    return may_evict() && (Eviction(*pool_, arena_, effort).free(units_ * unit) ||
+                           drop_unread() == Unread::dropped);
   }
 
   /// Frees memory for one block. Scattered entries do not make room for a large one, so after the
@@ -159,15 +165,16 @@ class Allocation {
   [[gnu::noinline]] bool evict_for_block(Effort effort) const {
     if (at_limit()) return evict(effort);
     if (Eviction(*pool_, arena_, effort).make_room(units_wanted(), *evicted_)) return true;
-    return pool_->header().had_lossy_subscriber.load() != 0 && evict(effort);
+    const Unread unread = drop_unread();
+    return unread == Unread::dropped || (unread == Unread::too_little && evict(effort));
   }
 
   /// Takes their oldest unread message from the lossy subscribers of one topic: that which could
   /// best make the room. It takes none if all of them together would be too little.
-  [[nodiscard]] bool drop_unread() const {
-    if (pool_->header().had_lossy_subscriber.load() == 0) return false;
+  [[nodiscard]] Unread drop_unread() const {
+    if (pool_->header().had_lossy_subscriber.load() == 0) return Unread::none;
     const PoolLock lock(*pool_, *deadline_);  // It keeps the topics from being removed.
-    if (!lock) return false;
+    if (!lock) return Unread::none;
     const std::uint64_t bytes = units_ * unit;
     const FreeLists lists = pool_->leases.free_lists(arena_);
     std::uint64_t room = (lists.units() - lists.state().used_units.load()) * unit;
@@ -180,14 +187,17 @@ class Allocation {
       if (spare > most) best.emplace(topic);
       most = std::max(most, spare);
     });
-    return best && room >= bytes && best->give_way(arena_);
+    if (best && room < bytes) return Unread::too_little;
+    return best && best->give_way(arena_) ? Unread::dropped : Unread::none;
   }
 
   /// Evicts for as long as no free block fits. Returns whether it got one.
   bool attempt_with_eviction(Need need) {
     const Effort effort = need == Need::last_chance ? Effort::all : Effort::bounded;
     if (!may_evict()) return false;
-    while (!attempt(Need::or_evict)) {
+    for (std::size_t round = 0; !attempt(Need::or_evict); ++round) {
+      // Others may be filling what it frees, and a place in the queue stops them.
+      if (need != Need::last_chance && round > max_subscriber_depth) return false;
       // A block that fits and was not taken is an older waiter's.
       if (locked_out_ || block_ != 0 || deadline_->stopped() || !evict_for_block(effort))
         return false;
@@ -293,6 +303,7 @@ class Allocation {
   std::size_t bytes_;
   std::uint64_t units_;
   std::uint64_t slack_;  // the alignment in units, less one
+  std::uint64_t company_;
   std::optional<nanoseconds> due_;
   BlockId block_ = 0;
   Arena arena_;
@@ -317,19 +328,22 @@ class Allocation {
 
 TENSORHOP_COLD BlockId Ticket::allocate(const Want& want, Deadline& deadline,
                                         OnTimeout on_timeout) {
-  if (std::exchange(lacks_room_, false)) asked_.pop_back();  // The verb has gone on without it.
+  // The verb may have gone on without its last block, or have dropped that again.
+  const bool dropped = last_ != 0 && pool_->leases.owner_of(last_).load() != pool_->self();
+  if (std::exchange(lacks_room_, false) || dropped) asked_.pop_back();
   asked_.push_back(want);
   if (given_ != collected_.size() && collected_[given_].want == want) {
-    return collected_[given_++].block;
+    return last_ = collected_[given_++].block;
   }
+  last_ = 0;
   if (asked_.size() > furthest_) {
     furthest_ = asked_.size();
     const nanoseconds time = now();
     due_ = time + std::min(pool_->allocate_timeout(), nanoseconds::max() - time);
   }
-  const BlockId block = Allocation(*pool_, want, *search_, deadline, on_timeout, due_).run();
-  lacks_room_ = block == 0;
-  return block;
+  last_ = Allocation(*pool_, want, *search_, deadline, on_timeout, due_).run();
+  lacks_room_ = last_ == 0;
+  return last_;
 }
 
 TENSORHOP_COLD bool Ticket::collect() {
@@ -339,12 +353,17 @@ TENSORHOP_COLD bool Ticket::collect() {
     pool_->participants.keep_watch(time);
     if (time >= due_) return true;
     if (!search_->place.should_try(time)) return false;
-    const Want& want = asked_[collected_.size()];
+    Want want = asked_[collected_.size()];
+    if (collected_.empty() && !search_->place.is_first()) {
+      for (const Want& later : std::span(asked_).subspan(1)) {
+        if (later.arena == want.arena) want.company_units += units_for(later.bytes);
+      }
+    }
     Deadline at_once(over);
     const BlockId block =
         Allocation(*pool_, want, *search_, at_once, OnTimeout::give_up, nanoseconds::max()).run();
     if (block == 0) return false;
-    collected_.push_back({want, block});
+    collected_.push_back({asked_[collected_.size()], block});
   }
   return true;
 }

@@ -105,6 +105,8 @@ class RoomPlace {
 
   [[nodiscard]] bool has_entered() const noexcept { return entry_ != nullptr; }
 
+  [[nodiscard]] bool is_first() const noexcept { return has_entered() && first_waiter() == entry_; }
+
   /// Whether there is any order to keep.
   [[nodiscard]] bool is_contested() const noexcept {
     return entry_ != nullptr || room_->has_waiters(arena_);
@@ -153,7 +155,7 @@ class RoomPlace {
     if (entry_ == nullptr) enter();
     if (entry_ != nullptr) entry_->seen.store(time.count());
     elect_first(time);
-    if (entry_ != nullptr && first_waiter() == entry_) {
+    if (is_first()) {
       const std::uint64_t used = state().used_units.load();
       const std::uint64_t free = pool_->leases.free_lists(arena_).units() - used;
       const std::uint64_t missing = units_ > free ? units_ - free : 1;

@@ -9,7 +9,8 @@
 /// A verb that must not block, or must come up for signals, makes attempts. An allocation that
 /// fails in an attempt leaves the verb's `Ticket` in the queue for room, so the next attempt is as
 /// old as the first. Between two attempts the ticket can collect, each in its turn, the blocks that
-/// the last one asked for, and the next attempt is then given those.
+/// the last one asked for, and the next attempt is then given those. Only the first waiter
+/// collects a part of what it needs, so that two cannot each hold what the other lacks.
 ///
 /// As for a plain verb, an allocation that has waited the pool's `allocate_timeout` throws.
 namespace tensorhop::detail {
@@ -19,6 +20,7 @@ struct Want {
   Arena arena;
   std::size_t bytes;
   std::uint64_t aligned_units;
+  std::uint64_t company_units = 0;  // It takes no block unless there is room for these too.
 
   bool operator==(const Want&) const = default;
 };
@@ -42,6 +44,7 @@ class Ticket {
         : ticket_(&ticket), outer_(std::exchange(current(), this)) {
       ticket.asked_.clear();
       ticket.lacks_room_ = false;
+      ticket.last_ = 0;
     }
     Attempt(const Attempt&) = delete;
     Attempt& operator=(const Attempt&) = delete;
@@ -131,6 +134,7 @@ class Ticket {
   std::size_t given_ = 0;     // of those
   std::size_t furthest_ = 0;  // the most allocations that any attempt has come to
   nanoseconds due_ = nanoseconds::max();
+  BlockId last_ = 0;  // what the present attempt was last given
   bool lacks_room_ = false;
 };
 

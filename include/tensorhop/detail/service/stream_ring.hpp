@@ -25,8 +25,13 @@ class StreamRing {
   [[nodiscard, gnu::noinline]] bool create(Attachment& pool, CallRecord& record, Owner attempt,
                                            Deadline& deadline, OnTimeout on_timeout) {
     const std::size_t bytes = measure(record);
-    if (!leaves_reserve(pool, bytes)) [[unlikely]]
+    if (!leaves_reserve(pool, bytes)) [[unlikely]] {
+      pool.participants.refresh();
+      const PoolLock lock(pool, deadline);
+      if (!lock && on_timeout == OnTimeout::give_up) return false;
+      lock.require(pool);
       reclaim_or_fail(pool, bytes);
+    }
     const BlockId block = allocate_afresh(pool, Arena::system, bytes, deadline, on_timeout);
     if (block == 0) return false;
     attach(pool, block, attempt, bytes);
@@ -110,8 +115,6 @@ class StreamRing {
 
   [[gnu::cold, gnu::noinline]] void reclaim_or_fail(const Attachment& pool,
                                                     std::size_t bytes) const {
-    pool.participants.refresh();
-    const PoolLock lock(pool);
     pool.reclaim();
     if (leaves_reserve(pool, bytes)) return;
     fail(Errc::limit_exceeded,

@@ -14,8 +14,8 @@ namespace tensorhop::detail {
 /// has all use one atomic count instead, until `resume`. `unite` does so for good, and adds the
 /// tallies to that count.
 ///
-/// A thread changes its tally in a `Turn`: it marks the tally as busy, and then reads the phase.
-/// `pause` writes the phase, imposes a barrier on every thread, and then waits for each busy tally.
+/// A thread changes its tally in a `Turn`: it marks the tally as busy, and then reads the gate.
+/// `pause` closes the gate, imposes a barrier on every thread, and then waits for each busy tally.
 /// So a turn either does not begin, or has ended by the time that `pause` returns. Whatever happens
 /// only during a pause therefore cannot race with a turn.
 class ThreadCounts {
@@ -40,7 +40,7 @@ class ThreadCounts {
     std::int64_t word_ = 0;
   };
 
-  /// It is odd during a pause, and moves on at each change.
+  /// It moves on at the end of each pause.
   using Phase = std::uint32_t;
 
   /// It starts with one reference.
@@ -51,16 +51,16 @@ class ThreadCounts {
   /// Test it: there is none during a pause, nor for a thread whose tally another has. A turn is
   /// brief, and does not nest.
   [[nodiscard, gnu::always_inline]] Turn begin() noexcept {
-    return begin_if([](Phase phase) { return phase % 2 == 0; });
+    return begin_if([](Phase phase) { return phase != closed; });
   }
 
   /// The same if there has been no pause since `since` was read.
   [[nodiscard, gnu::always_inline]] Turn begin(Phase since) noexcept {
-    return begin_if([since](Phase phase) { return phase == (since & ~Phase{1}); });
+    return begin_if([since](Phase phase) { return phase == since; });
   }
 
   [[nodiscard]] Phase phase() const noexcept { return phase_.load(); }
-  [[nodiscard]] bool is_paused() const noexcept { return phase() % 2 != 0; }
+  [[nodiscard]] bool is_paused() const noexcept { return gate_.load() == closed; }
 
   /// For use outside a turn, by a caller that has a reference already.
   void increment() noexcept { count_.fetch_add(1); }
@@ -83,7 +83,7 @@ class ThreadCounts {
   void resume() noexcept {
     if (state_ != State::paused) return;
     state_ = State::apart;
-    phase_.fetch_add(1);
+    gate_.store(phase_.fetch_add(2) + 2);
   }
 
   void unite() noexcept;
@@ -92,6 +92,9 @@ class ThreadCounts {
   enum class State : std::uint8_t { apart, paused, united, stuck };
 
   static constexpr std::int64_t unknown = std::int64_t{1} << 62;  // stands in for the tallies
+  static constexpr Phase closed = 1;                              // Each phase is even.
+  /// It gives 64 threads a tally each, for the usual sizes of their stacks.
+  static constexpr std::uint32_t spread = 0x7'e241;
 
   [[gnu::noinline]] static void try_to_take(Tally& tally) noexcept {
     std::uintptr_t thread = tally.thread.load();
@@ -100,7 +103,7 @@ class ThreadCounts {
 
   [[gnu::always_inline]] Turn begin_if(auto allows) noexcept {
     const std::uintptr_t thread = thread_key();
-    Tally& tally = tallies_[static_cast<std::uint32_t>(thread >> 12) * 0x9e37'79b1U >> 25];
+    Tally& tally = tallies_[static_cast<std::uint32_t>(thread) * spread >> 25];
     Turn turn;
     // Only this thread writes either word once it has the tally, so they pair with nothing here.
     if (tally.thread.load(std::memory_order_relaxed) != thread) [[unlikely]] {
@@ -110,7 +113,7 @@ class ThreadCounts {
     const std::int64_t word = tally.word.load(std::memory_order_relaxed);
     tally.word.store(word + 1, std::memory_order_release);
     std::atomic_signal_fence(std::memory_order_seq_cst);  // pairs with the imposed barrier
-    if (!allows(phase_.load())) [[unlikely]] {
+    if (!allows(gate_.load())) [[unlikely]] {
       tally.word.store(word, std::memory_order_release);
       return turn;
     }
@@ -123,13 +126,14 @@ class ThreadCounts {
   [[nodiscard]] std::int64_t add_up() const noexcept;
 
   void unite_with(std::int64_t sum) noexcept {
-    phase_.fetch_or(1);
+    gate_.store(closed);
     count_.fetch_add(sum - unknown);
     state_ = State::united;
   }
 
   std::array<Tally, 128> tallies_;
   std::atomic<Phase> phase_{0};
+  std::atomic<Phase> gate_{0};  // the phase, or `closed` during a pause
   State state_ = State::apart;
   alignas(cache_line) std::atomic<std::int64_t> count_{unknown + 1};
 };

@@ -6,8 +6,8 @@ namespace tensorhop::detail {
 
 TENSORHOP_COLD bool ThreadCounts::pause() noexcept {
   if (state_ != State::apart) return state_ != State::stuck;
-  phase_.fetch_add(1);
-  // A thread that takes a tally after this look sees the new phase.
+  gate_.store(closed);
+  // A thread that takes a tally after this look finds the gate closed.
   const bool alone = std::all_of(tallies_.begin(), tallies_.end(), [](const Tally& tally) {
     return tally.thread.load() == 0 || tally.thread.load() == thread_key();
   });
