@@ -46,7 +46,7 @@ inline Address parse_address(std::string_view flag, std::string_view value) {
 /// Declares one command's options.
 inline void declare(CLI::App& command, Options& options) {
   using Text = const std::string&;
-  const auto add = [&](Text flag, const char* value, const char* help, auto take) {
+  const auto add = [&](Text flag, Text value, Text help, auto take) {
     const auto checked = [=](Text given) {
       // An unset variable in a script must not turn a check off.
       if (given.empty()) throw UsageError(flag, " needs a value.");
