@@ -73,21 +73,15 @@ class LockGuard {
     ParticipantId holder;
   };
 
-  explicit LockGuard(SharedLock& lock) noexcept : lock_(&lock) {}
-
-  // These two take no guard, so that the caller's can stay in registers.
+  // These take no guard, so that the caller's can stay in registers.
 
   static void wake_heir(SharedLock& lock) noexcept;
 
   static Contest contend(SharedLock& lock, const Participants& participants,
                          Deadline& deadline) noexcept;
 
-  /// Reads the holder. Returns whether there is none, or a dead one.
-  bool is_free(const Participants& participants) noexcept;
-
-  void spin_and_wait(const Participants& participants, Deadline& deadline) noexcept;
-
-  bool wait_for_turn(const Participants& participants, Deadline& deadline) noexcept;
+  static Contest wait_for_turn(SharedLock& lock, const Participants& participants,
+                               Deadline& deadline) noexcept;
 
   SharedLock* lock_;
   ParticipantId holder_ = 0;  // the last one seen
