@@ -156,8 +156,9 @@ inline DLTensor describe(Tensor& tensor) {
           .byte_offset = 0};
 }
 
-/// Gives the view this attachment's own hold that is `offset` bytes into a GPU's region, if any.
-inline bool find_own_in_region(Attachment& pool, Arena arena, std::uint64_t offset, View& view) {
+/// Gives the view the buffer that is `offset` bytes into a GPU's region, if anybody holds one. This
+/// attachment's own hold comes first.
+inline bool find_in_region(Attachment& pool, Arena arena, std::uint64_t offset, View& view) {
   pool.search(0, [&](Hold& hold) {
     if (!view.buffer && hold.data == nullptr && pool.arena_of(hold) == arena) {
       const std::uint64_t inside = offset - pool.record_of(hold).offset.load() * unit;
@@ -168,12 +169,7 @@ inline bool find_own_in_region(Attachment& pool, Arena arena, std::uint64_t offs
     }
     return static_cast<bool>(view.buffer);
   });
-  return static_cast<bool>(view.buffer);
-}
-
-/// The same for a block that anybody holds.
-inline bool find_in_region(Attachment& pool, Arena arena, std::uint64_t offset, View& view) {
-  if (find_own_in_region(pool, arena, offset, view)) return true;
+  if (view.buffer) return true;
   const PoolLock lock(pool);
   pool.reclaim();
   const Records& records = pool.leases.records();
@@ -206,13 +202,6 @@ inline bool find_on_gpu(Attachment& pool, std::int32_t device, const std::byte* 
     if (offset < pool.region.size_of(arena)) return find_in_region(pool, arena, offset, view);
   }
   return false;
-}
-
-inline bool find_on_host(const Pool& pool, const std::byte* first, View& view) {
-  view.buffer = find_buffer(attachment_of(pool), first, Rows::right);
-  if (!view.buffer) return false;
-  view.byte_offset = static_cast<std::size_t>(first - view.buffer.data());
-  return true;
 }
 
 inline Tensor view_or_copy(const Pool& pool, std::string_view name, const DLTensor& source,
@@ -248,11 +237,16 @@ inline Tensor view_or_copy(const Pool& pool, std::string_view name, const DLTens
   } else if (kind != kDLCPU && kind != kDLCUDAHost && kind != kDLROCMHost) {
     view.refuse(Errc::invalid_argument,
                 {"it is on a device of DLPack's type ", kind, ". Copy it to the CPU first."});
-  } else if (reinterpret_cast<std::uintptr_t>(first) % facts_of(view.dtype).alignment != 0 ||
-             !find_on_host(pool, first, view)) {
-    Tensor copy(pool, name, view.dtype, view.shape);
-    view.gather(copy.raw(), first);
-    return copy;
+  } else {
+    if (reinterpret_cast<std::uintptr_t>(first) % facts_of(view.dtype).alignment == 0) {
+      view.buffer = find_buffer(attachment, first, Rows::right);
+    }
+    if (!view.buffer) {
+      Tensor copy(pool, name, view.dtype, view.shape);
+      view.gather(copy.raw(), first);
+      return copy;
+    }
+    view.byte_offset = static_cast<std::size_t>(first - view.buffer.data());
   }
   view.place();
   return tensor;
@@ -277,10 +271,10 @@ Managed* to_dlpack(Tensor tensor) {
 #endif
   } else if (!kept->tensor.writable()) {
     detail::Access::inside(kept->tensor)
-        .refuse(Errc::invalid_argument,
-                {"it is read-only, which a DLManagedTensor cannot say. Call make_writable() first, "
-                 "or use ",
-                 "to_dlpack<DLManagedTensorVersioned>() with dlpack.h 1.0 or later."});
+        .refuse(
+            Errc::invalid_argument,
+            {"it is read-only, which a DLManagedTensor cannot say. Call make_writable() first, ",
+             "or use to_dlpack<DLManagedTensorVersioned>() with dlpack.h 1.0 or later."});
   }
   managed.deleter = [](Managed* self) {
     if (self != nullptr) delete static_cast<Export*>(self->manager_ctx);

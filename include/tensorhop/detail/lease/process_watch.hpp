@@ -55,7 +55,8 @@ class ProcessWatch {
                                bool close) const noexcept {
     try {
       if (slot.described.load() != id) return false;
-      const ProcessIdentity other = identity_in(slot);
+      const ProcessIdentity other{slot.pid.load(), slot.pid_namespace.load(),
+                                  slot.time_namespace.load(), slot.started.load()};
       if (!own_.shares_pids_with(other)) return false;
       return (close || !other.seems_to_run()) && own_.has_outlived(other);
     } catch (const std::exception&) {
@@ -70,11 +71,6 @@ class ProcessWatch {
 
  private:
   static constexpr nanoseconds pause = tick * 3 / 4;  // so that whoever wakes each tick looks
-
-  static ProcessIdentity identity_in(const ParticipantSlot& slot) noexcept {
-    return {slot.pid.load(), slot.pid_namespace.load(), slot.time_namespace.load(),
-            slot.started.load()};
-  }
 
   ProcessIdentity own_;
   mutable std::atomic<nanoseconds> next_look_{nanoseconds::max()};

@@ -117,11 +117,6 @@ inline AttachmentRef build_pool(File file, const std::string& name, const PoolOp
   return pool;
 }
 
-inline AttachmentRef create_unnamed(const PoolOptions& options) {
-  check_options({}, options);
-  return build_pool(File::create_unnamed(), {}, options);
-}
-
 /// A worker gets its pool by a descriptor, and in a mount namespace of its own may not see the
 /// name.
 enum class FoundBy : bool { descriptor, name };
@@ -187,20 +182,6 @@ inline AttachmentRef try_create_named(const std::string& name, const PoolOptions
   return pool;
 }
 
-inline AttachmentRef create_named(std::string_view name, const PoolOptions& options) {
-  check_pool_name(name);
-  check_options(name, options);
-  if (AttachmentRef pool = try_create_named(std::string(name), options)) return pool;
-  fail(Errc::already_exists, {pool_label(name), " exists and is in use. Use ",
-                              ApiName{"Pool::open()"}, ", or choose another name."});
-}
-
-/// "/proc/PID/fd/N#ID" for an unnamed pool. The id guards against a reused pid or descriptor.
-inline std::string address_of(const Region& region) {
-  if (!region.name().empty()) return region.name();
-  return join({own_proc_folder(), "/fd/", region.file().descriptor(), "#", region.identity().id});
-}
-
 inline AttachmentRef open_by_path(const std::string& path, std::uint64_t id,
                                   const std::string& name) {
   File file = File::open_regular(path);
@@ -255,16 +236,6 @@ inline AttachmentRef open_pool(std::string_view address, std::optional<unsigned>
   AttachmentRef pool = attach(std::move(file), identity, name, FoundBy::name);
   if (pool) check_openness(pool->region.file(), name, mode);  // A dead one is replaced instead.
   return pool;
-}
-
-/// It goes round again only if another process has made the pool or left it meanwhile.
-inline AttachmentRef open_or_create(std::string_view name, const PoolOptions& options) {
-  check_pool_name(name);
-  check_options(name, options);
-  for (;;) {
-    if (AttachmentRef pool = open_pool(name, options.mode)) return pool;
-    if (AttachmentRef pool = try_create_named(std::string(name), options)) return pool;
-  }
 }
 
 inline AttachmentRef inherit_pool() {

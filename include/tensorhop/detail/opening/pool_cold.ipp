@@ -63,21 +63,38 @@ TENSORHOP_COLD PoolStats Pool::stats() const {
 }
 
 TENSORHOP_COLD Pool Pool::create(PoolOptions options) {
-  return Pool(detail::create_unnamed(options));
+  detail::check_options({}, options);
+  return Pool(detail::build_pool(detail::File::create_unnamed(), {}, options));
 }
 
 TENSORHOP_COLD Pool Pool::create_named(std::string_view name, const PoolOptions& options) {
-  return Pool(detail::create_named(name, options));
+  using namespace detail;
+  check_pool_name(name);
+  check_options(name, options);
+  if (auto pool = try_create_named(std::string(name), options)) return Pool(std::move(pool));
+  fail(Errc::already_exists, {pool_label(name), " exists and is in use. Use ",
+                              ApiName{"Pool::open()"}, ", or choose another name."});
 }
 
+/// It goes round again only if another process has made the pool or left it meanwhile.
 TENSORHOP_COLD Pool Pool::open_or_create(std::string_view name, PoolOptions options) {
-  return Pool(detail::open_or_create(name, options));
+  using namespace detail;
+  check_pool_name(name);
+  check_options(name, options);
+  for (;;) {
+    if (auto pool = open_pool(name, options.mode)) return Pool(std::move(pool));
+    if (auto pool = try_create_named(std::string(name), options)) return Pool(std::move(pool));
+  }
 }
 
 TENSORHOP_COLD Pool Pool::inherit() { return Pool(detail::inherit_pool()); }
 
+/// "/proc/PID/fd/N#ID" for an unnamed pool. The id guards against a reused pid or descriptor.
 TENSORHOP_COLD std::string Pool::address() const {
-  return detail::address_of(inside_.checked().region);
+  using namespace detail;
+  const Region& region = inside_.checked().region;
+  if (!region.name().empty()) return region.name();
+  return join({own_proc_folder(), "/fd/", region.file().descriptor(), "#", region.identity().id});
 }
 
 TENSORHOP_COLD void Pool::set_label(std::string_view label) const {

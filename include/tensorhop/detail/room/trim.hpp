@@ -65,7 +65,7 @@ inline std::size_t trim_arena(const SharedPool& pool, Arena arena, const Deadlin
       leases.collect();
       if (piece == 0) {
         return arena == Arena::system
-                   ? bytes + TableTrim(pool.region, pool.participants, leases).run()
+                   ? bytes + trim_tables(pool.region, pool.participants, leases.records())
                    : bytes;
       }
     }
