@@ -43,12 +43,12 @@ class Piece {
   Piece(nanoseconds time) noexcept
       : kind_(Kind::time), number_(static_cast<std::uint64_t>(time.count())) {}
 
-  void append_to(std::string& out) const;
+  [[nodiscard]] std::string text() const;
 
  private:
   enum class Kind : std::uint8_t { text, api_name, natural, integer, size, time };
 
-  void append_scaled(std::string& out, double step, std::initializer_list<const char*> units) const;
+  [[nodiscard]] std::string scaled(double step, std::initializer_list<const char*> units) const;
 
   Kind kind_ = Kind::text;
   std::uint64_t number_ = 0;

@@ -4,42 +4,28 @@
 
 namespace tensorhop::detail {
 
-TENSORHOP_COLD void Piece::append_to(std::string& out) const {
-  switch (kind_) {
-    case Kind::text:
-      out += text_;
-      break;
-    case Kind::api_name:
-      out += ApiName::spell != nullptr ? ApiName::spell(text_) : std::string(text_);
-      break;
-    case Kind::natural:
-      out += std::to_string(number_);
-      break;
-    case Kind::integer:
-      out += std::to_string(static_cast<std::int64_t>(number_));
-      break;
-    case Kind::size:
-      append_scaled(out, 1024, {"B", "KiB", "MiB", "GiB", "TiB"});
-      break;
-    case Kind::time:
-      append_scaled(out, 1000, {"ns", "us", "ms", "s"});
-      break;
-  }
+TENSORHOP_COLD std::string Piece::text() const {
+  if (kind_ == Kind::natural) return std::to_string(number_);
+  if (kind_ == Kind::integer) return std::to_string(static_cast<std::int64_t>(number_));
+  if (kind_ == Kind::size) return scaled(1024, {"B", "KiB", "MiB", "GiB", "TiB"});
+  if (kind_ == Kind::time) return scaled(1000, {"ns", "us", "ms", "s"});
+  if (kind_ == Kind::api_name && ApiName::spell != nullptr) return ApiName::spell(text_);
+  return std::string(text_);
 }
 
-TENSORHOP_COLD void Piece::append_scaled(std::string& out, double step,
+TENSORHOP_COLD std::string Piece::scaled(double step,
                                          std::initializer_list<const char*> units) const {
   auto value = static_cast<double>(number_);
   const auto* unit = units.begin();
   for (; value >= step && unit + 1 != units.end(); ++unit) value /= step;
   std::array<char, 32> digits{};
   std::snprintf(digits.data(), digits.size(), "%.4g %s", value, *unit);
-  out += digits.data();
+  return digits.data();
 }
 
 [[gnu::noinline]] TENSORHOP_COLD std::string join(Pieces pieces) {
   std::string out;
-  for (const Piece& piece : pieces) piece.append_to(out);
+  for (const Piece& piece : pieces) out += piece.text();
   return out;
 }
 

@@ -17,7 +17,6 @@ class SmallVector {
   SmallVector() noexcept {}  // NOLINT: "= default" would let `{}` zero the storage
   SmallVector(const SmallVector&) = delete;
   SmallVector& operator=(const SmallVector&) = delete;
-  ~SmallVector() = default;
 
   /// Adds `count` elements, and returns the first.
   T* extend(std::size_t count) {

@@ -4,7 +4,6 @@
 #include <array>
 #include <bit>
 #include <cstring>
-#include <limits>
 #include <optional>
 #include <tensorhop/dtype.hpp>
 
@@ -20,14 +19,17 @@ Element element_from(T value) noexcept {
   return element;
 }
 
-template <class T>
-std::optional<Element> exact_integer(double value) noexcept {
-  using Limits = std::numeric_limits<T>;
+/// For `boolean` and the integers.
+inline std::optional<Element> exact_integer(DType dtype, double value) noexcept {
+  const bool is_signed = dtype >= DType::int8 && dtype <= DType::int64;
+  const std::size_t width = dtype == DType::boolean ? 1 : 8 * size_of(dtype);
   // The largest 64-bit integers are no doubles, but the powers of two above them are.
-  const double above = 2 * static_cast<double>(std::uint64_t{1} << (Limits::digits - 1));
-  const bool in_range = value >= static_cast<double>(Limits::min()) && value < above;
-  if (!in_range || static_cast<double>(static_cast<T>(value)) != value) return std::nullopt;
-  return element_from(static_cast<T>(value));
+  const auto half = static_cast<double>(std::uint64_t{1} << (width - 1));
+  const bool in_range = is_signed ? value >= -half && value < half : value >= 0 && value < 2 * half;
+  const double size = value < 0 ? -value : value;
+  const std::uint64_t whole = in_range ? static_cast<std::uint64_t>(size) : 0;
+  if (static_cast<double>(whole) != size) return std::nullopt;
+  return element_from((value < 0 ? 0 - whole : whole) & ~std::uint64_t{0} >> (64 - width));
 }
 
 /// Rounds to the nearest float that is stored in `Bits`, ties to even. Empty if it is too large.
@@ -65,24 +67,6 @@ std::optional<Element> nearest_float(double value, int fraction_bits,
 /// What pads a tensor of this dtype. Empty if the dtype has no such value.
 inline std::optional<Element> padding_element(DType dtype, double value) noexcept {
   switch (dtype) {
-    case DType::boolean:
-      return exact_integer<bool>(value);
-    case DType::int8:
-      return exact_integer<std::int8_t>(value);
-    case DType::int16:
-      return exact_integer<std::int16_t>(value);
-    case DType::int32:
-      return exact_integer<std::int32_t>(value);
-    case DType::int64:
-      return exact_integer<std::int64_t>(value);
-    case DType::uint8:
-      return exact_integer<std::uint8_t>(value);
-    case DType::uint16:
-      return exact_integer<std::uint16_t>(value);
-    case DType::uint32:
-      return exact_integer<std::uint32_t>(value);
-    case DType::uint64:
-      return exact_integer<std::uint64_t>(value);
     case DType::float8_e4m3fn:
       return nearest_float<std::uint8_t>(value, 3, false);
     case DType::float8_e5m2:
@@ -97,10 +81,9 @@ inline std::optional<Element> padding_element(DType dtype, double value) noexcep
     case DType::float64:
     case DType::complex128:
       return element_from(value);
-    case DType::string:
-      break;
+    default:
+      return dtype <= DType::uint64 ? exact_integer(dtype, value) : Element{};
   }
-  return Element{};
 }
 
 /// `bytes` is a multiple of the element's `size`.

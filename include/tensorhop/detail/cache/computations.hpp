@@ -2,6 +2,7 @@
 
 #include <span>
 #include <tensorhop/detail/layout/caches.hpp>
+#include <tensorhop/detail/os/cpu.hpp>
 #include <tensorhop/detail/pool/attachment.hpp>
 
 /// Who is computing the value of which key.
@@ -60,7 +61,7 @@ class Computations {
 
   [[nodiscard]] bool is_this_threads(const Computation& computation) const noexcept {
     return computation.participant.load() == pool_->participants.self() &&
-           computation.thread.load() == this_thread();
+           computation.thread.load() == thread_key();
   }
 
   void claim(std::uint64_t hash, std::uint64_t ticket, CacheClaim& claim) const noexcept {
@@ -74,7 +75,7 @@ class Computations {
     end(computation);  // Its last claimant may have died, and its waiters not have noticed yet.
     computation.hash.store(hash);
     computation.participant.store(pool_->participants.self());
-    computation.thread.store(this_thread());
+    computation.thread.store(thread_key());
     computation.ticket.store(ticket);
     claim.start(*pool_, &computation, ticket);
   }
@@ -88,11 +89,6 @@ class Computations {
   }
 
  private:
-  static std::uint64_t this_thread() noexcept {
-    static thread_local const char anchor = 0;
-    return reinterpret_cast<std::uintptr_t>(&anchor);
-  }
-
   static void end(Computation& computation) noexcept {
     if (computation.ticket.load() == 0) return;
     computation.ticket.exchange(0);

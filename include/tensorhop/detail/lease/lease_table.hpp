@@ -35,7 +35,6 @@ class LeaseTable {
                        further_table_size) {}
   LeaseTable(const LeaseTable&) = delete;
   LeaseTable& operator=(const LeaseTable&) = delete;
-  ~LeaseTable() = default;
 
   // Without a lock.
 

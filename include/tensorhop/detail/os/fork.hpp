@@ -9,7 +9,7 @@
 namespace tensorhop::detail {
 
 /// Holds off `fork` while it is locked, and tells a child from its parent.
-class ForkGuard {
+class ForkGuard : public std::mutex {
  public:
   static ForkGuard& instance() {
     static ForkGuard* const guard = [] {
@@ -24,9 +24,6 @@ class ForkGuard {
     return *guard;
   }
 
-  void lock() { mutex_.lock(); }
-  void unlock() { mutex_.unlock(); }
-
   /// How many forks lie between this process and the program's start.
   [[nodiscard]] const std::uint32_t& generation() const noexcept { return generation_; }
 
@@ -36,7 +33,6 @@ class ForkGuard {
     return guard;
   }
 
-  std::mutex mutex_;
   std::uint32_t generation_ = 0;  // changes only in a child that has one thread
 };
 

@@ -35,6 +35,12 @@ struct CacheEntry {
   const std::byte* data;
 };
 
+/// While the result lasts, the next holder of the cache's lock would find something to repair.
+[[nodiscard]] inline auto begin_change(CacheGate& gate) noexcept {
+  gate.changing.store(1);
+  return ScopeExit([&gate] { gate.changing.store(0); });
+}
+
 /// All of it needs the cache's lock. It allocates nothing, and never takes the pool lock.
 class CacheIndex {
  public:
@@ -101,7 +107,7 @@ class CacheIndex {
 
   /// Moves to new tables, in a zeroed block of this participant's that the cache takes over.
   void adopt_tables(BlockId block) {
-    const Change change(*gate_);
+    const auto change = begin_change(*gate_);
     const BlockId old = state_->tables.load();
     const SlotTable old_keys = keys_;
     const SlotTable old_blocks = blocks_;
@@ -115,7 +121,7 @@ class CacheIndex {
 
   /// Takes over an entry whose leases are this participant's. The tables must have room for it.
   void add(const CacheEntry& entry) const {
-    const Change change(*gate_);
+    const auto change = begin_change(*gate_);
     for_each_buffer(
         entry, [this](LeaseId lease) { leases_->owner_of(lease).store(as(CachePart::buffer)); });
     leases_->owner_of(entry.head.block).store(as(CachePart::entry));
@@ -125,7 +131,7 @@ class CacheIndex {
   }
 
   void remove(CacheSlot& slot) const {
-    const Change change(*gate_);
+    const auto change = begin_change(*gate_);
     const CacheEntry entry = entry_at(slot.value.load());
     if (!leases_->owner_of(entry.head.block).replace(as(CachePart::entry), as(CachePart::doomed))) {
       fail_corrupt("a cache does not own its entry");
@@ -166,7 +172,7 @@ class CacheIndex {
   /// Removes every entry, and gives the tables back.
   void clear() {
     remove_if([](const CacheEntry&) { return true; });
-    const Change change(*gate_);
+    const auto change = begin_change(*gate_);
     if (const BlockId tables = state_->tables.exchange(0)) leases_->release(tables);
     map_tables();
   }
@@ -235,18 +241,6 @@ class CacheIndex {
   }
 
  private:
-  /// Tells the lock's next holder, should this one die, that there is something to repair.
-  class Change {
-   public:
-    explicit Change(CacheGate& gate) noexcept : gate_(&gate) { gate.changing.store(1); }
-    Change(const Change&) = delete;
-    Change& operator=(const Change&) = delete;
-    ~Change() { gate_->changing.store(0); }
-
-   private:
-    CacheGate* gate_;
-  };
-
   [[nodiscard]] Owner as(CachePart part) const noexcept { return owner_for(owner_, part); }
 
   static bool is_older(const CacheSlot& slot, const CacheSlot* other) noexcept {

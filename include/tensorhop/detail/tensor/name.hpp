@@ -43,7 +43,6 @@ class Name {
     return *this;
   }
   Name& operator=(Name&&) noexcept = default;
-  ~Name() = default;
 
   [[gnu::always_inline]] void assign(std::string_view text) {
     if (text.size() > short_bytes || long_) [[unlikely]]

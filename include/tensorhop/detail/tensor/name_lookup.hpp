@@ -19,7 +19,6 @@ class NameLookup {
   NameLookup(NameLookup&&) noexcept = default;
   NameLookup& operator=(const NameLookup& other) { return *this = NameLookup(other); }
   NameLookup& operator=(NameLookup&&) noexcept = default;
-  ~NameLookup() = default;
 
   template <class List>
   [[nodiscard]] auto find(const List& list, std::string_view name) const noexcept {
