@@ -184,14 +184,7 @@ class Importer {
 
   [[nodiscard]] Tensor described(DType dtype, const Shape& shape) const {
     Tensor tensor;
-    detail::View& view = detail::Access::inside(tensor);
-    view.name.assign(name_);
-    view.dtype = dtype;
-    if (view.lay_out_dense(shape.size(), [&](std::size_t axis) { return shape[axis]; }) == 0) {
-      view.shape = shape;
-      view.strides = {};
-      view.measure();
-    }
+    detail::Access::describe(tensor, name_, dtype, shape);
     return tensor;
   }
 

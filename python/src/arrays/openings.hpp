@@ -30,14 +30,14 @@ class Opening {
 
   [[nodiscard]] bool is_listed() const noexcept { return entry_.has_value(); }
 
-  /// Calls `visit(array_base)` for each of a hold's, until it returns false. That needs the GIL,
-  /// and must free nothing.
-  template <class Visit>
-  static void each_of(const detail::Hold& hold, Visit visit) {
+  /// The `array_base` of each of a hold's, which may be null. It needs the GIL.
+  static std::vector<nb::object> bases_of(const detail::Hold& hold) {
+    std::vector<nb::object> bases;  // Nothing may be freed under the mutex.
     const std::lock_guard lock(Forks::instance().mutex());
-    for (auto at = all().lower_bound(&hold); at != all().end() && at->first == &hold; ++at) {
-      if (!visit(at->second)) return;
+    for (auto [at, end] = all().equal_range(&hold); at != end; ++at) {
+      bases.push_back(nb::borrow(at->second));
     }
+    return bases;
   }
 
  private:

@@ -49,15 +49,8 @@ inline std::vector<nb::object> living_arrays(const Origins& origins) {
 /// What Python has of a buffer, beside a message.
 class Remains {
  public:
-  Remains(const detail::Hold& hold, const Origins& origins) {
-    Opening::each_of(hold, [this](PyObject* base) {
-      if (base != nullptr) {
-        bases_.push_back(nb::borrow(base));
-      } else {
-        ++foreign_;
-      }
-      return true;
-    });
+  Remains(const detail::Hold& hold, const Origins& origins) : bases_(Opening::bases_of(hold)) {
+    foreign_ = std::erase_if(bases_, [](const nb::object& base) { return !base; });
     const std::vector<nb::object> sent = living_arrays(origins);
     count_moved(origins);
     if (is_closable(origins) && !count_arrays(sent)) closable_ = false;
@@ -126,12 +119,8 @@ class Remains {
 /// Makes a buffer read-only in this process, with the arrays that were handed out for it.
 inline void close_openings(detail::Hold& hold) {
   hold.sharing.add(detail::sharing::frozen);
-  std::vector<nb::object> bases;
-  Opening::each_of(hold, [&](PyObject* base) {
-    if (base != nullptr) bases.push_back(nb::borrow(base));
-    return true;
-  });
-  for (const nb::object& base : bases) {
+  for (const nb::object& base : Opening::bases_of(hold)) {
+    if (!base) continue;
     make_read_only(ArrayBase::root_of(base));
     make_read_only(ArrayBase::handed_out_by(base));
   }

@@ -19,6 +19,7 @@ struct Access {
   /// What a selector waits for in place of a public object.
   static auto& source(auto& object) { return object.source(); }
   static auto& inside(auto& object) noexcept { return object.inside_; }
+  static void describe(auto& tensor, const auto&... as) { tensor.describe(as...); }
   static auto& lookup(auto& bundle) noexcept { return bundle.lookup_; }
 
   // These four are defined in buffer.hpp.
