@@ -1,7 +1,7 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
-#include <bit>
 #include <tensorhop/detail/basics/fail.hpp>
 #include <tensorhop/detail/layout/blocks.hpp>
 #include <vector>
@@ -25,8 +25,7 @@ class Records {
 
   [[nodiscard]] std::uint32_t limit() const noexcept { return limit_; }
   [[nodiscard]] std::uint32_t count() const noexcept {
-    const std::uint32_t count = state_->count.load();
-    return count < limit_ ? count : limit_;
+    return std::min(state_->count.load(), limit_);
   }
 
   /// The memory of the next unused record must be committed.

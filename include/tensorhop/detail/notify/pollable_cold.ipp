@@ -2,7 +2,7 @@
 
 #include <condition_variable>
 #include <tensorhop/detail/notify/pollable.hpp>
-#include <tensorhop/detail/os/ready_flag.hpp>
+#include <tensorhop/detail/os/doorbell.hpp>
 #include <tensorhop/detail/os/thread.hpp>
 #include <thread>
 
@@ -24,7 +24,7 @@ class Sentry {
   void raise() {
     const std::lock_guard lock(mutex_);
     raised_ = true;
-    flag_.raise();
+    flag_.ring();
   }
 
   /// The thread raises it again at once if the selector has had news meanwhile.
@@ -32,7 +32,7 @@ class Sentry {
     {
       const std::lock_guard lock(mutex_);
       if (!std::exchange(raised_, false)) return;
-      flag_.lower();
+      flag_.silence();
     }
     lowered_.notify_one();
   }
@@ -43,13 +43,13 @@ class Sentry {
     Deadline deadline(until_stopped);
     while (!stop.stop_requested() && selector_->wait_for_news(deadline)) {
       std::unique_lock lock(mutex_);
-      if (!std::exchange(raised_, true)) flag_.raise();
+      if (!std::exchange(raised_, true)) flag_.ring();
       lowered_.wait(lock, [&] { return !raised_ || stop.stop_requested(); });
     }
   }
 
   Selector* selector_;
-  ReadyFlag flag_;
+  Doorbell flag_{"cannot make a wait set's descriptor"};
   std::mutex mutex_;
   std::condition_variable lowered_;
   bool raised_ = false;

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <poll.h>
-#include <sys/eventfd.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
@@ -9,8 +7,8 @@
 #include <csignal>
 #include <map>
 #include <optional>
+#include <tensorhop/detail/os/doorbell.hpp>
 #include <tensorhop/detail/os/fork.hpp>
-#include <tensorhop/detail/os/futex.hpp>
 #include <tensorhop/detail/os/launch.hpp>
 #include <tensorhop/detail/os/thread.hpp>
 #include <vector>
@@ -200,24 +198,6 @@ class Process {
   pid_t pid_ = -1;
   Lifeline lifeline_;
   File exited_;
-};
-
-/// Lets one thread sleep until a child exits or another thread calls.
-class Doorbell {
- public:
-  void ring() const noexcept { ::eventfd_write(file_.descriptor(), 1); }
-
-  void sleep(const std::vector<int>& descriptors, nanoseconds limit) const {
-    std::vector<pollfd> watched{{file_.descriptor(), POLLIN, 0}};
-    for (const int descriptor : descriptors) watched.push_back({descriptor, POLLIN, 0});
-    const timespec timeout = to_timespec(limit);
-    ::ppoll(watched.data(), watched.size(), &timeout, nullptr);
-    eventfd_t rings = 0;
-    if (watched[0].revents != 0) ::eventfd_read(file_.descriptor(), &rings);
-  }
-
- private:
-  File file_ = File::checked(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), {"cannot start workers"});
 };
 
 }  // namespace tensorhop::detail
