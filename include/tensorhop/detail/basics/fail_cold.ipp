@@ -16,10 +16,10 @@ TENSORHOP_COLD std::string Piece::text() const {
 TENSORHOP_COLD std::string Piece::scaled(double step,
                                          std::initializer_list<const char*> units) const {
   auto value = static_cast<double>(number_);
-  const auto* unit = units.begin();
-  for (; value >= step && unit + 1 != units.end(); ++unit) value /= step;
+  const auto* symbol = units.begin();
+  for (; value >= step && symbol + 1 != units.end(); ++symbol) value /= step;
   std::array<char, 32> digits{};
-  std::snprintf(digits.data(), digits.size(), "%.4g %s", value, *unit);
+  std::snprintf(digits.data(), digits.size(), "%.4g %s", value, *symbol);
   return digits.data();
 }
 
