@@ -3,8 +3,7 @@
 #include <memory>
 #include <optional>
 #include <string_view>
-#include <tensorhop/detail/channel/broadcasting.hpp>
-#include <tensorhop/detail/channel/subscribing.hpp>
+#include <tensorhop/detail/channel/topic_ends.hpp>
 #include <tensorhop/detail/channel/typed.hpp>
 #include <tensorhop/message.hpp>
 #include <tensorhop/pool.hpp>
@@ -45,16 +44,14 @@ class Broadcaster {
   void send(T&& message) { detail::send_moved(detail::checked(end_), message, nullptr); }
 
   /// The same, but the sender keeps its tensors, which are read-only from then on.
-  void send(const T& message) {
-    detail::send(detail::checked(end_), message, detail::Transfer::share, nullptr);
-  }
+  void send(const T& message) { detail::send_shared(detail::checked(end_), message, nullptr); }
 
   /// False leaves the message untouched, and nobody has it.
   [[nodiscard]] bool try_send(T&& message, const Wait& wait = {}) {
     return detail::send_moved(detail::checked(end_), message, &wait);
   }
   [[nodiscard]] bool try_send(const T& message, const Wait& wait = {}) {
-    return detail::send(detail::checked(end_), message, detail::Transfer::share, &wait);
+    return detail::send_shared(detail::checked(end_), message, &wait);
   }
 
   /// Says which subscriber makes a send wait, for a log. It is empty if none does.

@@ -10,10 +10,9 @@
 #include <tensorhop/detail/basics/fail_cold.ipp>
 #include <tensorhop/detail/batch/batcher_cold.ipp>
 #include <tensorhop/detail/cache/open_cache_cold.ipp>
-#include <tensorhop/detail/channel/broadcasting_cold.ipp>
 #include <tensorhop/detail/channel/end_cold.ipp>
 #include <tensorhop/detail/channel/endpoint_cold.ipp>
-#include <tensorhop/detail/channel/subscribing_cold.ipp>
+#include <tensorhop/detail/channel/topic_ends_cold.ipp>
 #include <tensorhop/detail/client/caller_cold.ipp>
 #include <tensorhop/detail/client/map_range_cold.ipp>
 #include <tensorhop/detail/lease/lock_cold.ipp>
