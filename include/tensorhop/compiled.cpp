@@ -20,7 +20,6 @@
 #include <tensorhop/detail/notify/pollable_cold.ipp>
 #include <tensorhop/detail/notify/selector_cold.ipp>
 #include <tensorhop/detail/opening/pool_cold.ipp>
-#include <tensorhop/detail/os/clock_cold.ipp>
 #include <tensorhop/detail/os/machine_cold.ipp>
 #include <tensorhop/detail/pool/attachment_cold.ipp>
 #include <tensorhop/detail/pool/shared_pool_cold.ipp>
@@ -34,7 +33,6 @@
 #include <tensorhop/detail/service/router_cold.ipp>
 #include <tensorhop/detail/service/service_cold.ipp>
 #include <tensorhop/detail/sync/thread_counts_cold.ipp>
-#include <tensorhop/detail/tensor/elements_cold.ipp>
 #include <tensorhop/detail/tensor/view_cold.ipp>
 #include <tensorhop/detail/wire/outgoing_cold.ipp>
 #include <tensorhop/detail/wire/reader_cold.ipp>

@@ -2,7 +2,6 @@
 
 #include <array>
 #include <atomic>
-#include <tensorhop/detail/os/barrier.hpp>
 #include <tensorhop/detail/os/cpu.hpp>
 #include <tensorhop/detail/sync/deadline.hpp>
 

@@ -41,12 +41,6 @@ constexpr DType dtype_of() noexcept {
   }
 }
 
-[[noreturn, gnu::cold]] void refuse_element(const View& view, DType asked);
-
-[[noreturn, gnu::cold]] void refuse_write(const View& view);
-
-[[noreturn, gnu::cold]] void refuse_strides(const View& view);
-
 /// Checks that the view's elements may be used as `T`.
 template <class T>
 [[gnu::always_inline]] inline void check_element(const View& view) {
@@ -94,7 +88,3 @@ void write_strings(View& view, Text text, Allocate allocate) {
 }
 
 }  // namespace tensorhop::detail
-
-#ifndef TENSORHOP_COMPILED
-#include <tensorhop/detail/tensor/elements_cold.ipp>
-#endif
