@@ -6,7 +6,6 @@
 #include <string>
 #include <string_view>
 #include <tensorhop/detail/tensor/elements.hpp>
-#include <tensorhop/detail/tensor/lasting_span.hpp>
 #include <tensorhop/dtype.hpp>
 #include <tensorhop/pool.hpp>
 #include <tensorhop/shape.hpp>

@@ -187,18 +187,15 @@ nb::object to_capsule(TensorObject object, std::uint64_t flags) {
   return result;
 }
 
-/// A view, with `bool` and the narrow floats as unsigned integers.
-inline TensorObject bits_of(TensorObject object) {
-  detail::View& view = detail::Access::inside(object.tensor);
-  view.dtype = view.dtype == DType::boolean ? DType::uint8 : detail::facts_of(view.dtype).held_as;
-  return object;
-}
-
-/// A capsule that any version of PyTorch takes, and may write to.
+/// A capsule that any version of PyTorch takes, and may write to. With `as_bits`, it has `bool` and
+/// the narrow floats as unsigned integers.
 inline nb::object to_capsule_for_torch(TensorObject& object, bool as_bits) {
   check_can_export(object.checked());
   object.make_private_if_read_only();
-  return to_capsule<PlainCapsule>(as_bits ? bits_of(object) : object, 0);
+  TensorObject given = object;
+  DType& dtype = detail::Access::inside(given.tensor).dtype;
+  if (as_bits) dtype = dtype == DType::boolean ? DType::uint8 : detail::facts_of(dtype).held_as;
+  return to_capsule<PlainCapsule>(std::move(given), 0);
 }
 
 inline nb::object to_dlpack(TensorObject& object, nb::handle /*stream*/, nb::handle max_version,

@@ -2,7 +2,7 @@
 
 #include <atomic>
 #include <tensorhop/detail/channel/peers.hpp>
-#include <tensorhop/detail/naming/temporary.hpp>
+#include <tensorhop/detail/naming/named_block.hpp>
 #include <tensorhop/detail/notify/selector.hpp>
 #include <tensorhop/detail/wire/outgoing.hpp>
 
