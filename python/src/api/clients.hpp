@@ -130,15 +130,8 @@ inline std::vector<CallTerms> terms_for_each(const ClientHandle& self, CallTerms
   return each;
 }
 
-inline bool was_sent(const detail::CallPointer& call) { return call->was_sent(); }
-inline bool was_sent(const std::vector<detail::CallPointer>& calls) {
-  return std::ranges::any_of(calls, &detail::ClientCall::was_sent);
-}
-
-/// Converts the request, and calls `send(client, request, options)` without the GIL.
-template <class Send>
-auto send_request(const ClientHandle& self, nb::handle object, Timeout timeout,
-                  const CallTerms& terms, Send send) {
+inline FutureHandle submit(const ClientHandle& self, nb::handle object, Timeout timeout,
+                           const CallTerms& terms) {
   const auto client = self.get();
   Deadline deadline(duration_of(timeout));
   Deadline at_once(detail::over);
@@ -147,19 +140,11 @@ auto send_request(const ClientHandle& self, nb::handle object, Timeout timeout,
                                          terms.kind.hurried ? at_once : deadline);
     CallOptions options = terms.options;
     if (timeout) options.timeout = deadline.left(detail::now());
-    auto calls = unlocked([&] { return send(*client, request.message(), options); });
-    if (was_sent(calls)) request.sent();
-    return calls;
+    detail::CallPointer call = unlocked(
+        [&] { return detail::make_call(client->caller, request.message(), options, terms.kind); });
+    if (call->was_sent()) request.sent();
+    return FutureHandle(std::move(call), client->gives_dict);
   });
-}
-
-inline FutureHandle submit(const ClientHandle& self, nb::handle object, Timeout timeout,
-                           const CallTerms& terms) {
-  const bool gives_dict = self.peek().gives_dict;
-  const auto send = [&](const OpenClient& client, auto& request, const CallOptions& options) {
-    return detail::make_call(client.caller, request, options, terms.kind);
-  };
-  return {send_request(self, object, timeout, terms, send), gives_dict};
 }
 
 /// Throws `timeout` where `submit` would wait for memory.
@@ -182,34 +167,21 @@ inline FutureHandle submit_unless(const ClientHandle& self, nb::handle object, T
 }
 
 /// Takes the request from its sender, for later. What has to be copied goes into `spare`, or else
-/// into the pool; it throws `timeout` if that has no room now.
+/// into the pool.
 inline Draft set_aside(const ClientHandle& self, nb::handle object, PoolHandle* spare,
-                       bool for_many) {
+                       bool for_many, Timeout timeout) {
   const auto client = self.get();
   const Pool copies = spare != nullptr ? spare->get() : client->pool;
-  Deadline at_once(detail::over);
+  Deadline deadline(duration_of(timeout));
   return with_kind(client->takes_dict, [&]<class T>(std::type_identity<T>) {
-    Outbound<T> request(client->pool, object, self.label(), at_once, &copies);
+    Outbound<T> request(client->pool, object, self.label(), deadline, &copies);
     unlocked(
         [&] { detail::checked(client->caller).declaration().check_request(request.message()); });
-    request.decide(at_once);
+    request.decide(deadline);
     if (for_many) detail::freeze(request.message());
     request.sent();
     return Draft{copies, std::move(request)};
   });
-}
-
-inline nb::list submit_to_all(const ClientHandle& self, nb::handle object, Timeout timeout,
-                              const CallTerms& terms) {
-  const bool gives_dict = self.get()->gives_dict;
-  const auto send = [](const OpenClient& client, auto& request, const CallOptions& options) {
-    return detail::call_all(client.caller, request, options);
-  };
-  nb::list futures;
-  for (detail::CallPointer& call : send_request(self, object, timeout, terms, send)) {
-    futures.append(FutureHandle(std::move(call), gives_dict));
-  }
-  return futures;
 }
 
 inline bool wait_for_room_in_queue(const ClientHandle& self, Timeout timeout) {
@@ -318,9 +290,9 @@ inline void bind_clients(Module& module) {
       .def("_submit", submit, "request"_a.none(), "timeout"_a.none(), "terms"_a)
       .def("_submit_at_once", submit_at_once, "request"_a.none(), "timeout"_a.none(), "terms"_a)
       .def("_submit_unless", submit_unless, "request"_a, "timeout"_a.none(), "terms"_a, "stop"_a)
-      .def("_set_aside", set_aside, "request"_a.none(), "spare"_a.none(), "for_many"_a)
+      .def("_set_aside", set_aside, "request"_a.none(), "spare"_a.none(), "for_many"_a,
+           "timeout"_a.none())
       .def("_terms_for_each", terms_for_each)
-      .def("_submit_to_all", submit_to_all, "request"_a.none(), "timeout"_a.none(), "terms"_a)
       .def("_wait_for_room", wait_for_room_in_queue)
       .def("_stats", stats_of);
 }

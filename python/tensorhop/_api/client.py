@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar, overload
 from .. import _core
 from .._asyncio import event_loop
 from .._asyncio.awaiter import Awaiter
-from .._asyncio.unsent import Unsent, UnsentCalls
+from .._asyncio.unsent import UnsentCalls
 from .._base.errors import TimeoutError, check_count
 from .._base.mixins import Closing
 from .._core import Tensor
@@ -89,7 +89,8 @@ class Client(_core.Client, Closing, Generic[_Reply]):
 
         There it never waits for room either: if the pool is full, it keeps a private copy.
         """
-        call = self._start(request, timeout, terms_of(retries, priority, affinity))
+        terms = terms_of(retries, priority, affinity)
+        call = self._unsent_calls.submit(self, self._encode(request), timeout, terms)
         return Future(call, self._service, self._decode, self._unattended)
 
     def stream(
@@ -107,7 +108,7 @@ class Client(_core.Client, Closing, Generic[_Reply]):
         The handler waits while `window` items are unread. A stream that has begun is not retried.
         """
         terms = terms_of(retries, priority, affinity, window=window)
-        call = self._start(request, timeout, terms)
+        call = self._unsent_calls.submit(self, self._encode(request), timeout, terms)
         return Stream(call, self._service, self._decode, self._awaiter)
 
     def submit_to_all(
@@ -122,12 +123,8 @@ class Client(_core.Client, Closing, Generic[_Reply]):
 
         A call whose server goes raises PeerLostError, and never moves to another.
         """
-        arguments = (self._encode(request), timeout, terms_of(retries, priority))
-        calls: Iterable[_core.Future | Unsent]
-        if event_loop.running() is None:
-            calls = self._submit_to_all(*arguments)
-        else:
-            calls = self._unsent_calls.submit_to_all(self, *arguments)
+        terms = terms_of(retries, priority)
+        calls = self._unsent_calls.submit_to_all(self, self._encode(request), timeout, terms)
         return [Future(call, self._service, self._decode, self._unattended) for call in calls]
 
     def map(
@@ -176,13 +173,6 @@ class Client(_core.Client, Closing, Generic[_Reply]):
             super().close()
             if event_loop.running() is None:
                 finish([self._unattended], False)
-
-    def _start(
-        self, request: object, timeout: float | None, terms: _core.CallTerms
-    ) -> _core.Future | Unsent:
-        if event_loop.running() is None:
-            return self._submit(self._encode(request), timeout, terms)
-        return self._unsent_calls.submit(self, self._encode(request), timeout, terms)
 
     def _map(
         self,

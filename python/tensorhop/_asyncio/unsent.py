@@ -43,7 +43,9 @@ class UnsentCalls:
     def submit(
         self, client: _core.Client, request: object, timeout: float | None, terms: _core.CallTerms
     ) -> _core.Future | Unsent:
-        """It never waits."""
+        """It waits for room only where no event loop is running."""
+        if event_loop.running() is None:
+            return client._submit(request, timeout, terms)
         end = end_of(timeout)
         if not self._line:
             with contextlib.suppress(TimeoutError):
@@ -60,15 +62,19 @@ class UnsentCalls:
     def submit_to_all(
         self, client: _core.Client, request: object, timeout: float | None, terms: _core.CallTerms
     ) -> list[_core.Future | Unsent]:
+        end, may_wait = end_of(timeout), event_loop.running() is None
         try:
-            draft = client._set_aside(request, None, True)
+            draft = client._set_aside(request, None, True, timeout if may_wait else 0.0)
         except TimeoutError:
+            if may_wait:
+                raise
             draft = self._set_aside(client, request, True)
-        return [self.submit(client, draft, timeout, each) for each in client._terms_for_each(terms)]
+        each_terms = client._terms_for_each(terms)
+        return [self.submit(client, draft, _left_until(end), each) for each in each_terms]
 
     def _set_aside(self, client: _core.Client, request: object, for_many: bool) -> _core.Draft:
         spare = self._spare or _core.create_pool(None, False, _SPARE)
-        draft = client._set_aside(request, spare, for_many)
+        draft = client._set_aside(request, spare, for_many, 0.0)
         with self.lock:
             self._spare = spare if self._line else None
         return draft

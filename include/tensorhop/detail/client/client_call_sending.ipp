@@ -56,8 +56,8 @@ template <class Request>
 void ClientCall::submit(Request& request, const CallOptions& options, bool hurried) {
   caller_->declaration().check_request(request);
   if (retries_ == 0) {
-    return with_moved(pool(), service().label(), request,
-                      [&](auto& out) { send_first(out, options, hurried); });
+    Outgoing out(pool(), service().label(), request);
+    return send_first(out, options, hurried);
   }
   const auto kept = std::make_shared<Request>(std::move(request));
   encode_again_ = [this, kept] { return Outgoing(pool(), service().label(), *kept); };

@@ -72,7 +72,10 @@ class Ticket {
     for (const Attempt* each = current(); each != nullptr; each = each->outer_) {
       if (!each->ticket_->pool_ || &*each->ticket_->pool_ == &pool) found = each->ticket_;
     }
-    if (found != nullptr && !found->pool_) found->bind(pool);
+    if (found != nullptr && !found->pool_) {
+      found->pool_ = AttachmentRef((pool.retain(), &pool));
+      found->search_.emplace(pool);
+    }
     return found;
   }
 
@@ -102,12 +105,6 @@ class Ticket {
   static const Attempt*& current() noexcept {
     static thread_local const Attempt* innermost = nullptr;
     return innermost;
-  }
-
-  void bind(Attachment& pool) noexcept {
-    pool.retain();
-    pool_ = AttachmentRef(&pool);
-    search_.emplace(pool);
   }
 
   void end_attempt() noexcept {

@@ -138,13 +138,6 @@ class ServerCall {
     return net;
   }
 
-  void swap(ServerCall& other) noexcept {
-    std::swap(acceptor_, other.acceptor_);
-    std::swap(facts_, other.facts_);
-    std::swap(timer_, other.timer_);
-    std::swap(extras_, other.extras_);
-  }
-
   [[nodiscard]] CallRecord& record() const noexcept { return *facts_.view.record; }
   [[nodiscard]] bool unwanted() const noexcept { return facts_.view.has_left(pool()); }
   [[nodiscard]] Extras& extras() const {

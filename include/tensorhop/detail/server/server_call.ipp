@@ -30,7 +30,7 @@ inline ServerCall::ServerCall(Acceptor& acceptor, Claim& claim)
   if (ServerCall* net = safety_net();
       net != nullptr && net->facts_.attempt == facts_.attempt && std::uncaught_exceptions() != 0) {
     safety_net() = nullptr;
-    swap(*net);
+    *net = std::move(*this);
     return;
   }
   fail({Errc::remote, join({service().label(), " dropped the call without an answer. Its handler ",
@@ -89,11 +89,10 @@ template <class Reply>
 bool ServerCall::try_reply(Reply& reply, Deadline& deadline, OnTimeout on_timeout) {
   if (drop_if_unwanted()) return true;
   acceptor_->declaration().check_reply(reply);
-  return with_moved(pool(), service().label(), reply, [&](auto& out) {
-    if (!prepare(out, CallRecord::room, deadline, on_timeout)) return drop_if_unwanted();
-    answer(out, CallState::replied);
-    return true;
-  });
+  Outgoing out(pool(), service().label(), reply);
+  if (!prepare(out, CallRecord::room, deadline, on_timeout)) return drop_if_unwanted();
+  answer(out, CallState::replied);
+  return true;
 }
 
 template <class Reply>
@@ -109,18 +108,17 @@ bool ServerCall::write(Reply& item, Deadline& deadline, OnTimeout on_timeout) {
   if (!items.is_open() && !items.create(pool(), record(), facts_.attempt, for_memory, on_timeout)) {
     return false;
   }
-  return with_moved(pool(), service().label(), item, [&](auto& out) {
-    if (!prepare(out, StreamItem::room, for_memory, on_timeout)) {
-      if (unwanted()) fail_cancelled();
-      return false;
-    }
-    items.push(out);
-    pool().ready_sets.notify_all(record().answered);
-    out.sent();
-    note_answer();
-    timer_.restart();
-    return true;
-  });
+  Outgoing out(pool(), service().label(), item);
+  if (!prepare(out, StreamItem::room, for_memory, on_timeout)) {
+    if (unwanted()) fail_cancelled();
+    return false;
+  }
+  items.push(out);
+  pool().ready_sets.notify_all(record().answered);
+  out.sent();
+  note_answer();
+  timer_.restart();
+  return true;
 }
 
 /// `call_timeout` does not count until the next item has been written.

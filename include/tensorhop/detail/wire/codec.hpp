@@ -276,13 +276,6 @@ void decode(Reader& in, T& message) {
   in.finish();
 }
 
-/// Calls `use(outgoing)` for a message that is to be moved.
-template <class T, class Use>
-auto with_moved(Attachment& pool, std::string_view label, T& message, Use use) {
-  Outgoing out(pool, label, message);
-  return use(out);
-}
-
 /// Takes and decodes a parcel that no lock guards into a new message.
 template <class T>
 [[gnu::flatten]] void take_message(Attachment& pool, const std::byte* from, std::size_t room,
