@@ -114,7 +114,7 @@ sysconfig() { "$venv/bin/python" -c "import sysconfig; print(sysconfig.$1)"; }
 
 # make_environment [DEBIAN PACKAGE...]: what the folder holds is for one interpreter only.
 make_environment() {
-  want "${toolchain[@]}" "$@"
+  want "${toolchain[@]}" libcli11-dev nlohmann-json3-dev "$@"
   is_venv "$venv" || rm -rf "$python_build"
   make_venv "$venv"
 }

@@ -22,6 +22,7 @@ struct BatchOptions {
   /// The outputs that are cut back on axis 1 to the request's own length.
   std::vector<std::string> trim{};
   /// For each call to the model. `retries` is for a request that was alone when its worker died.
+  /// Its parameters are defaults for those of the requests.
   CallOptions model_call{};
   /// How long `stop()` goes on answering.
   std::chrono::nanoseconds stop_timeout = std::chrono::seconds(5);

@@ -67,18 +67,20 @@ class Client {
 
   /// `submit`, then `Future::get`. Move the request in, or its tensors are shared, and so become
   /// read-only on both sides. So they do with `retries`.
-  Reply call(Request request, const CallOptions& options = {}) const {
+  Reply call(Request request, const CallOptions& options = detail::no_options) const {
     return detail::ClientCall(caller(), request, options).get<Reply>();
   }
 
   /// Never waits for a server or for room in the queue. Throws `invalid_argument` inside a handler
   /// of the same service, or if the request does not fit `inputs()`.
-  [[nodiscard]] Future<Reply> submit(Request request, const CallOptions& options = {}) const {
+  [[nodiscard]] Future<Reply> submit(Request request,
+                                     const CallOptions& options = detail::no_options) const {
     return detail::Access::make<Future<Reply>>(detail::make_call(caller(), request, options));
   }
 
   /// Like `submit`, for any number of replies. A handler that replies once gives one item.
-  [[nodiscard]] Stream<Reply> stream(Request request, const CallOptions& options = {}) const {
+  [[nodiscard]] Stream<Reply> stream(Request request,
+                                     const CallOptions& options = detail::no_options) const {
     return detail::Access::make<Stream<Reply>>(
         detail::make_call(caller(), request, options, {.stream = true}));
   }
@@ -86,8 +88,8 @@ class Client {
   /// One call to each server that there is now, or to the first that comes if there is none. They
   /// share the request's tensors. A call whose server goes fails with `peer_lost`, and never moves
   /// to another. `max_queue` refuses none of them.
-  [[nodiscard]] std::vector<Future<Reply>> submit_to_all(const Request& request,
-                                                         const CallOptions& options = {}) const {
+  [[nodiscard]] std::vector<Future<Reply>> submit_to_all(
+      const Request& request, const CallOptions& options = detail::no_options) const {
     std::vector<Future<Reply>> futures;
     for (detail::CallPointer& call : detail::call_all(caller(), request, options)) {
       futures.push_back(detail::Access::make<Future<Reply>>(std::move(call)));

@@ -26,6 +26,7 @@
 #include <tensorhop/detail/queue/ring_cold.ipp>
 #include <tensorhop/detail/room/allocation_cold.ipp>
 #include <tensorhop/detail/server/acceptor_cold.ipp>
+#include <tensorhop/detail/service/annotations_cold.ipp>
 #include <tensorhop/detail/service/call_queue_cold.ipp>
 #include <tensorhop/detail/service/call_table_cold.ipp>
 #include <tensorhop/detail/service/declaration_cold.ipp>

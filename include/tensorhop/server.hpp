@@ -3,9 +3,10 @@
 #include <chrono>
 #include <memory>
 #include <optional>
+#include <span>
 #include <stop_token>
 #include <string_view>
-#include <tensorhop/detail/server/server_call.hpp>
+#include <tensorhop/detail/server/gatherer.hpp>
 #include <tensorhop/message.hpp>
 #include <tensorhop/pool.hpp>
 #include <tensorhop/service_options.hpp>
@@ -49,6 +50,15 @@ class Call {
   }
   [[nodiscard]] std::optional<std::uint64_t> affinity() const noexcept {
     return inside_.affinity();
+  }
+
+  [[nodiscard]] const Parameters& parameters() const { return inside_.annotations().parameters; }
+  [[nodiscard]] const std::string& trace() const { return inside_.annotations().trace; }
+
+  /// For a call that the handler makes: the time left, `stop_token()`, the priority and the trace.
+  [[nodiscard]] CallOptions options() const {
+    inside_.check();
+    return inside_.options();
   }
 
   /// Whether the caller used `Client::stream`, and so takes any number of replies.
@@ -135,6 +145,31 @@ class Server {
     }
   }
 
+  /// Like `serve`, with `std::vector<Reply> handler(std::vector<Request>)` for the requests that
+  /// wait together. Those have the same parameters, which the handler may take as a second
+  /// argument. If it throws, each half is tried again, so only a request that fails alone gets the
+  /// error. Requests and replies are read-only, however many there are.
+  template <class Handler>
+  void serve_batches(Handler&& handler, const GatherOptions& options = {},
+                     const std::stop_token& stop = {}) {
+    detail::Gatherer gatherer(detail::checked(inside_).service().label(), options);
+    const auto accept = [this](const Wait& wait) { return try_accept(wait); };
+    const auto inside = [](Call<Request, Reply>& call) -> auto& { return call.inside_; };
+    const Wait wait(stop);
+    while (auto first = try_accept(wait)) {
+      auto batches = gatherer.gather(*std::move(first), accept, inside);
+      const auto restart_timers = [&] {
+        for (auto& batch : batches) {
+          for (auto& call : batch) {
+            if (call.inside_.is_open()) call.inside_.restart_timer();
+          }
+        }
+      };
+      for (auto& batch : batches) run_batch(handler, batch, restart_timers);
+      gatherer.note_end();
+    }
+  }
+
   /// Waits for a call. Empty once `done()`.
   [[nodiscard]] std::optional<Call<Request, Reply>> accept() {
     return try_accept(Wait::unlimited());
@@ -168,6 +203,46 @@ class Server {
       return handler(std::move(request));
     } else {
       return handler(request);
+    }
+  }
+
+  void run_batch(auto& handler, std::span<Call<Request, Reply>> batch, auto& restart_timers) {
+    std::vector<Call<Request, Reply>*> wanted;
+    std::vector<Request> requests;
+    for (Call<Request, Reply>& call : batch) {
+      if (call.cancelled()) {
+        call.abandon();
+        continue;
+      }
+      detail::freeze(call.request_);
+      wanted.push_back(&call);
+      requests.push_back(batch.size() == 1 ? std::move(call.request_) : Request(call.request_));
+    }
+    if (wanted.empty()) return;
+    restart_timers();
+    detail::count_batch(inside_->service(), wanted.size());
+    std::vector<Reply> replies;
+    try {
+      const detail::HandlerScope scope(inside_->service());
+      if constexpr (requires { handler(std::move(requests), batch[0].parameters()); }) {
+        replies = handler(std::move(requests), batch[0].parameters());
+      } else {
+        replies = handler(std::move(requests));
+      }
+      detail::check_reply_count(inside_->service(), replies.size(), wanted.size());
+    } catch (...) {
+      if (wanted.size() == 1) return wanted[0]->inside_.fail(detail::Failure::current());
+      replies.clear();
+    }
+    if (replies.empty()) {
+      run_batch(handler, batch.first(batch.size() / 2), restart_timers);
+      return run_batch(handler, batch.subspan(batch.size() / 2), restart_timers);
+    }
+    for (std::size_t index = 0; index < wanted.size(); ++index) {
+      Reply reply = std::move(replies[index]);
+      detail::freeze(reply);
+      wanted[index]->request_ = {};
+      wanted[index]->inside_.guard([&] { wanted[index]->inside_.reply(reply); });
     }
   }
 

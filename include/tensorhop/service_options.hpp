@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <string>
@@ -14,6 +15,8 @@ struct TensorSpec {
   DType dtype = DType::float32;
   /// An extent of -1 allows any.
   std::vector<std::int64_t> shape{};
+  /// A message may leave it out.
+  bool optional = false;
 
   friend bool operator==(const TensorSpec&, const TensorSpec&) = default;
 };
@@ -26,6 +29,14 @@ struct ServiceOptions {
   std::vector<TensorSpec> inputs{};
   /// The same for each reply.
   std::vector<TensorSpec> outputs{};
+};
+
+/// How `Server::serve_batches` gathers requests.
+struct GatherOptions {
+  /// The most requests in a batch.
+  std::size_t max_size = 32;
+  /// After a batch, how long it may wait for the next to become as large.
+  std::chrono::nanoseconds max_delay = std::chrono::milliseconds(5);
 };
 
 }  // namespace tensorhop

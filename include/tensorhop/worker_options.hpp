@@ -36,6 +36,7 @@ struct WorkerOptions {
   /// Variables to add to the host's. It runs before each start, on the supervising thread.
   std::function<std::map<std::string, std::string>(std::size_t index)> environment{};
   /// Runs after each exit, on the supervising thread. `wait()` rethrows what it throws.
+  /// Without it, an unexpected end is one line on standard error.
   std::function<void(std::size_t index, const WorkerStatus&)> on_exit{};
   /// Makes the constructor or `replace` stop the new workers and throw `cancelled`.
   std::stop_token cancel_start{};

@@ -4,7 +4,7 @@ from . import this_worker
 from ._api.batcher import Batcher, BatchStats
 from ._api.broadcast import Broadcaster, Subscriber
 from ._api.cache import Cache, CacheStats
-from ._api.call import Call
+from ._api.call import Call, CallContext, current_call
 from ._api.channel import Consumer, Producer, lookup, publish
 from ._api.client import Client
 from ._api.future import Future
@@ -12,7 +12,7 @@ from ._api.messages import Bundle, move
 from ._api.pool import Pool, PoolStats
 from ._api.replies import Replies
 from ._api.server import Server
-from ._api.service import Histogram, Priority, ServiceStats
+from ._api.service import Histogram, Priority, ServiceStats, affinity_key
 from ._api.stream import Stream
 from ._api.waiting import WaitSet, wait
 from ._api.workers import Workers, WorkerStatus
@@ -48,6 +48,7 @@ __all__ = [
     "Cache",
     "CacheStats",
     "Call",
+    "CallContext",
     "CancelledError",
     "Client",
     "ClosedError",
@@ -84,6 +85,8 @@ __all__ = [
     "WorkerStatus",
     "Workers",
     "__version__",
+    "affinity_key",
+    "current_call",
     "lookup",
     "move",
     "publish",

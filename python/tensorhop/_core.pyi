@@ -25,6 +25,7 @@ class Pool:
     def tensor(self, array: object, name: str = "") -> Tensor:
         """A view of an array that lies in the pool, and a copy of any other."""
 
+    def _file(self) -> tuple[int, bytes]: ...
     def set_label(self, label: str) -> None:
         """Names this attachment in `tensorhop show`, where a pid may say little."""
 
@@ -84,7 +85,9 @@ class Tensor:
         and sends of this Tensor see what PyTorch writes there, and nobody else does.
         """
 
-    def tolist(self) -> Any: ...
+    def tolist(self, *, bytes: bool = False) -> Any:
+        """With `bytes`, strings come as they are stored, and are not decoded."""
+
     def slice(self, axis: int, begin: int, end: int) -> Tensor: ...
     def reshape(self, shape: _Shape) -> Tensor: ...
     def transpose(self, first: int, second: int) -> Tensor: ...
@@ -210,8 +213,18 @@ def lookup(pool: Pool, name: str, is_dict: bool, /) -> Any: ...
 
 class CallTerms:
     def __init__(
-        self, retries: int, level: int, affinity: int | None, window: int | None, patient: bool
+        self,
+        retries: int,
+        level: int,
+        affinity: int | None,
+        window: int | None,
+        patient: bool,
+        parameters: dict[str, Any],
+        trace: str,
+        stop: StopToken | None,
     ) -> None: ...
+
+def affinity_key(text: bytes, /) -> int: ...
 
 class Strays:
     @property
@@ -236,10 +249,10 @@ class Client:
     def close(self) -> None:
         """Calls in flight go on."""
 
-    def inputs(self) -> dict[str, tuple[str, tuple[int, ...]]]:
+    def inputs(self) -> dict[str, tuple[Any, ...]]:
         """The dtype and shape of each input that the servers declare. An extent of -1 is any."""
 
-    def outputs(self) -> dict[str, tuple[str, tuple[int, ...]]]:
+    def outputs(self) -> dict[str, tuple[Any, ...]]:
         """The same for the outputs."""
 
     def _submit(self, request: object, timeout: float | None, terms: CallTerms) -> Future: ...
@@ -266,6 +279,12 @@ class Window:
 
 class Call:
     def request(self) -> Any: ...
+    def shared_request(self) -> Any: ...
+    def run_batch(self, handler: Callable[[], object], size: int, /) -> Any: ...
+    def restart_timer(self) -> None: ...
+    def parameters(self) -> dict[str, Any]: ...
+    def trace(self) -> str: ...
+    def stop_token(self) -> StopToken: ...
     def run(self, handler: Callable[[Any], object], /) -> None: ...
     def reply(self, reply: object) -> None: ...
     def reply_at_once(self, reply: object) -> None: ...
@@ -283,6 +302,10 @@ class Call:
     def room(self) -> Source: ...
     def cancellation(self) -> Source: ...
 
+class Gatherer:
+    def __init__(self, server: Server, options: _Options, /) -> None: ...
+    def note_end(self) -> None: ...
+
 class Server:
     def __init__(
         self,
@@ -291,8 +314,8 @@ class Server:
         takes_dict: bool,
         gives_dict: bool,
         max_queue: int,
-        inputs: list[tuple[str, object, Sequence[int]]],
-        outputs: list[tuple[str, object, Sequence[int]]],
+        inputs: list[tuple[object, ...]],
+        outputs: list[tuple[object, ...]],
         /,
     ) -> None: ...
     @property
@@ -303,6 +326,7 @@ class Server:
     def done(self) -> bool:
         """Whether it is closed, or Workers has asked this worker to stop."""
 
+    def _gather(self, gatherer: Gatherer, timeout: float | None, /) -> list[list[Call]]: ...
     def _accept(self, timeout: float | None, /) -> Call | None: ...
     def _source(self) -> Source: ...
 

@@ -62,7 +62,7 @@ CRASH_TEST(CrashClient, OpenAndSubmitFirst, .unnoticed = true) {
 }
 
 /// A server may have the call when its client dies or drops it, and answers only afterwards.
-void submitting(Stage& stage, std::size_t padding, std::size_t retries) {
+void submitting(Stage& stage, std::size_t padding, const hop::CallOptions& options) {
   expect_service(stage);
   const Client client(stage.pool, service);
   Server server(stage.pool, service);
@@ -74,7 +74,7 @@ void submitting(Stage& stage, std::size_t padding, std::size_t retries) {
         const Client own(pool, service);
         Note note = Note::make(pool, 1, padding);
         stage.trial.watch([&] {
-          auto future = own.submit(std::move(note), {.retries = retries});
+          auto future = own.submit(std::move(note), options);
           future.cancel();
           EXPECT_ERROR(cancelled, future.get());
         });
@@ -83,6 +83,8 @@ void submitting(Stage& stage, std::size_t padding, std::size_t retries) {
   if (!held) accept();
   if (held) {
     EXPECT_TRUE(held->cancelled());
+    EXPECT_EQ(held->parameters(), options.parameters);
+    EXPECT_EQ(held->trace(), options.trace);
     echo(*held);
   }
   auto future = client.submit(Note::make(stage.pool, 2));
@@ -90,10 +92,14 @@ void submitting(Stage& stage, std::size_t padding, std::size_t retries) {
   EXPECT_EQ(future.get().check(), 2U);
 }
 
-CRASH_TEST(CrashClient, SubmitAndCancel, .unnoticed = true) { submitting(stage, 0, 0); }
+CRASH_TEST(CrashClient, SubmitAndCancel, .unnoticed = true) { submitting(stage, 0, {}); }
 
 CRASH_TEST(CrashClient, SubmitSpilledWithRetries, .unnoticed = true) {
-  submitting(stage, Note::spills, 1);
+  submitting(stage, Note::spills, {.retries = 1});
+}
+
+CRASH_TEST(CrashClient, SubmitWithParameters, .unnoticed = true) {
+  submitting(stage, 0, {.parameters = {{"prompt", std::string(1000, 'p')}}, .trace = "request 7"});
 }
 
 CRASH_TEST(CrashClient, Call, .unnoticed = true, .concurrent = true) {
@@ -227,6 +233,36 @@ CRASH_TEST(CrashServer, AcceptAndReply, .unnoticed = true) { serving(stage, Answ
 CRASH_TEST(CrashServer, ReplySpilled, .unnoticed = true) { serving(stage, Answer::spilled, 0); }
 CRASH_TEST(CrashServer, ReplyToARetriedCall, .unnoticed = true) { serving(stage, Answer::echo, 1); }
 CRASH_TEST(CrashServer, Fail, .unnoticed = true) { serving(stage, Answer::error, 0); }
+
+CRASH_TEST(CrashServer, ServeABatchInWhichOneFails, .unnoticed = true) {
+  const Client client(stage.pool, service);
+  Server server(stage.pool, service);
+  const hop::CallOptions options{.retries = 1, .parameters = {{"bad", 2}}, .trace = "batch"};
+  std::vector<hop::Future<Note>> futures;
+  for (const std::uint64_t id : {1U, 2U, 3U}) {
+    futures.push_back(client.submit(Note::make(stage.pool, id), options));
+  }
+  stage.play([&] {
+    const hop::Pool pool = stage.open();
+    Server own(pool, service);
+    std::stop_source stop;
+    const auto handle = [&](std::vector<Note> notes, const hop::Parameters& parameters) {
+      stop.request_stop();
+      for (const Note& note : notes) {
+        if (std::cmp_equal(note.check(), std::get<std::int64_t>(parameters.at("bad")))) {
+          throw hop::Error(hop::Errc::not_found, "bad");
+        }
+      }
+      return notes;
+    };
+    stage.trial.watch([&] { own.serve_batches(handle, {}, stop.get_token()); });
+  });
+  for (const auto& future : futures) static_cast<void>(future.try_wait());
+  const bool retried = std::ranges::count(echo_all(server), 2) != 0;
+  EXPECT_EQ(futures[0].get().check(), 1U);
+  EXPECT_EQ(throws(hop::Errc::not_found, [&] { futures[1].get().check(); }), !retried);
+  EXPECT_EQ(futures[2].get().check(), 3U);
+}
 
 CRASH_TEST(CrashServer, ReplyWhileTheClientLetsGo, .unnoticed = true) {
   auto future = Client(stage.pool, service).submit(Note::make(stage.pool, 1));

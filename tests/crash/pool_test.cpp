@@ -67,23 +67,28 @@ CRASH_TEST(CrashPool, WaitForRoom, .concurrent = true) {
   EXPECT_TRUE(stage.pool.try_allocate(1000, support::patience()));
 }
 
-CRASH_TEST(CrashPool, AwaitRoom, .concurrent = true, .allocate_timeout = support::patience()) {
+CRASH_TEST(CrashPool, AwaitRoom, .concurrent = true,
+           .allocate_timeout = std::chrono::milliseconds(50)) {
   hop::Buffer most = stage.pool.allocate(200 * kib);
   const auto release = [&] { without_waiting([&] { most.reset(); }); };
   stage.play(
       [&] {
         const hop::Pool pool = stage.open();
         hop::detail::Selector selector(hop::detail::attachment_of(pool));
-        hop::detail::AwaitedTicket ticket;
         const hop::Wait wait = support::patience();
         hop::detail::Deadline deadline(wait);
         std::vector<std::uint64_t> keys;
         std::optional<hop::Buffer> buffer;
-        stage.trial.watch([&] {
+        const auto await = [&] {
+          hop::detail::AwaitedTicket ticket;
           do {
             buffer = ticket.attempt([&] { return pool.try_allocate(100 * kib); });
             if (!buffer && !selector.contains(0)) selector.add(ticket, 0);
           } while (!buffer && selector.wait(deadline, keys));
+        };
+        stage.trial.watch([&] {
+          while (throws(hop::Errc::out_of_memory, await)) {  // A stop may outlast its timeout.
+          }
         });
         ASSERT_TRUE(buffer);
         check_stamp(stamped(*buffer, 1), 1);

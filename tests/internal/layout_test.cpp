@@ -30,7 +30,7 @@ constexpr Layout largest(max_capacity);
 
 // clang-format off
 constexpr Figure figures[] = {
-    FIGURE(layout_version, 4), FIGURE(pool_magic, 0x504f4852534e4554),
+    FIGURE(layout_version, 5), FIGURE(pool_magic, 0x504f4852534e4554),
     FIGURE(hash_of("Tensor"), 0xcb42b9cdc2ad49e4), FIGURE(unit, 256), FIGURE(bucket_of(1000), 190),
     FIGURE(owner::participant(1025), 0x4000000000000401),
     FIGURE(owner::position(owner::anchored(2, 3), 4), 0x80000001800a0004),
@@ -46,7 +46,7 @@ constexpr Figure figures[] = {
     SIZE(Identity, 40), AT(Identity, magic, 0), AT(Identity, version, 8), AT(Identity, named, 12),
     AT(Identity, id, 16), AT(Identity, capacity, 24), AT(Identity, allocate_timeout, 32),
 
-    SIZE(Header, 270400), AT(Header, identity, 0), AT(Header, room, 448),
+    SIZE(Header, 270912), AT(Header, exits, 270400), AT(ExitsState, recent, 56), AT(Header, identity, 0), AT(Header, room, 448),
     AT(Header, joins, 256),
     AT(Header, slots_used, 264), AT(Header, call_slabs, 268), AT(Header, seats_changed, 272),
     AT(Header, sweep_wanted, 288), AT(Header, lock, 320),
@@ -115,18 +115,19 @@ constexpr Figure figures[] = {
     SIZE(PublicationState, 520), AT(PublicationState, name, 0),
     AT(PublicationState, signature, 256),
 
-    SIZE(ServiceState, 576640), AT(ServiceState, name, 0), AT(ServiceState, signature, 256),
+    SIZE(ServiceState, 585088), AT(ServiceState, name, 0), AT(ServiceState, signature, 256),
     AT(ServiceState, members, 520), AT(ServiceState, parts, 13568), AT(ServiceState, removed, 13580),
     AT(ServiceState, roster, 13584), AT(ServiceState, appetite, 13592), AT(ServiceState, max_queue, 13600),
     AT(ServiceState, emptied, 13696), AT(ServiceState, slabs, 13824), AT(ServiceState, counts, 14464),
-    AT(ServiceState, desks, 15104), AT(ServiceState, declared, 31488), AT(ServiceState, filled, 47872),
-    AT(ServiceState, lane, 52096), AT(LaneState, head, 128), AT(LaneState, entries, 256),
-    AT(ServiceCounts, queue_time, 128), AT(ServiceCounts, run_time, 360),
+    AT(ServiceState, desks, 15360), AT(ServiceState, declared, 39936), AT(ServiceState, filled, 56320),
+    AT(ServiceState, lane, 60544), AT(LaneState, head, 128), AT(LaneState, entries, 256),
+    AT(ServiceCounts, queue_time, 128), AT(ServiceCounts, run_time, 360), AT(ServiceCounts, batch_sizes, 592),
+    AT(ServiceState, models, 31744),
 
     SIZE(RoutesState, 3174528), AT(RoutesState, lock, 64), AT(RoutesState, lists, 128),
     AT(RoutesState, calls, 28800), AT(RoutesState, keys, 2125952),
 
-    SIZE(CallRecord, 640), AT(CallRecord, word, 0), AT(CallRecord, parcel, 8),
+    SIZE(CallRecord, 768), AT(CallRecord, trace, 640), AT(CallRecord, word, 0), AT(CallRecord, parcel, 8),
     AT(CallRecord, attempt, 448), AT(CallRecord, caller, 456), AT(CallRecord, holder, 464),
     AT(CallRecord, deadline, 472), AT(CallRecord, submitted, 480), AT(CallRecord, started, 488),
     AT(CallRecord, affinity, 496), AT(CallRecord, traits, 504), AT(CallRecord, items, 508),
@@ -134,13 +135,13 @@ constexpr Figure figures[] = {
     AT(CallSlab, records, 128), SIZE(StreamState, 128), SIZE(StreamItem, 256),
 
     FIGURE(small.granule, 65536), FIGURE(small.record_limit, 528384),
-    FIGURE(small.further_hints, 338048), FIGURE(small.granule_bits, 479936),
+    FIGURE(small.further_hints, 338560), FIGURE(small.granule_bits, 480448),
     FIGURE(small.records, 1114112), FIGURE(small.further, 51838976),
     FIGURE(small.system_arena, 104857600), FIGURE(small.payload_arena, 373293056),
     FIGURE(small.size, 374341632),
 
     FIGURE(largest.granule, 2097152), FIGURE(largest.record_limit, 2621440),
-    FIGURE(largest.further_hints, 603328), FIGURE(largest.granule_bits, 745216),
+    FIGURE(largest.further_hints, 603840), FIGURE(largest.granule_bits, 745728),
     FIGURE(largest.records, 1441792), FIGURE(largest.further, 253100032),
     FIGURE(largest.system_arena, 306184192), FIGURE(largest.payload_arena, 574619648),
     FIGURE(largest.size, 1100086247424),

@@ -146,13 +146,13 @@ TEST_F(Limit, StreamsTake224MebibytesOfTablesAndLeaveTheRest) {
   EXPECT_EQ(hop::Producer<int>(pool, "other", {.depth = 65'536}).size(), 0U);
 }
 
-TEST_F(Limit, TablesHave256MebibytesWhichIs68ServicesWithAffinity) {
+TEST_F(Limit, TablesHave256MebibytesWhichIs67ServicesWithAffinity) {
   std::deque<hop::Client<int, int>> clients;
   const auto open = [&] {
     const auto& client = clients.emplace_back(pool, std::to_string(clients.size()));
     static_cast<void>(client.submit(0, {.affinity = 1}));
   };
-  for (int service = 0; service < 68; ++service) open();
+  for (int service = 0; service < 67; ++service) open();
   EXPECT_ERROR_SAYING(limit_exceeded, "affinity", open());
 }
 

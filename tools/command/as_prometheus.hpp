@@ -89,16 +89,16 @@ class Metrics {
     switch (field.kind) {
       case Kind::senders:
       case Kind::receivers:
-        one(count(value, "closed"), label("state", "closed"));
-        [[fallthrough]];
       case Kind::servers:
-        for (const char* state : {"open", "left", "dead"}) {
+        for (const char* state :
+             {"open", "left", "dead", field.kind == Kind::servers ? "no_model" : "closed"}) {
           one(count(value, state), label("state", state));
         }
         return;
       case Kind::outcome:
         return one(number_of(value), label("outcome", Json::json_pointer(field.path).back()));
       case Kind::histogram:
+      case Kind::sizes:
         return add_histogram(field, value, labels);
       case Kind::list:
         return one(value.size());
@@ -115,14 +115,20 @@ class Metrics {
   void add_histogram(const Field& field, const Json& times, const std::string& labels) {
     std::string& lines =
         families_.try_emplace(field.metric, Family{field.help}).first->second.histograms;
+    const bool sizes = field.kind == Kind::sizes;
     std::uint64_t below = 0;
     for (std::size_t bucket = 0; bucket < Histogram::size; ++bucket) {
       below += number_of(times.at("buckets").at(bucket));
       const bool last = bucket + 1 == Histogram::size;
-      const std::string bound = last ? "+Inf" : exact_seconds(Histogram::bound(bucket));
+      if (sizes && !last && bucket > 12) continue;
+      const std::string bound = last    ? "+Inf"
+                                : sizes ? std::to_string(1 << bucket)
+                                        : exact_seconds(Histogram::bound(bucket));
       lines += sample(field.metric, "_bucket", labels + label("le", bound), below);
     }
-    lines += sample(field.metric, "_sum", labels, exact_seconds(time_of(times.at("sum_seconds"))));
+    lines +=
+        sample(field.metric, "_sum", labels,
+               sizes ? times.at("sum").dump() : exact_seconds(time_of(times.at("sum_seconds"))));
     lines += sample(field.metric, "_count", labels, number_of(times.at("count")));
   }
 
@@ -165,6 +171,10 @@ inline void add_participants(Metrics& metrics, const Json& report) {
     metrics.add("lock_held", "Who holds a lock.",
                 label("lock", lock.label) + label(lock.owner, name) + who_and_state(holder), 1);
   });
+  for (const auto& [reason, exits] : report.at("worker_exits").items()) {
+    metrics.add("worker_exits_total", "Ends of workers, by reason.", label("reason", reason),
+                number_of(exits));
+  }
   for (const Json& worker : report.at("workers")) {
     const std::string which = metrics.add(fields::worker, worker);
     metrics.add("worker_info", "A worker's state and process.",
@@ -193,6 +203,7 @@ inline std::string show(const Json& report) {
   add(fields::subscriber, rows_within(topics, "subscribers"));
   add(fields::service, report.at("services"));
   add(fields::history, report.at("services"));
+  add(fields::batches, report.at("services"));
   add(fields::call, rows_within(report.at("services"), "running"));  // The oldest come first.
   add(fields::cache, report.at("caches"));
   return metrics.text();

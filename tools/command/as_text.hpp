@@ -70,6 +70,7 @@ inline std::string ends(const Json& ends) {
   const auto add = [&](const std::string& part) { out += out.empty() ? part : ", " + part; };
   for (const Json& end : ends) {
     if (end.at("state") == "open" || end.at("state") == "dead") add(brief(end.at("participant")));
+    if (end.at("state") == "no_model") add(brief(end.at("participant")) + " (its model has none)");
   }
   for (const char* state : {"closed", "left"}) {
     if (const std::size_t number = count(ends, state)) add(join({number, " ", state}));
@@ -113,6 +114,10 @@ inline std::string cell(Kind kind, const Json& value, const Json& row) {
       return join({value.size()});
     case Kind::histogram:
       return spread(value);
+    case Kind::sizes:
+      return join({number_of(value.at("count")), ", ",
+                   (number_of(value.at("sum")) + number_of(value.at("count")) / 2) /
+                       number_of(value.at("count"))});
     default:
       return value.dump();
   }
@@ -132,8 +137,10 @@ inline std::string table(const Fields& fields, const Json& items) {
 
 inline std::string usage(const Json& memory) {
   const std::uint64_t buffers = number_of(memory.at("buffers"));
+  const Json limit = memory.value("cgroup_limit_bytes", Json());
   return join({"memory  ", size(memory.at("used_bytes")), " of ", size(memory.at("capacity_bytes")),
-               " used in ", buffers, buffers == 1 ? " buffer" : " buffers", ", largest free block ",
+               limit.is_null() ? "" : " (cgroup limit " + size(limit) + ")", " used in ", buffers,
+               buffers == 1 ? " buffer" : " buffers", ", largest free block ",
                size(memory.at("largest_free_bytes"))});
 }
 
@@ -181,6 +188,15 @@ inline std::string calls(Json services) {
          (omitted == 0 ? "" : join({"... and ", omitted, " younger ones, which --json lists.\n"}));
 }
 
+inline std::string exits(const Json& counts) {
+  std::string out;
+  for (const auto& [reason, count] : counts.items()) {
+    if (count != 0)
+      out += join({out.empty() ? "Workers' exits: " : ", ", reason, " ", count.dump()});
+  }
+  return out.empty() ? out : out + ".\n";
+}
+
 inline std::string show(const Json& report) {
   std::string out =
       join({"pool    ", text_of(report.at("pool")), " (", text_of(report.at("state")), ")\n",
@@ -201,8 +217,12 @@ inline std::string show(const Json& report) {
   add(table(fields::subscriber, rows_within(report.at("topics"), "subscribers")));
   add(table(fields::service, report.at("services")));
   add(table(fields::history, report.at("services")));
+  Json::array_t batched = report.at("services");
+  std::erase_if(batched, [](const Json& service) { return service.at("batch_sizes").is_null(); });
+  add(table(fields::batches, batched));
   add(calls(report.at("services")));
   add(table(fields::worker, report.at("workers")));
+  add(exits(report.at("worker_exits")));
   add(table(fields::publication, report.at("publications")));
   add(table(fields::cache, report.at("caches")));
   if (count(participants, "dead") + count(participants, "alive") != 0) {

@@ -23,6 +23,7 @@ enum class Kind : std::uint8_t {
   list,     // of which only the length counts
   outcome,  // a number, whose key labels it in a metric that it shares
   histogram,
+  sizes,  // a histogram whose bounds double from 1
 };
 
 struct Field {
@@ -58,6 +59,8 @@ inline constexpr const char* none = nullptr;
 
 inline const Fields pool{
     {"/capacity_bytes", bytes, none, "capacity_bytes", "Payload bytes that the pool can hold."},
+    {"/cgroup_limit_bytes", bytes, none, "cgroup_limit_bytes",
+     "The least memory limit of its participants."},
     {"/used_bytes", bytes, none, "used_bytes", "Payload bytes that are held."},
     {"/committed_bytes", bytes, none, "committed_bytes", "Memory that the pool takes."},
     {"/largest_free_bytes", bytes, none, "largest_free_bytes", "The largest free block."},
@@ -138,11 +141,20 @@ inline const Fields history{{"/name", name, "CALLS TO", "service"},
                             {"/run_time", histogram, "RUN P50, P99", "service_run_seconds",
                              "The time that a server had a call."}};
 
+inline const Fields batches{{"/name", name, "BATCHES OF", "service"},
+                            {"/batch_sizes", sizes, "COUNT, MEAN SIZE", "service_batch_size",
+                             "Rows or requests in a batch."},
+                            {"/batch_elements", number, "ELEMENTS", "service_batch_elements_total",
+                             "Rows times padded length."},
+                            {"/batch_padding", number, "PADDING", "service_batch_padding_total",
+                             "Those elements that were padding."}};
+
 inline const Fields call{{"/name", name, "CALL TO", "service"},
                          {"/age_seconds", time, "AGE", "oldest_call_seconds",
                           "The age of a server's oldest running call."},
                          {"/server", participant, "SERVER", "participant"},
-                         {"/caller", caller, "CALLER"}};
+                         {"/caller", caller, "CALLER"},
+                         {"/trace", name, "TRACE"}};
 
 inline const Fields worker{{"/label", name, "WORKER OF", "label"},
                            {"/group", number, "GROUP", "group"},

@@ -70,7 +70,7 @@ inline void declare(CLI::App& app, Options& options) {
 }
 
 /// Throws a `CLI::ParseError`, which is a `CLI::Success` for the help and the version.
-inline void parse(CLI::App& app, int argc, char** argv, Options& options) {
+inline void parse(CLI::App& app, int argc, const char* const* argv, Options& options) {
   declare(app, options);
   app.parse(argc, argv);
   std::vector<std::string> extras = app.remaining(true);

@@ -25,6 +25,7 @@ class Survey {
         fetch_all<ServiceState>(NameKind::service, offsetof(ServiceState, lane.entries));
     const auto publications = fetch_all<PublicationState>(NameKind::publication);
     const auto caches = fetch_all<CacheState>(NameKind::cache, offsetof(CacheState, computations));
+    for (const auto& [entry, state] : services) services_[entry.owner] = state;
     guarded([&] { fetch_calls(); });
     time_ = now();
     snapshot_.refresh_participants();
@@ -37,6 +38,7 @@ class Survey {
                {"topics", describe_all("topic", topics)},
                {"services", describe_all("service", services)},
                {"workers", list_workers(*pool_, census_)},
+               {"worker_exits", count_exits(*pool_)},
                {"publications", describe_all("publication", publications)},
                {"caches", describe_all("cache", caches)}};
     const Claims claims(*pool_, [this](Owner owner) { return holder_of(owner); });
@@ -45,6 +47,7 @@ class Survey {
     parts.update({{"holders", memory["holders"]}, {"devices", devices(claims)}});
     memory.erase("holders");
     report_->update(memory);
+    (*report_)["cgroup_limit_bytes"] = cgroup_limit(census_.all());
     (*report_)["participants"] = census_.all();
     report_->update(parts);
   }
@@ -159,16 +162,22 @@ class Survey {
       return nullptr;
     }
     const auto queued = std::ranges::count_if(calls_[owner], [&](const detail::CallRecord* call) {
-      return call->state().phase() == detail::CallState::queued && is_wanted(*call);
+      const detail::CallState now = call->state();
+      return call->is_waiting() && is_wanted(*call) &&
+             (now.phase() == detail::CallState::queued || census_.is_alive(now.whose()));
     });
     const auto histogram = [](const Histogram& times) -> Json {
       return {
           {"count", times.count}, {"sum_seconds", seconds(times.sum)}, {"buckets", times.buckets}};
     };
     const ServiceStats stats = detail::read_counts(state.counts);
+    const Histogram sizes = detail::read_histogram(state.counts.batch_sizes);
+    const Json batches{
+        {"count", sizes.count}, {"sum", sizes.sum.count()}, {"buckets", sizes.buckets}};
+    const std::uint64_t elements = state.counts.batch_elements.load();
     return {{"queued", queued},
             {"submitted", state.lane.tail.load() + state.counts.queued_aside.load()},
-            {"servers", ends(state.members, detail::Role::consumer)},
+            {"servers", ends(state.members, detail::Role::consumer, &state)},
             {"running", running_calls(owner)},
             {"max_queue", state.max_queue.load()},
             {"calls",
@@ -178,7 +187,10 @@ class Survey {
               {"cancelled", stats.cancelled},
               {"refused", stats.refused}}},
             {"queue_time", histogram(stats.queue_time)},
-            {"run_time", histogram(stats.run_time)}};
+            {"run_time", histogram(stats.run_time)},
+            {"batch_sizes", sizes.count != 0 ? batches : Json()},
+            {"batch_elements", elements != 0 ? Json(elements) : Json()},
+            {"batch_padding", elements != 0 ? Json(state.counts.batch_padding.load()) : Json()}};
   }
 
   Json describe(detail::Owner, const detail::PublicationState&) { return Json::object(); }
@@ -196,7 +208,26 @@ class Survey {
             {"lock", holder_of(gate.lock)}};
   }
 
-  Json ends(const detail::MembersState& members, detail::Role role) {
+  /// Whether a server is a batcher whose model has none that can answer.
+  bool lacks_model(const detail::ServiceState& service, std::ptrdiff_t desk) {
+    const detail::Owner model = service.models[desk].load();
+    const auto state_of = [this](detail::Owner owner) { return services_[owner]; };
+    const auto is_alive = [this](detail::ParticipantId id) { return census_.is_alive(id); };
+    return model != detail::owner::none && !detail::can_answer(model, state_of, is_alive);
+  }
+
+  /// The least limit on the memory of any participant that can be seen from here.
+  static Json cgroup_limit(const Json& participants) {
+    std::uint64_t least = detail::unlimited;
+    for (const Json& who : participants) {
+      if (who.at("pid").is_null()) continue;
+      least = std::min(least, detail::cgroup_memory_limit(folder_of(number_of(who.at("pid")))));
+    }
+    return least < std::uint64_t{1} << 62 ? Json(least) : Json();
+  }
+
+  Json ends(const detail::MembersState& members, detail::Role role,
+            const detail::ServiceState* service = nullptr) {
     using State = detail::Member::State;
     Json found = Json::array();
     for (const auto& word : members.words) {
@@ -207,7 +238,9 @@ class Survey {
         found.push_back({{"state", member.state == State::closed ? "closed" : "left"},
                          {"participant", census_.find(id)}});
       } else if (const Json who = census_.mention(id); !who.is_null()) {
-        found.push_back({{"state", census_.is_alive(id) ? "open" : "dead"}, {"participant", who}});
+        const bool unable = service != nullptr && lacks_model(*service, &word - members.words);
+        const char* state = !census_.is_alive(id) ? "dead" : unable ? "no_model" : "open";
+        found.push_back({{"state", state}, {"participant", who}});
       }
     }
     return found;
@@ -220,12 +253,21 @@ class Survey {
            (deadline == 0 || time_.count() < deadline) && census_.is_alive(call.caller.load());
   }
 
+  static Json trace_of(const detail::CallRecord& call) {
+    const auto size = std::to_integer<std::size_t>(*call.trace.data()) % sizeof call.trace;
+    if (!detail::CallTraits::unpack(call.traits.load()).annotated || size == 0) return nullptr;
+    return std::string(reinterpret_cast<const char*>(call.trace.data()) + 1, size);
+  }
+
   /// The oldest first.
   Json running_calls(detail::Owner service) {
     Json::array_t running;
     for (const detail::CallRecord* call : calls_[service]) {
       const detail::CallState state = call->state();
-      if (state.phase() != detail::CallState::running || !census_.is_alive(state.whose())) continue;
+      if (state.phase() != detail::CallState::running || call->is_waiting() ||
+          !census_.is_alive(state.whose())) {
+        continue;
+      }
       const Json server = census_.mention(state.whose());
       const Json caller = census_.mention(call->caller.load());
       if (server.is_null() || caller.is_null()) continue;
@@ -235,7 +277,8 @@ class Survey {
       running.push_back({{"age_seconds", age},
                          {"server", server},
                          {"caller", caller},
-                         {"abandoned", !is_wanted(*call)}});
+                         {"abandoned", !is_wanted(*call)},
+                         {"trace", trace_of(*call)}});
     }
     sort_by(running, "age_seconds", std::greater());
     return running;
@@ -298,6 +341,7 @@ class Survey {
       {detail::owner::orphan, {{"kind", "ended"}, {"name", nullptr}, {"participant", nullptr}}}};
   std::map<detail::Owner, std::vector<const detail::CallRecord*>> calls_;  // by service
   std::vector<detail::Owner> service_of_call_;
+  std::map<detail::Owner, const detail::ServiceState*> services_;
 };
 
 /// What looks like damage or a death may be a change that was caught half-way, so it must be seen

@@ -29,6 +29,19 @@ inline Json holder_of(const detail::Seat& seat, const detail::Attachment& pool, 
   return census.mention(first.value_or(0));
 }
 
+/// Null in a pool that has had no workers.
+inline Json count_exits(const detail::Attachment& pool) {
+  const detail::ExitsState& exits = pool.header().exits;
+  if (exits.had_workers.load() == 0) return nullptr;
+  Json counts;
+  for (const char* reason :
+       {"finished", "stopped", "status", "signal", "call_timeout", "start_timeout"}) {
+    const std::uint64_t count = exits.counts[counts.size()].load();
+    counts[reason] = count;
+  }
+  return counts;
+}
+
 /// It leaves out those of a host that has gone, and those that have retired and exited.
 inline Json list_workers(const detail::Attachment& pool, Census& census) {
   using namespace detail;

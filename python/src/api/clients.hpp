@@ -108,13 +108,35 @@ struct CallTerms {
   detail::CallKind kind;
 };
 
+/// Python has checked the types.
+inline Parameters parse_parameters(const nb::dict& given) {
+  Parameters parameters;
+  for (const auto [name, value] : given) {
+    auto& parameter = parameters[from_str(name)];
+    if (nb::isinstance<nb::bool_>(value)) {
+      parameter = nb::cast<bool>(value);
+    } else if (nb::isinstance<nb::int_>(value)) {
+      parameter = nb::cast<std::int64_t>(value);
+    } else if (nb::isinstance<nb::float_>(value)) {
+      parameter = nb::cast<double>(value);
+    } else {
+      parameter = from_str(value);
+    }
+  }
+  return parameters;
+}
+
 inline void make_terms(CallTerms* self, std::size_t retries, int level,
                        std::optional<std::uint64_t> affinity, std::optional<std::size_t> window,
-                       bool patient) {
+                       bool patient, const nb::dict& parameters, const nb::str& trace,
+                       std::optional<std::stop_token> stop) {
   new (self) CallTerms{{.retries = retries,
+                        .stop = stop.value_or(std::stop_token()),
                         .priority = static_cast<Priority>(level),
                         .affinity = affinity,
-                        .window = window.value_or(0)},
+                        .window = window.value_or(0),
+                        .parameters = parse_parameters(parameters),
+                        .trace = from_str(trace)},
                        {.stream = window.has_value(), .patient = patient}};
 }
 
@@ -160,8 +182,9 @@ inline FutureHandle submit_at_once(const ClientHandle& self, nb::handle object, 
 
 /// A stop cancels the call, and ends its wait for memory.
 inline FutureHandle submit_unless(const ClientHandle& self, nb::handle object, Timeout timeout,
-                                  CallTerms terms, const std::stop_source& stop) {
-  terms.options.stop = stop.get_token();
+                                  CallTerms terms, std::stop_source& stop) {
+  const std::stop_callback either(terms.options.stop, [&] { stop.request_stop(); });
+  if (!terms.options.stop.stop_possible()) terms.options.stop = stop.get_token();
   const StoppedBy cancel([&] { return stop.get_token(); });
   return submit(self, object, timeout, terms);
 }
@@ -251,7 +274,10 @@ inline nb::dict declared_by(const ClientHandle& self,
       unlocked([&] { return detail::checked(client->caller).declaration().get(); });
   nb::dict specs;
   for (const TensorSpec& spec : (*declared).*side) {
-    specs[to_str(spec.name)] = nb::make_tuple(name_of(spec.dtype), nb::tuple(nb::cast(spec.shape)));
+    const nb::tuple shape(nb::cast(spec.shape));
+    specs[to_str(spec.name)] = spec.optional
+                                   ? nb::make_tuple(name_of(spec.dtype), shape, "optional")
+                                   : nb::make_tuple(name_of(spec.dtype), shape);
   }
   return specs;
 }
@@ -260,7 +286,10 @@ inline void bind_clients(Module& module) {
   using Self = const ClientHandle&;
   Class<CallTerms>(module, "CallTerms")
       .def("__init__", make_terms, "retries"_a, "level"_a, "affinity"_a.none(), "window"_a.none(),
-           "patient"_a);
+           "patient"_a, "parameters"_a, "trace"_a, "stop"_a.none());
+  module.def("affinity_key", [](const nb::bytes& text) {
+    return affinity_key({text.c_str(), text.size()});
+  });
   Class<FutureHandle>(module, "Future")
       .def("wait", &FutureHandle::wait)
       .def("get", &FutureHandle::get)

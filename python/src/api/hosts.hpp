@@ -107,13 +107,12 @@ class WorkersHandle {
     versions_.push_back(objects);
     WorkerOptions options = version.options;
     options.cancel_start = cancel.get_token();
-    if (!objects->environment.is_none()) {
-      options.environment = std::bind_front(ask_environment, nb::handle(objects->environment));
-    }
-    options.on_exit = [objects, wanted = !objects->on_exit.is_none()](std::size_t index,
-                                                                      const WorkerStatus& status) {
-      if (wanted) report_exit(objects->on_exit, index, status);
+    options.environment = [objects, wanted = !objects->environment.is_none()](std::size_t index) {
+      return wanted ? ask_environment(objects->environment, index) : detail::Environment();
     };
+    if (!objects->on_exit.is_none()) {
+      options.on_exit = std::bind_front(report_exit, nb::handle(objects->on_exit));
+    }
     return options;
   }
 

@@ -19,6 +19,50 @@ class CallHandle {
     return std::visit([](auto& call) { return to_python(std::move(call.request())); }, call_);
   }
 
+  /// A read-only view of the request, for a handler that may run more than once.
+  [[nodiscard]] nb::object shared_request() {
+    const auto share = [](auto& call) {
+      detail::freeze(call.request());
+      return to_python(call.request());
+    };
+    return std::visit(share, call_);
+  }
+
+  /// Gives what `handler()` returns, for a batch of `size` that this call is the first of.
+  [[nodiscard]] nb::object run_batch(nb::handle handler, std::size_t size) {
+    const detail::HandlerScope scope(inside().service());
+    detail::count_batch(inside().service(), size);
+    nb::object replies = python::call(handler);
+    detail::check_reply_count(inside().service(), nb::len(replies), size);
+    return replies;
+  }
+
+  void restart_timer() {
+    if (!busy_ && inside().is_open()) inside().restart_timer();
+  }
+
+  [[nodiscard]] nb::dict parameters() {
+    const auto convert = []<class T>(const T& value) -> nb::object {
+      if constexpr (std::same_as<T, std::string>) {
+        return to_str(value);
+      } else {
+        return nb::cast(value);
+      }
+    };
+    nb::dict parameters;
+    for (const auto& [name, value] : inside().annotations().parameters) {
+      parameters[to_str(name)] = std::visit(convert, value);
+    }
+    return parameters;
+  }
+
+  [[nodiscard]] nb::object trace() { return to_str(inside().annotations().trace); }
+
+  [[nodiscard]] std::stop_token stop_token() {
+    if (!busy_) stop_ = inside().stop_token();
+    return stop_;
+  }
+
   /// Replies with what `handler` makes of the request, or streams the items of its generator.
   void run(nb::handle handler) {
     const detail::HandlerScope scope(inside().service());
@@ -153,11 +197,6 @@ class CallHandle {
 
   [[nodiscard]] const std::string& label() { return inside().service().label(); }
 
-  [[nodiscard]] std::stop_token stop_token() {
-    if (!busy_) stop_ = inside().stop_token();
-    return stop_;
-  }
-
   void check_idle() {
     inside().check();
     if (!busy_) return;
@@ -186,6 +225,12 @@ class CallHandle {
 inline void bind_server_calls(Module& module) {
   Class<CallHandle>(module, "Call")
       .def("request", &CallHandle::request)
+      .def("shared_request", &CallHandle::shared_request)
+      .def("run_batch", &CallHandle::run_batch)
+      .def("restart_timer", &CallHandle::restart_timer)
+      .def("parameters", &CallHandle::parameters)
+      .def("trace", &CallHandle::trace)
+      .def("stop_token", &CallHandle::stop_token)
       .def("run", &CallHandle::run)
       .def("reply", &CallHandle::reply, "reply"_a.none())
       .def("reply_at_once", &CallHandle::reply_at_once, "reply"_a.none())

@@ -11,12 +11,15 @@ struct OpenServer {
 };
 using ServerHandle = Closable<OpenServer>;
 
-/// From a list of names, dtypes and shapes.
+/// From a list of names, dtypes and shapes. An optional one has a fourth item.
 inline std::vector<TensorSpec> parse_specs(const nb::list& listed) {
   std::vector<TensorSpec> specs;
   for (const nb::handle spec : listed) {
     const Shape shape = parse_shape(spec[2]);
-    specs.push_back({from_str(spec[0]), parse_dtype(spec[1]), {shape.begin(), shape.end()}});
+    specs.push_back({from_str(spec[0]),
+                     parse_dtype(spec[1]),
+                     {shape.begin(), shape.end()},
+                     nb::len(spec) == 4});
   }
   return specs;
 }
@@ -51,6 +54,31 @@ inline std::optional<CallHandle> accept(const ServerHandle& self, Timeout timeou
   return accepted;
 }
 
+/// The batches to run next, as lists of calls. There are none where `accept` would give none.
+inline nb::list gather(const ServerHandle& self, detail::Gatherer& gatherer, Timeout timeout) {
+  nb::list batches;
+  std::optional<CallHandle> first = accept(self, timeout);
+  if (!first) return batches;
+  const auto next = [&](const Wait& wait) {
+    return accept(self, seconds_of(Deadline(wait).timeout()));
+  };
+  const auto inside = [](CallHandle& call) -> auto& { return call.inside(); };
+  for (std::vector<CallHandle>& batch : gatherer.gather(*std::move(first), next, inside)) {
+    nb::list calls;
+    for (CallHandle& call : batch) calls.append(std::move(call));
+    batches.append(calls);
+  }
+  return batches;
+}
+
+inline void open_gatherer(detail::Gatherer* self, const ServerHandle& server,
+                          const nb::dict& given) {
+  GatherOptions options;
+  read_option(given, "max_size", options.max_size);
+  read_option(given, "max_delay", options.max_delay);
+  new (self) detail::Gatherer(server.label(), options);
+}
+
 inline SourceRef source_of(const ServerHandle& self) {
   const auto opened = self.get();
   const auto source = [](auto& server) { return &detail::Access::source(server); };
@@ -60,11 +88,15 @@ inline SourceRef source_of(const ServerHandle& self) {
 inline void bind_servers(Module& module) {
   bind_server_calls(module);
   bind_removal(module, "remove_service", remove_service);
+  Class<detail::Gatherer>(module, "Gatherer")
+      .def("__init__", open_gatherer)
+      .def("note_end", &detail::Gatherer::note_end);
   Class<ServerHandle>(module, "Server")
       .def("__init__", open_server)
       .def("close", &ServerHandle::close)
       .def_prop_ro("closed", &ServerHandle::closed)
       .def("_accept", accept)
+      .def("_gather", gather)
       .def("_source", source_of)
       .def("done", [](const ServerHandle& self) {
         return self.closed() ||

@@ -91,6 +91,12 @@ inline void bind_pool(Module& module) {
       .def_prop_ro("address", [](PoolHandle& self) { return self.get().address(); })
       .def_prop_ro("closed", &PoolHandle::closed)
       .def("close", &PoolHandle::close)
+      .def("_file",
+           [](PoolHandle& self) {
+             const detail::Region& region = detail::attachment_of(self.get()).region;
+             return nb::make_tuple(region.file().descriptor(),
+                                   nb::bytes(region.name().data(), region.name().size()));
+           })
       .def(
           "set_label",
           [](PoolHandle& self, nb::handle label) { self.get().set_label(from_str(label)); },
@@ -135,12 +141,13 @@ inline std::size_t axis_of(const Tensor& tensor, std::int64_t axis) {
   return static_cast<std::size_t>(axis < 0 ? axis + rank : axis);
 }
 
-inline nb::list strings_of(const TensorObject& object) {
+inline nb::list strings_of(const TensorObject& object, bool as_bytes) {
   const Tensor& tensor = object.checked();
   check_on_cpu(tensor);
   nb::list strings;
   for (std::size_t index = 0; index < tensor.size(); ++index) {
-    strings.append(to_str(tensor.string_at(index)));
+    const std::string_view text = tensor.string_at(index);
+    strings.append(as_bytes ? nb::bytes(text.data(), text.size()) : to_str(text));
   }
   return strings;
 }

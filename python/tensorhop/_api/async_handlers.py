@@ -10,7 +10,7 @@ from typing import Any
 
 from .._asyncio import event_loop
 from .._base.errors import ClosedError, InvalidArgumentError
-from .call import Call
+from .call import Call, current
 
 Handler = Callable[[Any], object]
 
@@ -60,6 +60,7 @@ async def serve(
 
 async def _answer(call: Call[Any], handler: Handler) -> None:
     watcher = asyncio.create_task(_cancel_when_left(call, asyncio.current_task()))
+    current.set(call._call)  # Each task has a context of its own.
     try:
         result = handler(call.request)
         call.request = None  # A long stream need not keep its request in the pool.

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import contextvars
 import os
+import time
 import traceback
-from typing import Generic, TypeVar, overload
+from typing import Any, Generic, TypeVar, overload
 
 from .. import _core
 from .._asyncio.awaiter import Awaiter
 from .._asyncio.event_loop import Condition
-from .._base.errors import Errc, Error
+from .._base.errors import Errc, Error, NotFoundError
 from .messages import Conversion
 from .service import PRIORITIES, Priority
 
@@ -32,21 +34,29 @@ def fail_with(call: _core.Call, error: BaseException) -> None:
     call.fail(code, describe(error).rstrip().encode(errors="backslashreplace").decode())
 
 
-class Call(Generic[_Request]):
-    """A call that a server has accepted. Any one thread may answer it, at any later time.
+class CallContext:
+    """What a handler can learn of its call."""
 
-    Dropping it unanswered fails it. After a cancel, reply(), finish() and fail() do nothing.
-    """
+    __slots__ = ("_call",)
 
-    __slots__ = ("_awaiter", "_call", "_encode", "request")
-
-    def __init__(
-        self, call: _core.Call, requests: Conversion, replies: Conversion, awaiter: Awaiter
-    ) -> None:
-        self._awaiter = awaiter
+    def __init__(self, call: _core.Call) -> None:
         self._call = call
-        self._encode = replies.encode
-        self.request: _Request = requests.decode(call.request())
+
+    @property
+    def parameters(self) -> dict[str, Any]:
+        return self._call.parameters()
+
+    @property
+    def trace(self) -> str:
+        """It is empty if the caller gave none."""
+        return self._call.trace()
+
+    def options(self) -> dict[str, Any]:
+        """Keywords for a call that the handler makes: its time left, cancel, priority and trace."""
+        deadline = self.deadline
+        left = None if deadline is None else max(0.0, deadline - time.monotonic())
+        stop = self._call.stop_token()
+        return {"timeout": left, "stop": stop, "priority": self.priority, "trace": self.trace}
 
     @property
     def streaming(self) -> bool:
@@ -74,6 +84,37 @@ class Call(Generic[_Request]):
     def wait_cancelled(self, timeout: float | None = None) -> bool:
         """Waits until cancelled(), or another thread has answered. Returns cancelled()."""
         return self._call.wait_cancelled(timeout)
+
+
+current: contextvars.ContextVar[_core.Call] = contextvars.ContextVar("tensorhop.call")
+
+
+def current_call() -> CallContext:
+    """The call whose handler is running. For a batch it is the first, as all have its parameters."""
+    try:
+        return CallContext(current.get())
+    except LookupError:
+        raise NotFoundError(
+            "no handler is running here. Call current_call() inside one, and pass it to any thread "
+            "that the handler starts."
+        ) from None
+
+
+class Call(CallContext, Generic[_Request]):
+    """A call that a server has accepted. Any one thread may answer it, at any later time.
+
+    Dropping it unanswered fails it. After a cancel, reply(), finish() and fail() do nothing.
+    """
+
+    __slots__ = ("_awaiter", "_encode", "request")
+
+    def __init__(
+        self, call: _core.Call, requests: Conversion, replies: Conversion, awaiter: Awaiter
+    ) -> None:
+        self._awaiter = awaiter
+        self._call = call
+        self._encode = replies.encode
+        self.request: _Request = requests.decode(call.request())
 
     def reply(self, reply: object) -> None:
         """Ends the call, or a stream with a last item. If it raises, the call is still open."""

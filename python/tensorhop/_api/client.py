@@ -16,7 +16,7 @@ from .future import Future
 from .messages import Bundle, Kind, conversion_of
 from .pool import Pool
 from .replies import CallReplies
-from .service import Affinity, Histogram, Priority, ServiceStats, terms_of
+from .service import Affinity, Histogram, Parameters, Priority, ServiceStats, terms_of
 from .stream import Stream
 from .unattended import Unattended, finish
 
@@ -29,7 +29,8 @@ class Client(_core.Client, Closing, Generic[_Reply]):
     `timeout` runs from submission to reply. `retries` is how often a call is sent again after its
     server has died; its handler may then run twice, so its request is read-only.
     `priority` is "low", "normal" or "high". Calls with one `affinity`, which is an int, a str or
-    bytes, go to one server while that lives.
+    bytes, go to one server while that lives. `parameters` and `trace` reach the handler, and the
+    call's errors name the trace. `stop` cancels the call: see Call.options().
     """
 
     @overload
@@ -71,9 +72,12 @@ class Client(_core.Client, Closing, Generic[_Reply]):
         retries: int = 0,
         priority: Priority = "normal",
         affinity: Affinity = None,
+        parameters: Parameters | None = None,
+        trace: str | None = None,
+        stop: _core.StopToken | None = None,
     ) -> _Reply:
         """Waits for the reply. Ctrl-C cancels the call."""
-        terms = terms_of(retries, priority, affinity)
+        terms = terms_of(retries, priority, affinity, parameters, trace, stop)
         return self._decode(self._submit(self._encode(request), timeout, terms).get(None))
 
     def submit(
@@ -84,12 +88,15 @@ class Client(_core.Client, Closing, Generic[_Reply]):
         retries: int = 0,
         priority: Priority = "normal",
         affinity: Affinity = None,
+        parameters: Parameters | None = None,
+        trace: str | None = None,
+        stop: _core.StopToken | None = None,
     ) -> Future[_Reply]:
         """Never waits for a server. In a coroutine: `reply = await client.submit(request)`.
 
         There it never waits for room either: if the pool is full, it keeps a private copy.
         """
-        terms = terms_of(retries, priority, affinity)
+        terms = terms_of(retries, priority, affinity, parameters, trace, stop)
         call = self._unsent_calls.submit(self, self._encode(request), timeout, terms)
         return Future(call, self._service, self._decode, self._unattended)
 
@@ -102,12 +109,15 @@ class Client(_core.Client, Closing, Generic[_Reply]):
         retries: int = 0,
         priority: Priority = "normal",
         affinity: Affinity = None,
+        parameters: Parameters | None = None,
+        trace: str | None = None,
+        stop: _core.StopToken | None = None,
     ) -> Stream[_Reply]:
         """Like submit(), for any number of replies. `timeout` runs to the end of the stream.
 
         The handler waits while `window` items are unread. A stream that has begun is not retried.
         """
-        terms = terms_of(retries, priority, affinity, window=window)
+        terms = terms_of(retries, priority, affinity, parameters, trace, stop, window=window)
         call = self._unsent_calls.submit(self, self._encode(request), timeout, terms)
         return Stream(call, self._service, self._decode, self._awaiter)
 
@@ -118,12 +128,15 @@ class Client(_core.Client, Closing, Generic[_Reply]):
         *,
         retries: int = 0,
         priority: Priority = "normal",
+        parameters: Parameters | None = None,
+        trace: str | None = None,
+        stop: _core.StopToken | None = None,
     ) -> list[Future[_Reply]]:
         """One call to each server that there is now, or to the first that comes if there is none.
 
         A call whose server goes raises PeerLostError, and never moves to another.
         """
-        terms = terms_of(retries, priority)
+        terms = terms_of(retries, priority, None, parameters, trace, stop)
         calls = self._unsent_calls.submit_to_all(self, self._encode(request), timeout, terms)
         return [Future(call, self._service, self._decode, self._unattended) for call in calls]
 
@@ -136,13 +149,16 @@ class Client(_core.Client, Closing, Generic[_Reply]):
         retries: int = 0,
         priority: Priority = "normal",
         affinity: Affinity = None,
+        parameters: Parameters | None = None,
+        trace: str | None = None,
+        stop: _core.StopToken | None = None,
     ) -> CallReplies[_Reply]:
         """The replies, lazily and in the order of `requests`, which may be endless.
 
         `window` is the number of calls in flight; 0 follows what the servers can take. In a
         coroutine, read them with `async for`.
         """
-        terms = terms_of(retries, priority, affinity, patient=True)
+        terms = terms_of(retries, priority, affinity, parameters, trace, stop, patient=True)
         return self._map(requests, window, timeout, terms, True)
 
     def map_unordered(
@@ -154,9 +170,12 @@ class Client(_core.Client, Closing, Generic[_Reply]):
         retries: int = 0,
         priority: Priority = "normal",
         affinity: Affinity = None,
+        parameters: Parameters | None = None,
+        trace: str | None = None,
+        stop: _core.StopToken | None = None,
     ) -> CallReplies[tuple[int, _Reply]]:
         """Like map(), but gives (index, reply) in the order of the answers."""
-        terms = terms_of(retries, priority, affinity, patient=True)
+        terms = terms_of(retries, priority, affinity, parameters, trace, stop, patient=True)
         return self._map(requests, window, timeout, terms, False)
 
     def stats(self) -> ServiceStats:

@@ -88,6 +88,13 @@ class Pool(_core.Pool, Closing):
         """Reclaims from the dead first."""
         return PoolStats(*self._stats())
 
+    def metrics(self) -> str:
+        """The pool's figures in Prometheus's text format."""
+        from .. import _command
+
+        kept = _core.Pool(self)  # Another thread may close this one meanwhile.
+        return _command.metrics(*kept._file())
+
     def close(self) -> None:
         """Lets go of the pool. Tensors, arrays and endpoints keep it for as long as they last."""
         super().close()

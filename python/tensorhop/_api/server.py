@@ -5,7 +5,7 @@ import inspect
 import threading
 import time
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, overload
 
 from .. import _core
@@ -15,7 +15,8 @@ from .._base.arrays import same
 from .._base.errors import ClosedError, InvalidArgumentError, TimeoutError, check_count
 from .._base.mixins import Receiving
 from .._core import Tensor
-from .call import Call, fail_with
+from .batches import run_batches
+from .call import Call, current, fail_with
 from .messages import Bundle, Kind, conversion_of
 from .pool import Pool
 from .service import Specs, list_specs
@@ -35,6 +36,12 @@ def _check_callable(handler: object) -> None:
         raise TypeError(f"the handler is {handler!r}. Give a function of the request.")
 
 
+def _check_plain(handler: object) -> None:
+    _check_callable(handler)
+    if inspect.iscoroutinefunction(handler) or inspect.isasyncgenfunction(handler):
+        raise TypeError(f"the handler {handler!r} is async. Use `await serve_async(handler)`.")
+
+
 def _encoded(items: Iterator[object], encode: Callable[[object], object]) -> Iterator[object]:
     """Keeps no item in a variable, so that each can be handed over."""
     yield from map(encode, items)
@@ -52,7 +59,8 @@ class Server(_core.Server, Receiving[Call[_Request]]):
     Threads may share it. `for` and `async for` accept calls until done().
 
     While `max_queue` calls wait, a further one raises OverloadedError, and a map waits. `inputs`
-    and `outputs` declare the arrays of a dict, as in `{"x": ("float32", (-1, 4))}`.
+    and `outputs` declare the arrays of a dict, as in `{"x": ("float32", (-1, 4))}`. A third
+    item "optional" lets a message leave that one out.
     """
 
     @overload
@@ -113,9 +121,7 @@ class Server(_core.Server, Receiving[Call[_Request]]):
         raises goes to that caller alone, with its traceback. What it returns or yields is handed
         over, if it has kept nothing of it.
         """
-        _check_callable(handler)
-        if inspect.iscoroutinefunction(handler) or inspect.isasyncgenfunction(handler):
-            raise TypeError(f"the handler {handler!r} is async. Use `await serve_async(handler)`.")
+        _check_plain(handler)
         native = self._for_the_extension(handler)
         while stop is None or not stop.is_set():
             call = self._accept(None if stop is None else _STOP_POLL)
@@ -123,6 +129,7 @@ class Server(_core.Server, Receiving[Call[_Request]]):
                 if self.done():
                     return
                 continue
+            outer = current.set(call)
             try:
                 call.run(native)
             except BaseException as error:
@@ -131,7 +138,32 @@ class Server(_core.Server, Receiving[Call[_Request]]):
                 if not isinstance(error, Exception):
                     raise
             finally:
+                current.reset(outer)
                 del call
+
+    def serve_batches(
+        self,
+        handler: Callable[[list[_Request]], Iterable[object]],
+        stop: threading.Event | None = None,
+        *,
+        max_size: int = 32,
+        max_delay: float = 0.005,
+    ) -> None:
+        """Like serve(), with a list of the requests that wait together, and a reply for each.
+
+        They have the same parameters, and are read-only. If the handler raises, each half is tried
+        again, so only a request that fails alone gets the error. After a batch it waits up to
+        `max_delay` for the next to become as large, so a lone caller never waits.
+        """
+        _check_plain(handler)
+        gatherer = _core.Gatherer(self, locals())
+        while stop is None or not stop.is_set():
+            if batches := self._gather(gatherer, None if stop is None else _STOP_POLL):
+                run_batches(handler, batches, self._requests, self._replies)
+                batches.clear()
+                gatherer.note_end()
+            elif self.done():
+                return
 
     async def serve_async(
         self,

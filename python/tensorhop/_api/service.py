@@ -5,9 +5,12 @@ from __future__ import annotations
 import dataclasses
 import itertools
 import math
+import numbers
 import operator
 from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple
+
+import numpy as np
 
 from .. import _core
 from .._base.errors import InvalidArgumentError, TypeMismatchError, check_count
@@ -15,50 +18,78 @@ from .messages import Conversion
 
 Priority = Literal["low", "normal", "high"]
 Affinity = int | str | bytes | None
-Specs = Mapping[str, tuple[object, Sequence[int]]]
+Parameters = Mapping[str, bool | int | float | str]
+Specs = Mapping[
+    str, tuple[object, Sequence[int]] | tuple[object, Sequence[int], Literal["optional"]]
+]
 
 PRIORITIES: tuple[Priority, ...] = ("low", "normal", "high")
-PLAIN = _core.CallTerms(0, PRIORITIES.index("normal"), None, None, False)
+PLAIN = _core.CallTerms(0, PRIORITIES.index("normal"), None, None, False, {}, "", None)
 
 
-def _key_of(affinity: Affinity) -> int | None:
-    """The same in every process, which hash() is not."""
-    if affinity is None:
-        return None
+def affinity_key(affinity: int | str | bytes) -> int:
+    """The key that a server sees. It is the same in every process, in C++ and in the gateway."""
     if isinstance(affinity, str):
         affinity = affinity.encode(errors="surrogatepass")
     if isinstance(affinity, bytes):
-        import hashlib  # here, as it is slow to import and most programs never need it
-
-        return int.from_bytes(hashlib.blake2b(affinity, digest_size=8).digest(), "little")
+        return _core.affinity_key(affinity)
     if not hasattr(affinity, "__index__"):
         raise TypeMismatchError(f"`affinity` is {affinity!r}. Give an int, a str or bytes.")
     key = operator.index(affinity)
-    return key % 2**64 if -(2**63) <= key < 2**64 else _key_of(hex(key))
+    return key % 2**64 if -(2**63) <= key < 2**64 else affinity_key(hex(key))
+
+
+def _plain_parameter(name: object, value: object) -> bool | int | float | str:
+    if isinstance(name, str):
+        if isinstance(value, bool | np.bool_):
+            return bool(value)
+        if isinstance(value, numbers.Integral):
+            if -(2**63) <= int(value) < 2**63:
+                return int(value)
+        elif isinstance(value, numbers.Real):
+            return float(value)
+        elif isinstance(value, str):
+            return value
+    raise TypeMismatchError(
+        f"`parameters` has {name!r}: {value!r:.80}. Give each a name that is a str, and a bool, a "
+        "64-bit int, a float or a str. Put anything else in the request."
+    )
 
 
 def terms_of(
     retries: int,
     priority: Priority,
-    affinity: Affinity = None,
-    *,
+    affinity: Affinity,
+    parameters: Parameters | None,
+    trace: str | None,
+    stop: _core.StopToken | None,
     window: int | None = None,
     patient: bool = False,
 ) -> _core.CallTerms:
     """A call with a `window` is streamed. A `patient` one has waited for room in the queue."""
-    if priority == "normal" and affinity is None and window is None and not (retries or patient):
+    usual = priority == "normal" and affinity is None and window is None and parameters is None
+    if usual and not (retries or patient or trace or stop):
         return PLAIN
     check_count("retries", retries)
     if window is not None:
         check_count("window", window)
     if priority not in PRIORITIES:
         raise InvalidArgumentError(f'`priority` is {priority!r}. Give "low", "normal" or "high".')
-    return _core.CallTerms(retries, PRIORITIES.index(priority), _key_of(affinity), window, patient)
+    if not isinstance(parameters, Mapping | None):
+        raise TypeMismatchError(f"`parameters` is {parameters!r:.80}. Give a dict.")
+    if not isinstance(trace, str | None):
+        raise TypeMismatchError(f"`trace` is {trace!r:.80}. Give a str.")
+    if not isinstance(stop, _core.StopToken | None):
+        raise TypeMismatchError(f"`stop` is {stop!r}. Give a StopToken, or cancel() the future.")
+    plain = {name: _plain_parameter(name, value) for name, value in (parameters or {}).items()}
+    key = None if affinity is None else affinity_key(affinity)
+    level = PRIORITIES.index(priority)
+    return _core.CallTerms(retries, level, key, window, patient, plain, trace or "", stop)
 
 
 def list_specs(
     option: str, specs: Specs | None, conversion: Conversion
-) -> list[tuple[str, object, Sequence[int]]]:
+) -> list[tuple[object, ...]]:
     form = 'Give a dtype and a shape for each name, as in {"x": ("float32", (-1, 4))}.'
     if specs is None:
         return []
@@ -70,11 +101,15 @@ def list_specs(
             f"{conversion.name}. Use dict, or declare none."
         )
     for name, spec in specs.items():
-        is_pair = isinstance(spec, tuple | list) and len(spec) == 2
+        is_pair = isinstance(spec, tuple | list) and len(spec) > 1
+        is_pair = is_pair and tuple(spec[2:]) in ((), ("optional",))
         has_shape = is_pair and isinstance(spec[1], tuple | list)
         if not (isinstance(name, str) and has_shape and all(map(_is_extent, spec[1]))):
-            raise TypeMismatchError(f"`{option}` has {name!r}: {spec!r}. {form} -1 is any extent.")
-    return [(name, dtype, shape) for name, (dtype, shape) in specs.items()]
+            raise TypeMismatchError(
+                f"`{option}` has {name!r}: {spec!r}. {form} -1 is any extent, and a third item "
+                'may be "optional".'
+            )
+    return [(name, *spec) for name, spec in specs.items()]
 
 
 def _is_extent(extent: object) -> bool:

@@ -163,7 +163,7 @@ def _moved_class() -> type:
 
 
 def strings_of(tensor: Any) -> NDArray[Any]:
-    return np.array(tensor._strings(), object).reshape(tensor.shape)
+    return np.array(tensor._strings(False), object).reshape(tensor.shape)
 
 
 def narrow_float(name: str) -> np.dtype[Any]:
@@ -188,7 +188,9 @@ class _TensorMethods:
         result = torch.from_dlpack(tensor._capsule_for_torch(as_bits))
         return result.view(getattr(torch, tensor.dtype)) if as_bits else result
 
-    def tolist(self: Any) -> Any:
+    def tolist(self: Any, *, bytes: bool = False) -> Any:
+        if bytes and self.dtype == "string":
+            return np.array(self._strings(True), object).reshape(self.shape).tolist()
         return self.numpy().tolist()
 
     def __array__(self: Any, dtype: Any = None, copy: bool | None = None) -> Any:

@@ -18,8 +18,18 @@ HEADERS = "\n".join(path.read_text() for path in (ROOT / "include/tensorhop").gl
 
 # Lowest first. A module imports only from its own layer and from lower ones.
 LAYERS = [
-    *("_base", "_core", "_pickling", "_asyncio", "_api", "_stand_ins", "multiprocessing"),
-    *("_process_pool", "futures", "torch", "this_worker", "__init__"),
+    *(
+        "_base",
+        "_core",
+        "_command",
+        "_pickling",
+        "_asyncio",
+        "_api",
+        "_stand_ins",
+        "multiprocessing",
+    ),
+    *("multiprocessing", "_process_pool", "futures", "torch", "this_worker"),
+    *("__init__", "__main__"),
 ]
 
 
@@ -125,14 +135,15 @@ OPTIONS = [
     (hop.Subscriber, "SubscribeOptions", ""),
     (hop.Cache, "CacheOptions", ""),
     (hop.Server, "ServiceOptions", ""),
-    (hop.Client.call, "CallOptions", "stop window"),
-    (hop.Client.submit, "CallOptions", "stop window"),
-    (hop.Client.stream, "CallOptions", "stop"),
-    (hop.Client.submit_to_all, "CallOptions", "stop window affinity"),
-    (hop.Client.map, "CallOptions", "stop window"),
+    (hop.Client.call, "CallOptions", "window"),
+    (hop.Client.submit, "CallOptions", "window"),
+    (hop.Client.stream, "CallOptions", ""),
+    (hop.Client.submit_to_all, "CallOptions", "window affinity"),
+    (hop.Client.map, "CallOptions", "window"),
     (hop.Client.map, "MapOptions", "call"),
-    (hop.Client.map_unordered, "CallOptions", "stop window"),
+    (hop.Client.map_unordered, "CallOptions", "window"),
     (hop.Client.map_unordered, "MapOptions", "call"),
+    (hop.Server.serve_batches, "GatherOptions", ""),
     (hop.Workers, "WorkerOptions", "command cancel_start"),
     (hop.Workers.replace, "WorkerOptions", "command cancel_start"),
     (hop.Batcher, "BatchOptions", "model_call"),

@@ -80,6 +80,10 @@ class Player {
       hop::CallOptions options{.retries = below(2), .window = 1 + below(3)};
       if (below(2) == 0) options.priority = static_cast<hop::Priority>(below(3));
       if (below(2) == 0) options.affinity = below(books_.keys.size());
+      if (below(3) == 0) {
+        options.trace.assign(1 + below(600), 't');
+        options.parameters = {{"trace", options.trace}, {"keyed", options.affinity.has_value()}};
+      }
       if (below(4) == 0) {
         below(8) == 0 ? call_all(client) : stream(client, options);
         continue;
@@ -108,6 +112,10 @@ class Player {
       hop::Call<Note, Note> call = server.accept().value();
       book_arrival(books_, call.request(), calls);
       check_routing(call);
+      const hop::Parameters sent{{"trace", call.trace()}, {"keyed", call.affinity().has_value()}};
+      if (call.parameters() != (call.trace().empty() ? hop::Parameters() : sent)) {
+        throw Violation("violated: a call has its own parameters and trace");
+      }
       if (call.streaming()) {
         throws(hop::Errc::cancelled, [&] { write_items(call); });
         continue;

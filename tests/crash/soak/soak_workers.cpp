@@ -22,6 +22,7 @@ struct Ledger {
   Desk host;
   Desk workers;  // They share one fuse.
   std::atomic<bool> started;
+  std::atomic<bool> batches;  // The present host's workers use `serve_batches`.
   std::atomic<std::uint64_t> changes;
   std::atomic<std::uint64_t> ended_badly;
 };
@@ -64,6 +65,7 @@ class Referee {
   /// Kills a few workers of a new host, and then that host.
   void bout() {
     alarm(30);
+    ledger_.batches = random_() % 2 == 0;
     start_host();
     const std::uint64_t lost_before = lost;
     const std::uint64_t victims = random_() % 8;
@@ -72,8 +74,8 @@ class Referee {
       ledger_.workers.fuse = static_cast<std::int64_t>(1 + random_() % 200);
       while (ledger_.workers.progress == before) call(false);
     }
-    if (lost - lost_before > victims) {
-      throw Violation("violated: a change fails no call, and a death only the one that it had");
+    if (lost - lost_before > victims * (ledger_.batches ? 3 : 1)) {
+      throw Violation("violated: a change fails no call, and a death only those that it had");
     }
     if (random_() % 2 == 0) {
       ledger_.host.fuse = static_cast<std::int64_t>(1 + random_() % 60);
@@ -136,7 +138,9 @@ class Referee {
     std::array<hop::Future<Note>, 3> futures;
     const std::uint64_t first = random_() >> 3;
     for (std::size_t at = 0; at < futures.size(); ++at) {
-      futures[at] = client_->submit(Note::make(pool_, first + at));
+      const auto parity = static_cast<std::int64_t>((first + at) % 2);
+      futures[at] =
+          client_->submit(Note::make(pool_, first + at), {.parameters = {{"parity", parity}}});
     }
     for (std::size_t at = 0; at < futures.size(); ++at) {
       try {
@@ -164,8 +168,18 @@ class Referee {
 }  // namespace hosted
 
 void work_for_host(int ledger) {
-  obey_fuse(hosted::ledger_of(hop::detail::File(ledger)).workers);
-  hop::Server<Note, Note>(hop::Pool::inherit(), "echo").serve([](Note note) { return note; });
+  hosted::Ledger& shared = hosted::ledger_of(hop::detail::File(ledger));
+  obey_fuse(shared.workers);
+  hop::Server<Note, Note> server(hop::Pool::inherit(), "echo");
+  if (!shared.batches) return server.serve([](Note note) { return note; });
+  server.serve_batches([](std::vector<Note> notes, const hop::Parameters& parameters) {
+    for (const Note& note : notes) {
+      if (std::cmp_not_equal(note.check() % 2, std::get<std::int64_t>(parameters.at("parity")))) {
+        std::abort();
+      }
+    }
+    return notes;
+  });
 }
 
 void soak_workers(std::uint64_t kills, std::uint64_t seed) {

@@ -152,7 +152,7 @@ TEST(Show, GivesARunningCallsServerAndAge) {
   EXPECT_GE(std::stod(call.text("age_seconds")), least.count());
   EXPECT_LE(std::stod(call.text("age_seconds")),
             std::chrono::duration<double>(at_most.elapsed()).count());
-  EXPECT_TRUE(has(output({"show", pool.address()}), {"s ", stuck, " ", getpid(), "\n"}));
+  EXPECT_TRUE(has(output({"show", pool.address()}), {"s ", stuck, " ", getpid(), " -\n"}));
 }
 
 TEST(Show, SaysThatACallerHasGivenUpOnAPlainServer) {

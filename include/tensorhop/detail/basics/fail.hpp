@@ -21,6 +21,9 @@ struct Size {
   std::uint64_t bytes;
 };
 
+/// A user's text in quotes, with its control characters escaped, so that it stays on one line.
+std::string quoted_text(std::string_view text);
+
 /// The name of an option or a function, such as "PoolOptions::capacity".
 struct ApiName {
   std::string_view in_cpp;

@@ -38,4 +38,18 @@ TENSORHOP_COLD std::string Piece::scaled(double step,
                        ". Look for a stray write in one of its processes, and restart them all."});
 }
 
+TENSORHOP_COLD std::string quoted_text(std::string_view text) {
+  constexpr std::string_view digits = "0123456789abcdef";
+  std::string out = "\"";
+  for (const char each : text) {
+    const auto byte = static_cast<unsigned char>(each);
+    if (byte < 0x20 || byte == 0x7f || each == '"' || each == '\\') {
+      out += {'\\', 'x', digits[byte / 16], digits[byte % 16]};
+    } else {
+      out += each;
+    }
+  }
+  return out + '"';
+}
+
 }  // namespace tensorhop::detail

@@ -27,7 +27,7 @@ class Admission {
       return call.fail(static_cast<Errc>(error.code().value()), join({label_, ": ", error.what()}));
     }
     Bundle inputs = std::exchange(call.request(), {});
-    std::optional<Selection> selection = select(inputs, measure);
+    std::optional<Selection> selection = select(inputs, call.parameters(), measure);
     const Room at_once{&front_->pool(), Wait()};
     try {
       if (selection && selection->empty() && answer(call, *selection, at_once)) return;
@@ -108,8 +108,9 @@ class Admission {
   }
 
   /// Empty if all the rows are to go, in their order. Texts that fill several batches are sorted.
-  [[nodiscard]] std::optional<Selection> select(const Bundle& inputs, const Measure& measure) {
-    KnownRows known = feeder_->cache().find(inputs);
+  [[nodiscard]] std::optional<Selection> select(const Bundle& inputs, const Parameters& parameters,
+                                                const Measure& measure) {
+    KnownRows known = feeder_->cache().find(inputs, parameters);
     const bool split = measure.rows > limits_->rows_at(measure.length);
     const auto lengths = split ? text_lengths(inputs, *options_) : std::vector<std::size_t>();
     if (known.empty() && std::is_sorted(lengths.begin(), lengths.end())) return std::nullopt;

@@ -152,7 +152,8 @@ class Feeder {
     whole.retries = options_->model_call.retries;
     const bool fits = measure.rows <= limits_.rows_at(measure.length);
     // The parts of a split request are never padded, so that their outputs fit together.
-    const std::string kind = fits ? kind_of(inputs, options_->pad) : kind_of(inputs, {});
+    const std::string kind = kind_of(inputs, fits ? options_->pad : decltype(options_->pad)(),
+                                     request->annotations().parameters);
     std::vector<Part> parts = fits ? Batch() : split(inputs, whole, limits_, *options_);
     request->expect(parts.size());
     whole.inputs = std::move(inputs);
@@ -193,7 +194,8 @@ class Feeder {
       if (parts.size() == 1 || headroom_.allows(trip.input_bytes, bytes_in_flight())) {
         // The model may write to its request, so the keys are taken first.
         for (const Part& part : parts) {
-          if (cache_.enabled()) trip.keys.push_back(cache_.keys_of(part.inputs));
+          if (!cache_.enabled()) break;
+          trip.keys.push_back(cache_.keys_of(part.inputs, part.request->annotations().parameters));
         }
         Bundle request = gather(parts, *options_, {&caller_->pool(), Wait()});
         declaration().check_request(request);
@@ -231,12 +233,20 @@ class Feeder {
   }
 
   /// The call ends with its last caller's deadline, so the model can tell when to give up.
+  /// It has the first trace that any of them has.
   [[nodiscard]] CallOptions call_options(const Batch& parts) const {
     CallOptions call{.timeout = options_->model_call.timeout,
                      .stop = halt_.get_token(),
-                     .priority = Planner<Part>::priority_of(parts)};
+                     .priority = Planner<Part>::priority_of(parts),
+                     .parameters = parts.front().request->annotations().parameters};
+    call.parameters.insert(options_->model_call.parameters.begin(),
+                           options_->model_call.parameters.end());
     nanoseconds last{0};
-    for (const Part& part : parts) last = std::max(last, part.request->deadline());
+    for (const Part& part : parts) {
+      last = std::max(last, part.request->deadline());
+      if (call.trace.empty()) call.trace = part.request->annotations().trace;
+    }
+    if (call.trace.empty()) call.trace = options_->model_call.trace;
     if (last != nanoseconds::max()) {
       call.timeout = std::min(last - now(), call.timeout.value_or(nanoseconds::max()));
     }

@@ -35,6 +35,18 @@ class BatchRequest {
   [[nodiscard]] Priority priority() const noexcept { return priority_; }
   [[nodiscard]] bool patient() const noexcept { return patient_; }
 
+  /// They never change, so this takes no lock.
+  [[nodiscard]] const Annotations& annotations() const {
+    return Access::inside(call_).annotations();
+  }
+  [[nodiscard]] const Service& service() const noexcept { return Access::inside(call_).service(); }
+
+  /// A part of it has left for the model.
+  void begin() {
+    const std::lock_guard lock(mutex_);
+    if (open_) Access::inside(call_).begin();
+  }
+
   /// Call it before any of the parts is queued.
   void expect(std::size_t parts) {
     const std::lock_guard lock(mutex_);

@@ -8,10 +8,10 @@ namespace tensorhop::detail {
 
 /// The outputs of the rows that a batcher has seen. Any thread may use it.
 ///
-/// A key holds all the bytes of a row. It starts with an epoch, which moves on when the model's
-/// servers change, so an old version's rows are never found and simply age out. Rows go in and come
-/// out as copies, since a caller may write to its reply. A cache that has no room or is locked only
-/// misses.
+/// A key holds all the bytes of a row, and its call's parameters. It starts with an epoch, which
+/// moves on when the model's servers change, so an old version's rows are never found and simply
+/// age out. Rows go in and come out as copies, since a caller may write to its reply. A cache that
+/// has no room or is locked only misses.
 class RowCache {
  public:
   using Keys = std::vector<std::string>;
@@ -26,9 +26,9 @@ class RowCache {
   [[nodiscard]] bool enabled() const noexcept { return bytes_ != 0; }
 
   /// One for each row, or none if they are not to be cached.
-  [[nodiscard]] Keys keys_of(const Bundle& inputs) {
+  [[nodiscard]] Keys keys_of(const Bundle& inputs, const Parameters& parameters) {
     if (!enabled()) return {};
-    const std::string prefix = epoch() + kind_of(inputs, {});
+    const std::string prefix = epoch() + kind_of(inputs, {}, parameters);
     Keys keys(extent_of(*inputs.begin(), 0), prefix);
     for (const Tensor* tensor : by_name(inputs)) {
       if (!keys.empty() && tensor->nbytes() / keys.size() > bytes_) return {};
@@ -40,9 +40,9 @@ class RowCache {
   }
 
   /// The outputs that it has, by row. It is empty if it has none.
-  [[nodiscard]] KnownRows find(const Bundle& inputs) {
+  [[nodiscard]] KnownRows find(const Bundle& inputs, const Parameters& parameters) {
     KnownRows known;
-    const Keys keys = keys_of(inputs);
+    const Keys keys = keys_of(inputs, parameters);
     if (keys.empty()) return known;
     attempt([&](OpenCache& cache) {
       for (std::size_t row = 0; row < keys.size(); ++row) {

@@ -4,6 +4,7 @@
 #include <tensorhop/bundle.hpp>
 #include <tensorhop/detail/batch/names.hpp>
 #include <tensorhop/detail/batch/padding.hpp>
+#include <tensorhop/detail/service/annotations.hpp>
 
 // Putting rows of tensors together, and taking them apart.
 namespace tensorhop::detail {
@@ -150,8 +151,9 @@ inline Bundle stack_all(const std::vector<const Bundle*>& bundles,
 
 /// Equal for bundles that can be stacked: it spells out the names and dtypes, and each extent but
 /// for the rows and what `pad` allows to differ.
-inline std::string kind_of(const Bundle& bundle, const std::map<std::string, double>& pad) {
-  std::string kind;
+inline std::string kind_of(const Bundle& bundle, const std::map<std::string, double>& pad,
+                           const Parameters& parameters = {}) {
+  std::string kind = (parameters.empty() ? "-" : "+") + key_of(parameters);
   for (const Tensor* tensor : by_name(bundle)) {
     const Shape& shape = tensor->shape();
     const std::size_t fixed = pad.contains(std::string(tensor->name())) ? 2 : 1;

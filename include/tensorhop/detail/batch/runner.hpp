@@ -20,6 +20,7 @@ class BatchRunner {
         label_(front().label()),
         admission_(*Access::inside(*server_), feeder_, options_, limits_, outcomes_),
         on_cancel_(options_.model_call.stop, Cancel{this}) {
+    Access::inside(*server_)->stand_before(feeder_.model());
     admission_.check_declared_names();
     admission_.advertise();
     admission_.pass_signature_on();

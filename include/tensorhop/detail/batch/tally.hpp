@@ -13,9 +13,16 @@ class Tally {
     ++stats_.batch_sizes[batch.rows];
     stats_.rows += batch.rows;
     elements_ += static_cast<double>(batch.rows) * static_cast<double>(batch.length);
+    ServiceCounts& shown = parts.front().request->service().state().counts;
+    count_batch(parts.front().request->service(), batch.rows);
+    shown.batch_elements.fetch_add(batch.rows * batch.length);
     for (Part& part : parts) {
+      if (part.length != batch.length) {
+        shown.batch_padding.fetch_add(part.rows * (batch.length - part.length));
+      }
       padding_ += static_cast<double>(part.rows) * static_cast<double>(batch.length - part.length);
       if (std::exchange(part.sent, true)) continue;
+      part.request->begin();
       wait_.add(time - part.arrival);
       stats_.longest_wait = std::max(stats_.longest_wait, time - part.arrival);
     }

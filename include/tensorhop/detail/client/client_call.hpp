@@ -3,6 +3,7 @@
 #include <exception>
 #include <tensorhop/detail/client/caller.hpp>
 #include <tensorhop/detail/client/reservation.hpp>
+#include <tensorhop/detail/pool/exits.hpp>
 #include <tensorhop/detail/service/handler.hpp>
 
 namespace tensorhop::detail {
@@ -86,6 +87,8 @@ class ClientCall final : public Source {
   void set_terms(const CallOptions& options, CallKind kind);
   template <class Request>
   void submit(Request& request, const CallOptions& options, bool hurried);
+  template <class Request>
+  void submit_kept(Request& request, const CallOptions& options, bool hurried);
   void send_first(auto& request, const CallOptions& options, bool hurried);
   void enqueue(Deadline& deadline, OnTimeout on_timeout);
   void retry(CallState state);
@@ -109,6 +112,7 @@ class ClientCall final : public Source {
   CallTerms terms_;
   nanoseconds timeout_{0};
   ServerId pinned_ = 0;
+  std::unique_ptr<Annotations> annotations_;  // if it has any
   bool sent_ = false;
 
   std::mutex mutex_;
@@ -120,6 +124,7 @@ class ClientCall final : public Source {
   std::atomic<bool> settled_{false};
   std::atomic<bool> stalled_{false};  // A retry is due, and found a lock or the pool busy.
   std::atomic<bool> ended_{false};
+  std::atomic<nanoseconds> verdict_due_{over};  // Till then it waits to hear how its server died.
 
   // A waiting thread reads these without the mutex. They are hints, so their order is relaxed.
   std::atomic<const Shared<std::uint64_t>*> next_item_{nullptr};

@@ -58,6 +58,8 @@ inline bool ClientCall::is_ready() {
 }
 
 inline nanoseconds ClientCall::alarm() const noexcept {
+  if (const nanoseconds due = verdict_due_.load(); due != over) [[unlikely]]
+    return std::min(terms_.deadline, due);
   return stalled_ ? std::min(terms_.deadline, now() + tick) : terms_.deadline;
 }
 
@@ -205,10 +207,17 @@ inline void ClientCall::advance_queued() {
 [[gnu::cold]] inline void ClientCall::lose_server(CallState state) {
   const bool begun = reservation_.items().position() != 0;
   if (retries_ != 0 && !begun) return retry(state);
+  const bool died = state.phase() != CallState::lost;
+  const auto how = died ? text_of_exit(pool(), owner::participant_of(state.whose())) : std::nullopt;
+  // A death can show before the host has reaped its worker.
+  if (died && !how && pool().header().exits.had_workers.load() != 0) {
+    if (verdict_due_.load() == over) verdict_due_ = now() + tick / 2;
+    if (now() < verdict_due_.load()) return;
+  }
   give_up(
       Errc::peer_lost,
-      {": the server", pool().participants.describe(state.whose()),
-       state.phase() == CallState::lost ? " gave up" : " died", " during the call. ",
+      {": the server", pool().participants.describe(state.whose()), died ? " died" : " gave up",
+       " during the call", how ? ": it " + *how : "", ". ",
        begun ? "A stream that has begun is not retried, so ask for the rest."
              : join({"If it is safe to repeat, raise ", ApiName{"CallOptions::retries"}, "."})});
 }
@@ -224,7 +233,11 @@ inline void ClientCall::advance_queued() {
   }
 }
 
-inline void ClientCall::time_out() {
+[[gnu::cold]] inline void ClientCall::time_out() {
+  if ((service().state().members.status.load() & MembersState::had_consumers) == 0) {
+    return give_up(Errc::timeout, {": no reply within ", timeout_, ", and it has never had a ",
+                                   "server. Check its name, and start one."});
+  }
   give_up(Errc::timeout,
           {terms_.streaming() ? ": the stream did not end" : ": no reply", " within ", timeout_,
            ". Raise ", ApiName{"CallOptions::timeout"}, ", or add servers."});
@@ -247,6 +260,8 @@ inline void ClientCall::time_out() {
 inline void ClientCall::settle(std::exception_ptr error, Ending ending) {
   count_ending(service(), ending);
   error_ = std::move(error);
+  if (annotations_) [[unlikely]]
+    error_ = annotations_->traced(error_);
   if (encode_again_) encode_again_ = nullptr;
   settled_ = true;
   // Others who wait for it may have had no word from the server, or not yet.

@@ -20,6 +20,7 @@ ClientCall::ClientCall(std::shared_ptr<Caller> caller, Request& request, const C
   } catch (...) {
     reservation_.withdraw(false);
     count_ending(service(), Ending::refused);
+    if (annotations_) std::rethrow_exception(annotations_->traced(std::current_exception()));
     throw;
   }
   if (options.stop.stop_possible()) on_stop_.emplace(options.stop, Cancel{this});
@@ -50,18 +51,33 @@ inline void ClientCall::set_terms(const CallOptions& options, CallKind kind) {
   terms_.affinity = options.affinity.value_or(0);
   pinned_ = kind.pinned;
   retries_ = options.retries;
+  if (!options.parameters.empty() || !options.trace.empty()) [[unlikely]] {
+    annotations_ = std::make_unique<Annotations>(Annotations{options.parameters, options.trace});
+    terms_.traits.annotated = true;
+  }
 }
 
 template <class Request>
 void ClientCall::submit(Request& request, const CallOptions& options, bool hurried) {
   caller_->declaration().check_request(request);
-  if (retries_ == 0) {
-    Outgoing out(pool(), service().label(), request);
-    return send_first(out, options, hurried);
-  }
-  const auto kept = std::make_shared<Request>(std::move(request));
-  encode_again_ = [this, kept] { return Outgoing(pool(), service().label(), *kept); };
-  Outgoing out = encode_again_();
+  if (retries_ != 0 || annotations_) return submit_kept(request, options, hurried);
+  Outgoing out(pool(), service().label(), request);
+  send_first(out, options, hurried);
+}
+
+/// For a call with retries or annotations.
+template <class Request>
+[[gnu::noinline]] void ClientCall::submit_kept(Request& request, const CallOptions& options,
+                                               bool hurried) {
+  if (annotations_) annotations_->check(service().label());
+  const auto kept = retries_ != 0 ? std::make_shared<Request>(std::move(request)) : nullptr;
+  const auto encode =
+      [this, kept, both = Annotated<Request>{annotations_.get(), kept ? kept.get() : &request}] {
+        return both.annotations != nullptr ? Outgoing(pool(), service().label(), both)
+                                           : Outgoing(pool(), service().label(), *both.request);
+      };
+  if (kept) encode_again_ = encode;
+  Outgoing out = encode();
   send_first(out, options, hurried);
 }
 
@@ -92,6 +108,8 @@ void ClientCall::send_first(auto& request, const CallOptions& options, bool hurr
       return cancel();
     }
     reservation_.reserve();
+    if (annotations_) [[unlikely]]
+      reservation_.show(annotations_->trace);
     reservation_.fill_in(terms_, request);
     request.sent();
     sent_ = true;
@@ -120,6 +138,7 @@ inline void ClientCall::enqueue(Deadline& deadline, OnTimeout on_timeout) {
       Outgoing request = encode_again_();
       if (!request.prepare(Transfer::share, CallRecord::room, at_once, OnTimeout::give_up)) return;
       --retries_;
+      terms_.traits.repeated = true;
       reservation_.end_attempt(state);
       next_item_.store(nullptr, std::memory_order_relaxed);
       reservation_.fill_in(terms_, request);

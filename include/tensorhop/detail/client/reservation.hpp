@@ -1,5 +1,6 @@
 #pragma once
 
+#include <tensorhop/detail/service/annotations.hpp>
 #include <tensorhop/detail/service/service.hpp>
 #include <tensorhop/detail/service/stream_ring.hpp>
 
@@ -48,6 +49,13 @@ class Reservation {
     record_->items.store(0);
     attempt_ = owner::attempt(index_, serial);
     request.write(record_->parcel.destination(), attempt_);
+  }
+
+  /// Puts the start of a trace where onlookers find it. It lasts for all attempts.
+  [[gnu::noinline]] void show(std::string_view trace) const noexcept {
+    const auto size = static_cast<std::uint8_t>(std::min(trace.size(), CallRecord::trace_room));
+    record_->trace.write(1, trace.data(), size);
+    record_->trace.write(0, &size, 1);
   }
 
   /// For an attempt that no server will touch again, and whose record is used for the next one.

@@ -51,20 +51,34 @@ struct CallTraits {
   std::uint32_t level = 0;   // its priority, from 0 for the lowest
   bool keyed = false;        // It has an affinity.
   bool patient = false;      // It belongs to a map, which waits where another call is refused.
+  bool annotated = false;    // Its parcel has parameters and a trace, before the request.
+  bool repeated = false;     // An earlier attempt's server died.
 
   static constexpr CallTraits unpack(std::uint32_t word) noexcept {
-    return {word >> 4, word % 4 % priority_levels, (word & 4) != 0, (word & 8) != 0};
+    return {word >> 6,       word % 4 % priority_levels, (word & 4) != 0,
+            (word & 8) != 0, (word & 16) != 0,           (word & 32) != 0};
   }
   [[nodiscard]] constexpr std::uint32_t pack() const noexcept {
-    return window << 4 | (patient ? 8U : 0U) | (keyed ? 4U : 0U) | level;
+    return window << 6 | (repeated ? 32U : 0U) | (annotated ? 16U : 0U) | (patient ? 8U : 0U) |
+           (keyed ? 4U : 0U) | level;
   }
 };
 
 /// One call in flight. Times are on the monotonic clock.
 struct alignas(2 * cache_line) CallRecord {
   static constexpr std::size_t room = 440;
+  static constexpr std::size_t trace_room = 127;
+  /// As `started`: its server has put it in a queue of its own, so it still counts as waiting.
+  static constexpr std::int64_t set_aside = -1;
 
   [[nodiscard]] CallState state() const noexcept { return CallState(word.load()); }
+
+  /// Whether it waits for a server, or in one.
+  [[nodiscard]] bool is_waiting() const noexcept {
+    const CallState now = state();
+    return now.phase() == CallState::queued ||
+           (now.phase() == CallState::running && started.load() == set_aside);
+  }
 
   // A small answer arrives in the line that its caller is watching.
   Shared<std::uint64_t> word;
@@ -83,8 +97,11 @@ struct alignas(2 * cache_line) CallRecord {
   alignas(cache_line) Signal<4> answered;  // The server has ended the call, or written an item.
   Signal<1> emptied;                       // The caller has read an item, or abandoned the call.
   Signal<2> cancelled;                     // The caller has abandoned the call.
+
+  /// If it is annotated, for onlookers: a size, and then the start of its trace.
+  alignas(cache_line) SharedBytes<1 + trace_room> trace;
 };
-static_assert(sizeof(CallRecord) == 640);
+static_assert(sizeof(CallRecord) == 768);
 
 /// Records come in slabs, which pass from one service to another and are never freed. So a server
 /// that is late can do no more to a record than cause a needless look.
@@ -92,7 +109,7 @@ struct CallSlab {
   Shared<Owner> service;  // that service's owner, plus the slab's place among its slabs
   CallRecord records[calls_per_slab];
 };
-static_assert(sizeof(CallSlab) == 163'968);
+static_assert(sizeof(CallSlab) == 196'736);
 
 /// One item's place in a stream.
 struct alignas(cache_line) StreamItem {

@@ -13,7 +13,7 @@
 namespace tensorhop::detail {
 
 /// Raise it with any change to a structure in shared memory, or to a limit.
-inline constexpr std::uint32_t layout_version = 4;
+inline constexpr std::uint32_t layout_version = 5;
 inline constexpr std::uint64_t pool_magic = 0x504f'4852'534e'4554;  // "TENSRHOP"
 
 /// The start of a pool's file. It is written before anyone can open the pool, and never again.
@@ -66,6 +66,7 @@ struct Header {
   alignas(cache_line) DeviceRegion devices[max_device_regions];
   alignas(cache_line) Shared<std::uint64_t> ready_set_holders[max_selectors];
   CacheGate cache_gates[max_caches];
+  ExitsState exits;
 };
 static_assert(sizeof(Header) % cache_line == 0);  // A test pins its size and offsets.
 

@@ -47,4 +47,26 @@ struct alignas(cache_line) Seat {
 };
 static_assert(sizeof(Seat) == 128);
 
+enum class ExitReason : std::uint8_t {
+  finished,
+  stopped,
+  status,
+  signal,
+  call_timeout,
+  start_timeout
+};
+
+/// How the pool's workers have ended, as their hosts saw it.
+struct ExitsState {
+  static constexpr unsigned id_shift = 16;
+  static constexpr std::uint64_t by_signal = 256;
+
+  Shared<std::uint64_t> counts[6];  // by reason
+  Shared<std::uint32_t> had_workers;
+  Shared<std::uint32_t> next;
+  /// The last few: a participant, and then its exit status or `by_signal` plus the signal.
+  Shared<std::uint64_t> recent[57];
+};
+static_assert(sizeof(ExitsState) == 512);
+
 }  // namespace tensorhop::detail

@@ -79,7 +79,7 @@ struct RoutesState {
 static_assert(sizeof(RoutesState) == 3'174'528);
 
 struct HistogramState {
-  Shared<std::uint64_t> sum;  // in nanoseconds
+  Shared<std::uint64_t> sum;  // in nanoseconds, for times
   Shared<std::uint64_t> buckets[28];
 };
 static_assert(sizeof(HistogramState) == 232);
@@ -92,8 +92,11 @@ struct ServiceCounts {
   Shared<std::uint64_t> queued_aside;  // calls that went anywhere but into the normal lane
   alignas(2 * cache_line) HistogramState queue_time;
   HistogramState run_time;
+  HistogramState batch_sizes;            // in rows or requests, where the others have microseconds
+  Shared<std::uint64_t> batch_elements;  // rows times padded length
+  Shared<std::uint64_t> batch_padding;   // of those
 };
-static_assert(sizeof(ServiceCounts) == 640);
+static_assert(sizeof(ServiceCounts) == 896);
 
 /// The slabs from which a service's calls take their records.
 struct ServiceSlabs {
@@ -128,11 +131,12 @@ struct ServiceState {
   alignas(2 * cache_line) ServiceSlabs slabs;
   ServiceCounts counts;
   Desk desks[max_endpoints];
+  Shared<Owner> models[max_endpoints];       // by desk: the service that a batcher's calls go on to
   SharedBytes<max_declared_bytes> declared;  // the inputs and outputs, under the pool lock
 
   alignas(2 * cache_line) Signal<max_watches> filled;
   LaneState lane;  // of the normal priority
 };
-static_assert(sizeof(ServiceState) == 576'640);
+static_assert(sizeof(ServiceState) == 585'088);
 
 }  // namespace tensorhop::detail

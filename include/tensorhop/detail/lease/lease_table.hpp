@@ -1,5 +1,6 @@
 #pragma once
 
+#include <span>
 #include <tensorhop/detail/basics/scope_exit.hpp>
 #include <tensorhop/detail/lease/further_leases.hpp>
 #include <tensorhop/detail/lease/waking.hpp>

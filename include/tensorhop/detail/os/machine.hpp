@@ -33,8 +33,8 @@ std::vector<std::string> names_in(const std::string& folder);
 /// once the main thread has exited.
 std::string living_folder(const std::string& folder);
 
-/// The least memory limit of this process's cgroups and their ancestors, in version 1 or 2.
-std::uint64_t cgroup_memory_limit();
+/// The least memory limit of a process's cgroups and their ancestors, in version 1 or 2.
+std::uint64_t cgroup_memory_limit(const std::string& proc_folder);
 
 inline std::uint64_t page_size() noexcept {
   return static_cast<std::uint64_t>(::sysconf(_SC_PAGESIZE));
@@ -42,7 +42,7 @@ inline std::uint64_t page_size() noexcept {
 
 inline std::uint64_t usable_memory() {
   const auto pages = static_cast<std::uint64_t>(::sysconf(_SC_PHYS_PAGES));
-  return std::min(pages * page_size(), cgroup_memory_limit());
+  return std::min(pages * page_size(), cgroup_memory_limit(own_thread_folder()));
 }
 
 /// What RLIMIT_AS leaves this process.

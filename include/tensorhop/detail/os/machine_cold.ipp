@@ -50,9 +50,9 @@ TENSORHOP_COLD std::string living_folder(const std::string& folder) {
   return folder;
 }
 
-TENSORHOP_COLD std::uint64_t cgroup_memory_limit() {
+TENSORHOP_COLD std::uint64_t cgroup_memory_limit(const std::string& proc_folder) {
   std::uint64_t limit = unlimited;
-  const std::string lines = read_text(own_thread_folder() + "/cgroup");
+  const std::string lines = read_text(proc_folder + "/cgroup");
   for (std::string_view rest = lines; !rest.empty();) {
     std::string_view line = rest.substr(0, rest.find('\n'));  // id:controllers:path
     rest.remove_prefix(std::min(rest.size(), line.size() + 1));

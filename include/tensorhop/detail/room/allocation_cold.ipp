@@ -275,7 +275,7 @@ class Allocation {
           Size{system_arena_bytes}, " set aside for its channels, topics, services, calls, caches ",
           "and publications. Remove some, lower a channel's depth, or use a second pool. A ",
           "service that is called with an affinity takes ",
-          Size{sizeof(ServiceState) + sizeof(RoutesState)}, "."});
+          Size{sizeof(ServiceState) + sizeof(RoutesState) + sizeof(CallSlab)}, "."});
   }
 
   [[noreturn, gnu::cold, gnu::noinline]] void fail_no_room() const {

@@ -41,6 +41,13 @@ class Acceptor final : public Source, public std::enable_shared_from_this<Accept
   /// Replaces the service's inputs and outputs.
   void declare(const Declared& declared) const;
 
+  /// For a batcher, before it accepts a call. Its calls count as waiting until it begins them.
+  void stand_before(const Service& model) noexcept {
+    sets_aside_ = true;
+    state().models[index_].store(model.owner());
+  }
+  [[nodiscard]] bool sets_aside() const noexcept { return sets_aside_; }
+
   /// For when the last `Server` has gone. Calls that it has accepted may go on.
   void close() noexcept;
 
@@ -115,6 +122,7 @@ class Acceptor final : public Source, public std::enable_shared_from_this<Accept
   std::uint32_t index_ = 0;
   ServerId id_ = 0;
   std::atomic<bool> serving_{false};
+  bool sets_aside_ = false;
   Notifier notifier_{pool()};
 };
 

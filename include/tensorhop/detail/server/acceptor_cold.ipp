@@ -51,6 +51,7 @@ TENSORHOP_COLD void Acceptor::take_desk() noexcept {
         pool().participants.self();
   desk().running.store(0);
   desk().tags.store(0);
+  state().models[index_].store(owner::none);
   state().desks_used.raise_to(index_ + 1);
   desk().server.store(id_);
   state().roster.fetch_add(1);

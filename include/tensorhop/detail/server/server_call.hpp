@@ -2,6 +2,7 @@
 
 #include <exception>
 #include <tensorhop/detail/server/call_watch.hpp>
+#include <tensorhop/detail/service/annotations.hpp>
 #include <tensorhop/detail/service/handler.hpp>
 #include <tensorhop/detail/service/stream_ring.hpp>
 
@@ -62,6 +63,28 @@ class ServerCall {
     return facts_.traits.keyed ? std::optional(facts_.affinity) : std::nullopt;
   }
 
+  [[nodiscard]] const Annotations& annotations() const {
+    static const Annotations none;
+    return facts_.traits.annotated && extras_ ? extras_->annotations : none;
+  }
+
+  /// For a call that this one's handler makes.
+  [[nodiscard]] CallOptions options() const {
+    CallOptions nested{.stop = stop_token(),
+                       .priority = static_cast<Priority>(facts_.traits.level),
+                       .trace = annotations().trace};
+    if (deadline() != over) nested.timeout = std::max(deadline() - now(), over);
+    return nested;
+  }
+
+  /// Ends the wait of a call that was set aside. It is open.
+  void begin() noexcept {
+    if (std::exchange(facts_.set_aside, false)) count_wait(facts_.started = now());
+  }
+
+  /// `call_timeout` counts from now on.
+  void restart_timer() { timer_.restart(); }
+
   [[nodiscard]] bool cancelled() const noexcept {
     if (!is_open()) return facts_.dropped;
     acceptor_->writers().refresh(roughly_now());
@@ -120,10 +143,13 @@ class ServerCall {
     CallTraits traits;
     std::uint64_t affinity = 0;
     bool dropped = false;
+    bool set_aside = false;
   };
 
-  /// What only streams and watched calls need. Its address is fixed, as selectors point into it.
+  /// What only streams, and watched or annotated calls need. Its address is fixed, as selectors
+  /// point into it.
   struct Extras {
+    Annotations annotations;
     StreamRing items;
     std::stop_source stop{std::nostopstate};
     std::optional<Cancellation> cancellation;
@@ -143,6 +169,18 @@ class ServerCall {
   [[nodiscard]] Extras& extras() const {
     if (!extras_) extras_ = std::make_unique<Extras>();
     return *extras_;
+  }
+
+  void count_wait(nanoseconds until) const noexcept {
+    record().started.store(until.count());
+    const nanoseconds from(std::clamp<std::int64_t>(record().submitted.load(), 0, until.count()));
+    count_time(service().state().counts.queue_time, until - from);
+  }
+
+  template <class Request>
+  [[gnu::noinline]] void take_annotated(Request& request) {
+    Annotated<Request> both{&extras().annotations, &request};
+    take_message(pool(), record().parcel.data(), CallRecord::room, facts_.attempt, both);
   }
 
   void drop() noexcept;

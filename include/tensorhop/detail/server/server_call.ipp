@@ -16,10 +16,13 @@ inline ServerCall::ServerCall(Acceptor& acceptor, Claim& claim)
   facts_.started = time;
   facts_.traits = CallTraits::unpack(record.traits.load());
   facts_.affinity = record.affinity.load();
-  record.started.store(time.count());
   acceptor.desk().running.fetch_add(1);
-  const nanoseconds submitted(std::clamp<std::int64_t>(record.submitted.load(), 0, time.count()));
-  count_time(service().state().counts.queue_time, time - submitted);
+  if (!acceptor.sets_aside()) [[likely]] {
+    count_wait(time);
+  } else {
+    facts_.set_aside = true;
+    record.started.store(CallRecord::set_aside);
+  }
 }
 
 [[gnu::cold]] inline void ServerCall::drop() noexcept {
@@ -68,7 +71,11 @@ bool ServerCall::take(Request& request) {
     return false;
   }
   try {
-    take_message(pool(), record().parcel.data(), CallRecord::room, facts_.attempt, request);
+    if (facts_.traits.annotated) [[unlikely]] {
+      take_annotated(request);
+    } else {
+      take_message(pool(), record().parcel.data(), CallRecord::room, facts_.attempt, request);
+    }
     acceptor_->declaration().check_request(request);  // It may have been queued before that.
     return true;
   } catch (...) {
@@ -243,6 +250,8 @@ inline void ServerCall::leave_desk() const noexcept { acceptor_->desk().running.
 /// call.
 inline bool ServerCall::hand_back(CallState::Phase phase) noexcept {
   facts_.dropped = phase == CallState::dropped;
+  if (facts_.set_aside) [[unlikely]]
+    begin();
   if (extras_) [[unlikely]] {
     if (extras_->cancellation && (facts_.dropped || unwanted())) extras_->cancellation->fire();
     extras_->cancellation.reset();

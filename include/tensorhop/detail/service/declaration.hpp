@@ -23,8 +23,8 @@ class Declaration {
  public:
   explicit Declaration(const Service& service) noexcept : service_(&service) {}
 
-  /// Checks the specs, and returns them as the pool keeps them: for each, whether it is an output,
-  /// its dtype, its rank and its name's size, then its extents and its name.
+  /// Checks the specs, and returns them as the pool keeps them: for each, whether it is an output
+  /// and whether optional, its dtype, its rank and its name's size, then its extents and its name.
   [[nodiscard]] static std::string pack(const Declared& declared, std::string_view label);
 
   /// A death half-way leaves nothing declared.

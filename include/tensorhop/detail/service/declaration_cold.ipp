@@ -8,7 +8,8 @@ TENSORHOP_COLD std::string text_of(const std::vector<TensorSpec>& specs) {
   std::string text;
   for (const TensorSpec& spec : specs) {
     text += join({text.empty() ? "" : ", ", spec.name, spec.name.empty() ? "" : " ",
-                  facts_of(spec.dtype).name, text_of(Shape(spec.shape))});
+                  facts_of(spec.dtype).name, text_of(Shape(spec.shape)),
+                  spec.optional ? " (optional)" : ""});
   }
   return text.empty() ? "any" : text;
 }
@@ -18,8 +19,9 @@ TENSORHOP_COLD std::string Declaration::pack(const Declared& declared, std::stri
   for (const auto* specs : {&declared.inputs, &declared.outputs}) {
     for (const TensorSpec& spec : *specs) {
       check_spec(spec, *specs, label);
-      bytes += {static_cast<char>(specs == &declared.outputs), static_cast<char>(spec.dtype),
-                static_cast<char>(spec.shape.size()), static_cast<char>(spec.name.size())};
+      bytes += {static_cast<char>((specs == &declared.outputs ? 1 : 0) + (spec.optional ? 2 : 0)),
+                static_cast<char>(spec.dtype), static_cast<char>(spec.shape.size()),
+                static_cast<char>(spec.name.size())};
       for (const std::int64_t extent : spec.shape) {
         bytes.append(reinterpret_cast<const char*>(&extent), sizeof extent);
       }
@@ -51,7 +53,8 @@ TENSORHOP_COLD Declared Declaration::unpack(std::string_view bytes) {
     std::array<std::uint8_t, 4> head{};
     std::memcpy(head.data(), take(head.size()).data(), head.size());
     if (head[2] > max_rank) fail_corrupt("a service's signature has too many axes");
-    TensorSpec& spec = (head[0] == 0 ? declared.inputs : declared.outputs).emplace_back();
+    TensorSpec& spec = (head[0] % 2 == 0 ? declared.inputs : declared.outputs).emplace_back();
+    spec.optional = head[0] >= 2;
     spec.dtype = static_cast<DType>(head[1]);
     spec.shape.resize(head[2]);
     for (std::int64_t& extent : spec.shape) {
@@ -103,15 +106,20 @@ TENSORHOP_COLD void Declaration::check_spec(const TensorSpec& spec,
                                   ". Make it fit what the service declares: ", text_of(specs)});
   };
   const auto fits = [](std::int64_t want, std::int64_t has) { return want == -1 || want == has; };
+  std::size_t found = 0;
   for (const TensorSpec& spec : specs) {
-    if (!bundle.contains(spec.name)) refuse({" has no tensor \"", spec.name, "\""});
+    if (!bundle.contains(spec.name)) {
+      if (spec.optional) continue;
+      refuse({" has no tensor \"", spec.name, "\""});
+    }
+    ++found;
     const Tensor& tensor = bundle.at(spec.name);
     if (tensor.dtype() != spec.dtype || !std::ranges::equal(spec.shape, tensor.shape(), fits)) {
       refuse({"'s tensor \"", spec.name, "\" is ", facts_of(tensor.dtype()).name,
               text_of(tensor.shape())});
     }
   }
-  if (specs.empty() || bundle.size() == specs.size()) return;
+  if (specs.empty() || bundle.size() == found) return;
   for (const Tensor& tensor : bundle) {
     if (std::ranges::count(specs, tensor.name(), &TensorSpec::name) == 0) {
       refuse({" has a tensor \"", tensor.name(), "\" that is not declared"});

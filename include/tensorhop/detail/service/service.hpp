@@ -23,6 +23,21 @@ bool is_open_anywhere(const Attachment& pool, const Entry& entry);
 /// At the limit of services, ends the oldest one that nobody has open, if there is one.
 void make_room_for_service(const Attachment& pool, const PoolLock& lock);
 
+/// Whether a service that batchers may stand in front of has a server that can answer.
+/// `state_of(owner)` is null for a service that has gone.
+bool can_answer(Owner service, auto state_of, auto is_alive, int depth = 0) {
+  constexpr int longest_chain = 4;
+  const ServiceState* state = depth < longest_chain ? state_of(service) : nullptr;
+  const std::uint32_t desks = state ? std::min(state->desks_used.load(), max_endpoints) : 0;
+  for (std::uint32_t desk = 0; desk < desks; ++desk) {
+    const ParticipantId server = owner::participant_of(state->desks[desk].server.load());
+    if (server == 0 || !is_alive(server)) continue;
+    const Owner model = state->models[desk].load();
+    if (model == owner::none || can_answer(model, state_of, is_alive, depth + 1)) return true;
+  }
+  return depth == longest_chain;
+}
+
 /// One opening of a named service: its blocks, its records and its servers.
 class Service {
  public:
@@ -94,6 +109,9 @@ class Service {
     counted_ = stamp + count;
     return count;
   }
+
+  /// Those that can answer, which a batcher can only while its model has such a server.
+  [[nodiscard]] std::size_t able_servers() const;
 
   // Parts.
 

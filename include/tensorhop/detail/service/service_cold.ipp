@@ -59,6 +59,23 @@ TENSORHOP_COLD std::vector<ServerId> Service::servers() const {
   return found;
 }
 
+TENSORHOP_COLD std::size_t Service::able_servers() const {
+  const auto state_of = [this](Owner service) {
+    const Directory& names = pool_->directory;
+    return names.is_current(service)
+               ? &names.content<ServiceState>(names.at(owner::anchor_of(service)))
+               : nullptr;
+  };
+  const auto is_alive = [this](ParticipantId id) { return !pool_->participants.is_gone(id); };
+  return static_cast<std::size_t>(std::ranges::count_if(servers(), [&](ServerId server) {
+    const Owner model = state_->models[desk_of(server)].load();
+    if (model == owner::none) return true;
+    Deadline brief(tick);
+    const PoolLock lock(*pool_, brief);  // It keeps the model's service from being removed.
+    return !lock || can_answer(model, state_of, is_alive);
+  }));
+}
+
 TENSORHOP_COLD NamedBlock Service::open(Attachment& pool, std::string_view name,
                                         std::string_view signature) {
   const auto initialise = [&](ServiceState& state) { write_signature(state.signature, signature); };

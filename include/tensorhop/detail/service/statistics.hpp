@@ -14,6 +14,15 @@ inline void count_time(HistogramState& histogram, nanoseconds time) noexcept {
   histogram.sum.fetch_add(taken);
 }
 
+/// The buckets' bounds double from 1.
+inline void count_batch(const Service& service, std::uint64_t size) noexcept {
+  HistogramState& sizes = service.state().counts.batch_sizes;
+  const auto bucket =
+      static_cast<std::size_t>(std::bit_width(std::max<std::uint64_t>(size, 1) - 1));
+  sizes.buckets[std::min(bucket, Histogram::size - 1)].fetch_add(1);
+  sizes.sum.fetch_add(size);
+}
+
 inline void count_ending(const Service& service, Ending ending) noexcept {
   service.state().counts.endings[static_cast<std::size_t>(ending)].fetch_add(1);
 }
@@ -51,10 +60,12 @@ inline CallCounts count_calls(const Service& service) {
   CallCounts counts;
   service.calls().for_each([&](const CallRecord& record) {
     const CallState state = record.state();
-    if (state.phase() == CallState::queued && service.is_awaited(record)) ++counts.queued;
-    if (state.phase() == CallState::running &&
-        !service.pool().participants.is_gone(state.whose())) {
-      ++counts.running;
+    const bool taken = state.phase() == CallState::running;
+    if (taken && service.pool().participants.is_gone(state.whose())) return;
+    if (!record.is_waiting()) {
+      counts.running += taken ? 1 : 0;
+    } else if (service.is_awaited(record) && !state.has(CallState::abandoned)) {
+      ++counts.queued;
     }
   });
   return counts;
@@ -64,7 +75,7 @@ inline ServiceStats stats_of(const Service& service) {
   service.pool().participants.refresh();
   ServiceStats stats = read_counts(service.state().counts);
   const CallCounts counts = count_calls(service);
-  stats.servers = service.server_count();
+  stats.servers = service.able_servers();
   stats.queued = counts.queued;
   stats.running = counts.running;
   return stats;

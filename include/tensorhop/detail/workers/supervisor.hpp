@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <cstdio>
 #include <mutex>
 #include <tensorhop/detail/workers/group.hpp>
 
@@ -68,6 +69,7 @@ class Supervisor {
     std::shared_ptr<const Version> version;
     std::size_t index;
     WorkerStatus status;
+    std::string complaint;
   };
 
   [[nodiscard]] bool is_own_thread() const noexcept {
@@ -128,7 +130,8 @@ class Supervisor {
       const std::size_t before = endings_.size();
       for (const auto& worker : group_.everyone()) {
         if (!worker->tend(now())) continue;
-        endings_.push_back({worker->version(), worker->index(), worker->status()});
+        endings_.push_back(
+            {worker->version(), worker->index(), worker->status(), worker->complaint()});
       }
       return endings_.size() != before;
     });
@@ -186,7 +189,11 @@ class Supervisor {
     std::exception_ptr error;
     try {
       const auto unblocked = SignalMask::for_callbacks();
-      if (const auto& tell = ending.version->options.on_exit) tell(ending.index, ending.status);
+      if (const auto& tell = ending.version->options.on_exit) {
+        tell(ending.index, ending.status);
+      } else {
+        static_cast<void>(std::fputs(ending.complaint.c_str(), stderr));
+      }
     } catch (...) {
       error = std::current_exception();
     }

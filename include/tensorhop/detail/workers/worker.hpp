@@ -5,6 +5,7 @@
 #include <memory>
 #include <tensorhop/detail/opening/opening.hpp>
 #include <tensorhop/detail/os/process.hpp>
+#include <tensorhop/detail/pool/exits.hpp>
 #include <tensorhop/detail/workers/seats.hpp>
 #include <tensorhop/worker_options.hpp>
 
@@ -44,6 +45,7 @@ class Worker {
         index_(index),
         claim_(pool, version_->group, index) {
     claim_.set_label(options().label);
+    pool.header().exits.had_workers.store(1);
     announce();
   }
 
@@ -66,6 +68,9 @@ class Worker {
     if (process_) status.ready = claim_.seat().ready.load() != 0;
     return status;
   }
+
+  /// A line about its last end, unless that was expected or is thrown as a failure to start.
+  [[nodiscard]] const std::string& complaint() const noexcept { return complaint_; }
 
   /// How long until it should be started, if it is to be.
   [[nodiscard]] std::optional<nanoseconds> time_to_start(nanoseconds time) const noexcept {
@@ -90,7 +95,7 @@ class Worker {
     claim_.clear();
     drops_seen_ = claim_.seat().drops.load();
     drops_.clear();
-    killed_for_.clear();
+    killed_for_.reset();
     owner_seen_at_ = start_at_ = now();
     process_.emplace(version_->program, options().command, std::move(environment), *descriptors_,
                      descriptor);
@@ -129,12 +134,12 @@ class Worker {
     const nanoseconds busy_since(seat.busy_since.load());
     if (patient_ && (busy_since != over || seat.has_calls.load() != 0)) stopped_at_ = time;
     if (busy_since >= start_at_ && time - busy_since >= options().call_timeout) {
-      kill_for({", having been stuck on one call for ", options().call_timeout});
+      kill_for(ExitReason::call_timeout);
     } else if (stopped_at_) {
       if (time - *stopped_at_ >= options().stop_timeout) process_->kill();
     } else if (was_ready_ && seat.ready.load() == 0 &&
                time - start_at_ >= options().start_timeout) {
-      kill_for({", not being ready after ", options().start_timeout});
+      kill_for(ExitReason::start_timeout);
     } else if (options().max_restarts != 0) {
       watch_drops(time);
       watch_behind_wrapper(time);
@@ -185,8 +190,8 @@ class Worker {
     if (!claim_.ask_to_stop()) process_->terminate();
   }
 
-  void kill_for(Pieces reason) {
-    killed_for_ = join(reason);
+  void kill_for(ExitReason reason) {
+    killed_for_ = reason;
     process_->kill();
   }
 
@@ -220,18 +225,47 @@ class Worker {
     status_.signal = exit.signal;
     status_.ready = exit.code == 0;
     was_ready_ = has_been_ready() || status_.ready;
-    if (stopped_at_) return finish(Seat::evicted);
+    complaint_.clear();
+    count(exit);
+    if (stopped_at_ && !killed_for_) return finish(Seat::evicted);
     if (status_.ready) return finish(0);
-    const std::string how = exit.code ? join({"exited with status ", *exit.code})
-                            : exit.signal
-                                ? join({"was killed by signal ", *exit.signal, killed_for_})
-                                : "was reaped elsewhere (is SIGCHLD ignored?)";
-    failed(std::make_exception_ptr(Error(
-        Errc::peer_lost,
-        join({"worker ", index_, " (", options().command[0], ", pid ", status_.pid, ") ", how,
-              was_ready_ ? join({" after ", status_.restarts, " restarts. See its output, or ",
-                                 "raise ", ApiName{"WorkerOptions::max_restarts"}, "."})
-                         : " before it was ready. See its output."}))));
+    const std::string what =
+        join({"worker ", index_, " of ", quoted_text(options().label), " (", options().command[0],
+              ", pid ", status_.pid, ") ", text_of(exit)});
+    if (stopped_at_) {
+      finish(Seat::evicted);
+    } else {
+      failed(std::make_exception_ptr(Error(
+          Errc::peer_lost,
+          join({what, was_ready_
+                          ? join({" after ", status_.restarts, " restarts. See its output, or ",
+                                  "raise ", ApiName{"WorkerOptions::max_restarts"}, "."})
+                          : " before it was ready. See its output."}))));
+    }
+    if (!was_ready_) return;
+    complaint_ = join({"tensorhop: ", what, ", and is ", finished_ ? "not " : "", "restarted.\n"});
+  }
+
+  void count(const Exit& exit) const noexcept {
+    const ExitReason reason = killed_for_.value_or(stopped_at_      ? ExitReason::stopped
+                                                   : exit.code == 0 ? ExitReason::finished
+                                                   : exit.signal    ? ExitReason::signal
+                                                                    : ExitReason::status);
+    pool_->header().exits.counts[static_cast<std::size_t>(reason)].fetch_add(1);
+    if (!exit.code && !exit.signal) return;
+    const auto number = static_cast<std::uint8_t>(exit.signal ? *exit.signal : *exit.code);
+    note_exit(*pool_, static_cast<std::uint64_t>(status_.pid), claim_.life(),
+              number + (exit.signal ? ExitsState::by_signal : 0));
+  }
+
+  [[nodiscard]] std::string text_of(const Exit& exit) const {
+    if (exit.code) return join({"exited with status ", *exit.code});
+    if (!exit.signal) return "was reaped elsewhere (is SIGCHLD ignored?)";
+    const std::string killed = "was killed by " + text_of_signal(*exit.signal);
+    if (!killed_for_) return killed;
+    return killed_for_ == ExitReason::call_timeout
+               ? join({killed, ", having been stuck on one call for ", options().call_timeout})
+               : join({killed, ", not being ready after ", options().start_timeout});
   }
 
   const Attachment* pool_;
@@ -247,7 +281,8 @@ class Worker {
   std::deque<Drops> drops_;  // those that it has not yet outlived
   std::uint32_t drops_seen_ = 0;
   nanoseconds owner_seen_at_{0};
-  std::string killed_for_;
+  std::optional<ExitReason> killed_for_;
+  std::string complaint_;
   std::exception_ptr failure_;
   bool was_ready_ = false;  // in an earlier life
   bool patient_ = false;
