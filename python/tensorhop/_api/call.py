@@ -90,7 +90,7 @@ current: contextvars.ContextVar[_core.Call] = contextvars.ContextVar("tensorhop.
 
 
 def current_call() -> CallContext:
-    """The call whose handler is running. For a batch it is the first, as all have its parameters."""
+    """The call whose handler is running. For a batch it is the first call."""
     try:
         return CallContext(current.get())
     except LookupError:

@@ -9,6 +9,7 @@ EXAMPLES = ROOT / "examples/python"
 PAGES = ["python", "multiprocessing", "data-loader", "broadcast", "streams", "services"]
 OUTPUTS = {
     "quickstart.py": (ROOT / "python/tests/quickstart.txt").read_text(),
+    "batches.py": "HELLO!!!\nA! B! C!\n",
     "broadcast.py": "[0, 1, 2] [0, 1, 2]\n",
     "process_pool.py": "[0, 1, 2]\n",
     "channel_host.py": "<tensorhop.Tensor float32[3, 224, 224]> starts with 0.2\n",
