@@ -153,7 +153,7 @@ class Server {
   void serve_batches(Handler&& handler, const GatherOptions& options = {},
                      const std::stop_token& stop = {}) {
     detail::Gatherer gatherer(detail::checked(inside_).service().label(), options);
-    const auto accept = [this](const Wait& wait) { return try_accept(wait); };
+    const auto accept = [&](std::chrono::nanoseconds time) { return try_accept(Wait(time, stop)); };
     const auto inside = [](Call<Request, Reply>& call) -> auto& { return call.inside_; };
     const Wait wait(stop);
     while (auto first = try_accept(wait)) {
@@ -214,6 +214,7 @@ class Server {
         call.abandon();
         continue;
       }
+      call.inside_.mark_begun(true);
       detail::freeze(call.request_);
       wanted.push_back(&call);
       requests.push_back(batch.size() == 1 ? std::move(call.request_) : Request(call.request_));

@@ -4,6 +4,7 @@
 #include <nanobind/stl/string.h>
 
 #include "../../tools/command/commands.hpp"
+#include "basics/unlocked.hpp"
 
 namespace {
 
@@ -19,7 +20,7 @@ int run(const nb::list& words) {
 /// `descriptor` is this process's own, so it needs no right to look at another.
 std::string metrics(int descriptor, const nb::bytes& name) {
   const std::string pool_name(name.c_str(), name.size());
-  const nb::gil_scoped_release unlocked;
+  const tensorhop::python::Unlocked scope;
   const std::string path = tensorhop::detail::File::path_of(descriptor);
   command::PoolFile pool = command::open_file(path, "", command::Whose::anybodys).value();
   pool.name = pool_name;

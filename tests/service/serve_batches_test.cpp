@@ -88,6 +88,18 @@ TEST_F(ServeBatches, MixesTracesButNotParameters) {
   EXPECT_EQ(seen, (std::vector<Numbers>{{1, 3}, {2}, {4}}));
 }
 
+TEST_F(ServeBatches, LeavesCallsThatItCannotBatchToOtherServers) {
+  for (int seed = 0; seed < 10; ++seed) submit({seed}, {.parameters = {{"seed", seed}}});
+  std::stop_source stop;
+  const auto once = [&](Numbers numbers) { return stop.request_stop(), numbers; };
+  hop::Server<int, int> server(pool, "negate");
+  server.serve_batches(once, {}, stop.get_token());
+  EXPECT_EQ(client.stats().queued, 6U);
+  EXPECT_EQ(hop::detail::open_caller(hop::detail::attachment_of(pool), "negate", "int32 -> int32")
+                ->appetite(),
+            64U);
+}
+
 TEST_F(ServeBatches, SharesRequestsWithNoCopyAndNamesAWrongCountOfReplies) {
   hop::Server<hop::Tensor, hop::Tensor> server(pool, "frames");
   const auto echo = [](std::vector<hop::Tensor> frames) {
@@ -113,6 +125,15 @@ const Role fragile("fragile batches", [](const Arguments& /*arguments*/) {
     return numbers;
   });
 });
+
+TEST_F(ServeBatches, TakesNoRetryFromACallThatWaitedBehindTheOneThatKilledItsWorker) {
+  submit({1, 0}, {.retries = 1});
+  hop::Server<int, int> server(pool, "negate");
+  server.accept()->abandon();
+  EXPECT_FALSE(futures[0].try_wait());  // Its one retry is now behind the other call.
+  const hop::Workers workers(pool, {.command = fragile.command(), .max_restarts = 5});
+  EXPECT_EQ(futures[0].get(), 1);
+}
 
 TEST_F(ServeBatches, RunsRetriesAloneSoThatOneRequestDoesNotKeepKillingTheOthers) {
   submit({1, 0, 2, 3}, {.retries = 1});

@@ -169,6 +169,12 @@ inline FutureHandle submit(const ClientHandle& self, nb::handle object, Timeout 
   });
 }
 
+inline FutureHandle submit_or_stop(const ClientHandle& self, nb::handle object, Timeout timeout,
+                                   const CallTerms& terms) {
+  const StoppedBy cancel([&] { return terms.options.stop; });
+  return submit(self, object, timeout, terms);
+}
+
 /// Throws `timeout` where `submit` would wait for memory.
 inline FutureHandle submit_at_once(const ClientHandle& self, nb::handle object, Timeout timeout,
                                    CallTerms terms) {
@@ -264,7 +270,9 @@ class WindowHandle {
 };
 
 inline nb::tuple stats_of(const ClientHandle& self) {
-  return to_tuple(detail::stats_of(detail::checked(self.get()->caller).service()));
+  const auto client = self.get();
+  return to_tuple(
+      unlocked([&] { return detail::stats_of(detail::checked(client->caller).service()); }));
 }
 
 inline nb::dict declared_by(const ClientHandle& self,
@@ -316,7 +324,7 @@ inline void bind_clients(Module& module) {
       .def_prop_ro("closed", &ClientHandle::closed)
       .def("inputs", [](Self self) { return declared_by(self, &detail::Declared::inputs); })
       .def("outputs", [](Self self) { return declared_by(self, &detail::Declared::outputs); })
-      .def("_submit", submit, "request"_a.none(), "timeout"_a.none(), "terms"_a)
+      .def("_submit", submit_or_stop, "request"_a.none(), "timeout"_a.none(), "terms"_a)
       .def("_submit_at_once", submit_at_once, "request"_a.none(), "timeout"_a.none(), "terms"_a)
       .def("_submit_unless", submit_unless, "request"_a, "timeout"_a.none(), "terms"_a, "stop"_a)
       .def("_set_aside", set_aside, "request"_a.none(), "spare"_a.none(), "for_many"_a,

@@ -21,6 +21,8 @@ class CallHandle {
 
   /// A read-only view of the request, for a handler that may run more than once.
   [[nodiscard]] nb::object shared_request() {
+    check_idle();
+    if (inside().is_open()) inside().mark_begun(true);
     const auto share = [](auto& call) {
       detail::freeze(call.request());
       return to_python(call.request());

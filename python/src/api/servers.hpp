@@ -59,9 +59,7 @@ inline nb::list gather(const ServerHandle& self, detail::Gatherer& gatherer, Tim
   nb::list batches;
   std::optional<CallHandle> first = accept(self, timeout);
   if (!first) return batches;
-  const auto next = [&](const Wait& wait) {
-    return accept(self, seconds_of(Deadline(wait).timeout()));
-  };
+  const auto next = [&](nanoseconds time) { return accept(self, seconds_of(time)); };
   const auto inside = [](CallHandle& call) -> auto& { return call.inside(); };
   for (std::vector<CallHandle>& batch : gatherer.gather(*std::move(first), next, inside)) {
     nb::list calls;

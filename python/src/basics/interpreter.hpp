@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cxxabi.h>
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
@@ -14,6 +13,7 @@
 #include <tensorhop/tensorhop.hpp>
 
 #include "free_threading.hpp"
+#include "unlocked.hpp"
 
 /// The GIL, signals and errors: how the binding gets on with the interpreter.
 namespace tensorhop::python {
@@ -28,18 +28,6 @@ struct Imports {
 };
 inline Imports imports;
 
-/// Runs `work`, which may take the GIL. Before Python 3.14, a daemon thread that does so while the
-/// interpreter exits is unwound, which aborts the process at the first `noexcept`. It sleeps
-/// instead.
-template <class Work>
-auto or_sleep(Work work) {
-  try {
-    return work();
-  } catch (const abi::__forced_unwind&) {
-    for (;;) ::pause();
-  }
-}
-
 /// Runs `work`, which calls Python code that may take any time.
 template <class Work>
 auto run_python(Work work) {
@@ -47,26 +35,6 @@ auto run_python(Work work) {
     const InCompany scope;
     return work();
   });
-}
-
-/// Lets other threads run Python. Its scope must touch no Python object.
-class Unlocked {
- public:
-  Unlocked() noexcept : state_(PyEval_SaveThread()) {}
-  Unlocked(const Unlocked&) = delete;
-  Unlocked& operator=(const Unlocked&) = delete;
-  ~Unlocked() {
-    or_sleep([this] { PyEval_RestoreThread(state_); });
-  }
-
- private:
-  PyThreadState* state_;
-};
-
-template <class Work>
-auto unlocked(Work work) {
-  const Unlocked scope;
-  return work();
 }
 
 /// Takes over the result of a call to Python's C API, which is null if it raised.

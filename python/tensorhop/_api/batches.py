@@ -3,13 +3,37 @@
 from __future__ import annotations
 
 import contextlib
+import time
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from .. import _core
 from .._base.errors import InvalidArgumentError
-from .call import current, fail_with
+from .call import CallContext, current, fail_with
 from .messages import Conversion
+
+
+class _Batch(CallContext):
+    """It is wanted for as long as any of its calls is. In all else it is like the first."""
+
+    def __init__(self, calls: list[_core.Call]) -> None:
+        super().__init__(calls[0])
+        self._calls = calls
+
+    @property
+    def deadline(self) -> float | None:
+        ends = [end for call in self._calls if (end := call.deadline()) is not None]
+        return max(ends) if len(ends) == len(self._calls) else None
+
+    def cancelled(self) -> bool:
+        return all(call.cancelled() for call in self._calls)
+
+    def wait_cancelled(self, timeout: float | None = None) -> bool:
+        end = None if timeout is None else time.monotonic() + timeout
+        return all(call.wait_cancelled(end and end - time.monotonic()) for call in self._calls)
+
+    def options(self) -> dict[str, Any]:
+        return super().options() | ({"stop": None} if len(self._calls) > 1 else {})
 
 
 def run_batches(
@@ -32,16 +56,21 @@ def run_batches(
     def run(calls: list[_core.Call]) -> None:
         wanted = []
         for call in calls:
-            call.abandon() if call.cancelled() else wanted.append(call)
+            if call.cancelled():
+                call.request()  # This drops it.
+                call.abandon()
+            else:
+                wanted.append(call)
         if not wanted:
             return
         for call in everyone:
             call.restart_timer()
-        outer = current.set(wanted[0])
+        outer = current.set(_Batch(wanted))
         try:
             answers = wanted[0].run_batch(lambda: ask(wanted), len(wanted))
         except Exception as error:  # noqa: BLE001 - it is one caller's to hear of
             if len(wanted) == 1:
+                wanted[0].request()
                 return fail_with(wanted[0], error)
             answers = None
         finally:
@@ -49,7 +78,9 @@ def run_batches(
         if answers is None:
             run(wanted[: len(wanted) // 2])
             return run(wanted[len(wanted) // 2 :])
-        # The list keeps them, so arrays in the pool are shared however many there are.
+        for call in wanted:
+            call.request()  # The replies may need its room.
+        # The list keeps them, so arrays in the pool arrive read-only however many there are.
         for call, answer in zip(wanted, answers, strict=True):
             try:
                 call.reply(replies.encode(answer))

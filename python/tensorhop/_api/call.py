@@ -86,18 +86,19 @@ class CallContext:
         return self._call.wait_cancelled(timeout)
 
 
-current: contextvars.ContextVar[_core.Call] = contextvars.ContextVar("tensorhop.call")
+current: contextvars.ContextVar[_core.Call | CallContext] = contextvars.ContextVar("call")
 
 
 def current_call() -> CallContext:
-    """The call whose handler is running. For a batch it is the first call."""
+    """The call whose handler is running. A batch counts as one call."""
     try:
-        return CallContext(current.get())
+        call = current.get()
     except LookupError:
         raise NotFoundError(
             "no handler is running here. Call current_call() inside one, and pass it to any thread "
             "that the handler starts."
         ) from None
+    return call if isinstance(call, CallContext) else CallContext(call)
 
 
 class Call(CallContext, Generic[_Request]):

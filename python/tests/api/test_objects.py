@@ -53,7 +53,8 @@ def test_workers_run_a_function_of_the_main_script(tmp_path):
 
             if __name__ == "__main__":
                 pool = hop.Pool.create()
-                with hop.Workers(pool, functools.partial(serve, "hello"), max_restarts=1):
+                greet = functools.partial(serve, "hello")
+                with hop.Workers(pool, greet, max_restarts=1, on_exit=lambda *_: None):
                     client = hop.Client(pool, "greet", object, object)
                     try:
                         client.call(None)

@@ -194,3 +194,35 @@ def test_the_command_has_its_exit_statuses():
         command = [sys.executable, "-m", "tensorhop", *words]
         done = subprocess.run(command, capture_output=True, timeout=PATIENCE, check=False)
         assert (done.returncode, bool(done.stderr)) == (status, status != 0)
+
+
+def test_a_batchs_requests_make_room_for_its_replies():
+    pool, array = hop.Pool.create(capacity=4 << 20, allocate_timeout=1), np.ones(3 << 20, np.uint8)
+    with serving_batches(pool, lambda requests: [{"y": array}]):
+        assert hop.Client(pool, "s").call({"x": array})["y"].size == array.size
+
+
+def test_a_batch_is_wanted_while_any_of_its_calls_is(pool):
+    client = hop.Client(pool, "s", *OBJECTS)
+    first, second = client.submit(0, 100), client.submit(0)
+
+    def handle(requests):
+        first.cancel()
+        call = hop.current_call()
+        options = call.options()
+        return [(call.cancelled(), call.wait_cancelled(0), options["timeout"], options["stop"])] * 2
+
+    with serving_batches(pool, handle, *OBJECTS):
+        assert second.get(PATIENCE) == (False, False, None, None)
+
+
+def test_a_daemon_thread_may_be_reading_the_metrics_at_exit():
+    code = """
+        pool, started = hop.Pool.create(), threading.Event()
+        def scrape():
+            while pool.metrics():
+                started.set()
+        threading.Thread(target=scrape, daemon=True).start()
+        print(started.wait())
+        """
+    assert run(python(code)) == "True\n"

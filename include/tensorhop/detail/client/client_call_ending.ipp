@@ -36,9 +36,12 @@ inline bool ClientCall::may_be_ready() const noexcept {
 inline bool ClientCall::wait(Deadline& deadline) {
   if (settled_) return true;
   const auto may_be = [this] { return may_be_ready(); };
-  const auto is = [this] { return is_ready(); };
   Event& answered = reservation_.record()->answered.sleepers;
-  while (may_be() || caller_->waiter().wait(answered, deadline, may_be, is, alarm())) {
+  const auto sleep = [&](nanoseconds until) {
+    const auto is = [&] { return is_ready() || alarm() < until; };
+    return caller_->waiter().wait(answered, deadline, may_be, is, until);
+  };
+  while (may_be() || sleep(alarm())) {
     if (poll()) return true;
     if (stalled_ && deadline.expired()) break;
   }
@@ -206,6 +209,9 @@ inline void ClientCall::advance_queued() {
 
 [[gnu::cold]] inline void ClientCall::lose_server(CallState state) {
   const bool begun = reservation_.items().position() != 0;
+  if (encode_again_ && reservation_.record()->started.load() == CallRecord::not_begun) {
+    retries_ = std::max<std::size_t>(retries_, 1);  // Its last attempt has not been used.
+  }
   if (retries_ != 0 && !begun) return retry(state);
   const bool died = state.phase() != CallState::lost;
   const auto how = died ? text_of_exit(pool(), owner::participant_of(state.whose())) : std::nullopt;

@@ -70,6 +70,8 @@ struct alignas(2 * cache_line) CallRecord {
   static constexpr std::size_t trace_room = 127;
   /// As `started`: its server has put it in a queue of its own, so it still counts as waiting.
   static constexpr std::int64_t set_aside = -1;
+  /// The same, but no handler has seen it, so its server's death cannot be its doing.
+  static constexpr std::int64_t not_begun = -2;
 
   [[nodiscard]] CallState state() const noexcept { return CallState(word.load()); }
 
@@ -77,7 +79,7 @@ struct alignas(2 * cache_line) CallRecord {
   [[nodiscard]] bool is_waiting() const noexcept {
     const CallState now = state();
     return now.phase() == CallState::queued ||
-           (now.phase() == CallState::running && started.load() == set_aside);
+           (now.phase() == CallState::running && started.load() < 0);
   }
 
   // A small answer arrives in the line that its caller is watching.

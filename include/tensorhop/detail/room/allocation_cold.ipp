@@ -352,6 +352,7 @@ TENSORHOP_COLD bool Ticket::collect() {
     const nanoseconds time = now();
     pool_->participants.keep_watch(time);
     if (time >= due_) return true;
+    if (search_->place.has_entered() && !search_->place.is_first()) give_back();
     if (!search_->place.should_try(time)) return false;
     Want want = asked_[collected_.size()];
     if (collected_.empty() && !search_->place.is_first()) {

@@ -16,6 +16,7 @@ TENSORHOP_COLD Acceptor::Acceptor(Attachment& pool, std::string_view name,
   index_ = service_.members().join(Role::consumer, service_.label());
   if (alone || !declared.empty()) declaration_.write(declared, lock);
   if (alone || options.max_queue != 0) state().max_queue.store(options.max_queue);
+  if (alone && state().appetite.load() != 0) state().appetite.store(0);
   take_desk();
 }
 

@@ -31,14 +31,15 @@ class Gatherer {
     options_.max_delay = std::min<nanoseconds>(options.max_delay, std::chrono::hours(1));
   }
 
-  /// The batches to run next, in their order. `first` has just been accepted, and `accept(wait)`
-  /// gives another call. A batch's calls have the same parameters.
+  /// The batches to run next, in their order. `first` has just been accepted, and `accept(time)`
+  /// waits that long for another call. A batch's calls have the same parameters.
   template <class Call, class Accept, class Inside>
   std::vector<std::vector<Call>> gather(Call first, Accept accept, Inside inside) {
     std::vector<std::vector<Call>> batches;
     std::vector<std::string> keys;
     nanoseconds until = last_end_ + options_.max_delay;
     std::size_t count = 0;
+    advertise(inside(first).service());
     for (std::optional<Call> call(std::move(first)); call;) {
       const ServerCall& taken = inside(*call);
       const bool alone = taken.traits().repeated;
@@ -48,10 +49,11 @@ class Gatherer {
       const auto index = static_cast<std::size_t>(found - keys.begin());
       if (index == keys.size()) keys.push_back(key);
       batches.resize(keys.size());
+      if (index != 0) taken.mark_begun(false);
       batches[index].push_back(*std::move(call));
       call.reset();
-      if (++count == options_.max_size || alone) break;
-      if (auto next = accept(Wait(count < last_count_ ? std::max(until - now(), over) : over))) {
+      if (++count == options_.max_size || alone || keys.size() == most_batches) break;
+      if (auto next = accept(count < last_count_ ? std::max(until - now(), over) : over)) {
         call.emplace(*std::move(next));
       }
     }
@@ -63,6 +65,16 @@ class Gatherer {
   void note_end() noexcept { last_end_ = now(); }
 
  private:
+  /// Calls that it cannot batch are better left to the other servers.
+  static constexpr std::size_t most_batches = 4;
+
+  /// Tells `map` how many calls fill two batches for each server.
+  void advertise(const Service& service) const {
+    const std::size_t calls =
+        2 * std::min<std::size_t>(options_.max_size, max_service_calls) * service.server_count();
+    if (service.state().appetite.load() != calls) service.state().appetite.store(calls);
+  }
+
   GatherOptions options_;
   std::size_t last_count_ = 0;
   nanoseconds last_end_{0};

@@ -82,6 +82,12 @@ class ServerCall {
     if (std::exchange(facts_.set_aside, false)) count_wait(facts_.started = now());
   }
 
+  /// For an open call that waits behind others of its server's, until its handler runs.
+  void mark_begun(bool begun) const noexcept {
+    const std::int64_t mark = begun ? facts_.started.count() : CallRecord::not_begun;
+    if (record().started.load() != mark) record().started.store(mark);
+  }
+
   /// `call_timeout` counts from now on.
   void restart_timer() { timer_.restart(); }
 

@@ -136,7 +136,10 @@ class Worker {
     if (busy_since >= start_at_ && time - busy_since >= options().call_timeout) {
       kill_for(ExitReason::call_timeout);
     } else if (stopped_at_) {
-      if (time - *stopped_at_ >= options().stop_timeout) process_->kill();
+      if (time - *stopped_at_ >= options().stop_timeout) {
+        signalled_ = true;
+        process_->kill();
+      }
     } else if (was_ready_ && seat.ready.load() == 0 &&
                time - start_at_ >= options().start_timeout) {
       kill_for(ExitReason::start_timeout);
@@ -187,7 +190,8 @@ class Worker {
   void ask_to_stop(nanoseconds time) {
     stopped_at_ = time;
     if (!process_) return finish(Seat::evicted);
-    if (!claim_.ask_to_stop()) process_->terminate();
+    signalled_ = !claim_.ask_to_stop();
+    if (signalled_) process_->terminate();
   }
 
   void kill_for(ExitReason reason) {
@@ -226,8 +230,9 @@ class Worker {
     status_.ready = exit.code == 0;
     was_ready_ = has_been_ready() || status_.ready;
     complaint_.clear();
-    count(exit);
-    if (stopped_at_ && !killed_for_) return finish(Seat::evicted);
+    const bool obeyed = stopped_at_ && !killed_for_ && (signalled_ || exit.code == 0);
+    count(exit, obeyed);
+    if (obeyed) return finish(Seat::evicted);
     if (status_.ready) return finish(0);
     const std::string what =
         join({"worker ", index_, " of ", quoted_text(options().label), " (", options().command[0],
@@ -246,8 +251,8 @@ class Worker {
     complaint_ = join({"tensorhop: ", what, ", and is ", finished_ ? "not " : "", "restarted.\n"});
   }
 
-  void count(const Exit& exit) const noexcept {
-    const ExitReason reason = killed_for_.value_or(stopped_at_      ? ExitReason::stopped
+  void count(const Exit& exit, bool obeyed) const noexcept {
+    const ExitReason reason = killed_for_.value_or(obeyed           ? ExitReason::stopped
                                                    : exit.code == 0 ? ExitReason::finished
                                                    : exit.signal    ? ExitReason::signal
                                                                     : ExitReason::status);
@@ -286,6 +291,7 @@ class Worker {
   std::exception_ptr failure_;
   bool was_ready_ = false;  // in an earlier life
   bool patient_ = false;
+  bool signalled_ = false;  // to stop it
   bool finished_ = false;
 };
 
