@@ -70,12 +70,13 @@ template <class Request>
 [[gnu::noinline]] void ClientCall::submit_kept(Request& request, const CallOptions& options,
                                                bool hurried) {
   if (annotations_) annotations_->check(service().label());
-  const auto kept = retries_ != 0 ? std::make_shared<Request>(std::move(request)) : nullptr;
-  const auto encode =
-      [this, kept, both = Annotated<Request>{annotations_.get(), kept ? kept.get() : &request}] {
-        return both.annotations != nullptr ? Outgoing(pool(), service().label(), both)
-                                           : Outgoing(pool(), service().label(), *both.request);
-      };
+  Request* source = &request;
+  const auto kept = retries_ != 0 ? std::make_shared<Request>(std::move(*source)) : nullptr;
+  if (kept) source = kept.get();
+  const auto encode = [this, kept, both = Annotated<Request>{annotations_.get(), source}] {
+    return both.annotations != nullptr ? Outgoing(pool(), service().label(), both)
+                                       : Outgoing(pool(), service().label(), *both.request);
+  };
   if (kept) encode_again_ = encode;
   Outgoing out = encode();
   send_first(out, options, hurried);

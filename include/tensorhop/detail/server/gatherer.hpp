@@ -50,7 +50,7 @@ class Gatherer {
       if (index == keys.size()) keys.push_back(key);
       batches.resize(keys.size());
       if (index != 0) taken.mark_begun(false);
-      batches[index].push_back(*std::move(call));
+      batches[index].push_back(std::move(*call));
       call.reset();
       if (++count == options_.max_size || alone || keys.size() == most_batches) break;
       if (auto next = accept(count < last_count_ ? std::max(until - now(), over) : over)) {
