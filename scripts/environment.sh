@@ -45,6 +45,17 @@ need() (
 # want PACKAGE...: for what may have come from elsewhere, so that the build has the last word.
 want() { need "$@" || say "going on with what is installed"; }
 
+# Puts promtool in PATH. Its package is only unpacked, since installing it would start a Prometheus
+# server.
+need_promtool() {
+  local unpacked=$root/build/prometheus
+  PATH=$PATH:$unpacked/usr/bin
+  command -v promtool >/dev/null && return
+  say "unpacking promtool from Debian's prometheus"
+  mkdir -p "$unpacked"
+  (cd "$unpacked" && apt-get download -qq prometheus && dpkg-deb -x prometheus_*.deb .)
+}
+
 # PyPI
 
 can_build_extensions() {
