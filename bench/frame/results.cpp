@@ -61,7 +61,7 @@ Reading Result::typical(const std::string& entry) const {
 
 double Result::worst(const std::string& entry) const {
   const auto value = [](const auto& round) { return round.second.value; };
-  return value(std::ranges::max(series.at(entry), {}, value));
+  return value(*std::ranges::max_element(series.at(entry), {}, value));
 }
 
 std::optional<double> Result::ratio(const std::string& a, const std::string& b,
