@@ -14,6 +14,7 @@ add_executable(tensorhop_bench
   cases/memory.cpp
   cases/interpreter.cpp
   cases/python.cpp
+  cases/serving.cpp
   cases/stand_ins.cpp
   cases/startup.cpp
   cases/transport.cpp
@@ -115,7 +116,8 @@ set_property(SOURCE cases/interpreter.cpp PROPERTY COMPILE_DEFINITIONS
   BENCH_PYTHON_PREPARED="${TENSORHOP_BENCH_PYTHON}"
   BENCH_PYTHON_PROGRAMS="${CMAKE_CURRENT_SOURCE_DIR}/python")
 if(EXISTS ${TENSORHOP_BENCH_PYTHON}/versions)
-  file(STRINGS ${TENSORHOP_BENCH_PYTHON}/versions versions REGEX "^(Python|numpy|torch|joblib) ")
+  file(STRINGS ${TENSORHOP_BENCH_PYTHON}/versions versions
+    REGEX "^(Python|numpy|torch|joblib|litserve|mosec) ")
   list(JOIN versions ", " versions)
   string(APPEND software ", ${versions}")
 endif()

@@ -33,8 +33,9 @@ TRANSPORTS = {
 }
 VARIANTS = ("struct", "shared", "bundle", "floor_of_4")  # in the tables, but not in the plot
 PYTHON_PEERS = ("iceoryx2_py", "torch_mp", "mp_queue")
+JOBS = ("job", "serve")
 STAND_INS = ("pool_map", "mp_queue", "loader")
-OTHER_PEERS = ("mp", "torch", "joblib", "zmq", "grpc", "grpc_tuned")
+OTHER_PEERS = ("mp", "torch", "joblib", "zmq", "grpc", "grpc_tuned", "litserve", "mosec")
 PEERS = {*TRANSPORTS, *PYTHON_PEERS, *OTHER_PEERS} - {"tensorhop", "floor"}
 
 
@@ -240,7 +241,7 @@ def markdown(run: Run) -> str:
         "first_use": ("First use", size_table),
         "death": ("Noticing a death", death_table),
     }
-    sections = {"Whole jobs": general_table([case for case in cases if case["measure"] == "job"])}
+    sections = {"Whole jobs": general_table([case for case in cases if case["measure"] in JOBS])}
     sections |= {
         title: layout([case for case in cases if case["measure"] == measure])
         for measure, (title, layout) in layouts.items()
@@ -249,7 +250,7 @@ def markdown(run: Run) -> str:
         [case for case in cases if case["measure"] in STAND_INS]
     )
     sections["The other cases"] = general_table(
-        [case for case in cases if case["measure"] not in {*layouts, *STAND_INS, "job"}]
+        [case for case in cases if case["measure"] not in {*layouts, *STAND_INS, *JOBS}]
     )
     sections["Targets"] = target_table(cases)
     wins = table(

@@ -24,6 +24,7 @@ void add_memory_cases(std::vector<Case>& cases, const Settings& settings);
 void add_startup_cases(std::vector<Case>& cases, const Settings& settings);
 void add_python_cases(std::vector<Case>& cases, const Settings& settings);
 void add_stand_in_cases(std::vector<Case>& cases, const Settings& settings);
+void add_serving_cases(std::vector<Case>& cases, const Settings& settings);
 
 /// Every transport, tensorhop first.
 std::vector<std::string> contender_names();

@@ -125,6 +125,8 @@ std::string format_value(const Case& spec, double value) {
     case Unit::seconds_a_message:
       if (spec.bytes < kib) return three_digits(1e-6 / value) + " M/s";
       return three_digits(static_cast<double>(spec.bytes) / value * 1e-9) + " GB/s";
+    case Unit::seconds_a_request:
+      return three_digits(1 / value) + " requests/s";
     case Unit::ratio:
       return three_digits(value);
     case Unit::share:
