@@ -6,6 +6,7 @@ import http.client
 import importlib.metadata
 import io
 import json
+import os
 import re
 import runpy
 import shutil
@@ -186,7 +187,8 @@ def test_a_worker_that_is_killed_in_a_batch_loses_no_request(service, files, exp
     (service.folder / "die").touch()
     answers = service.classify_together([(file,) for file in files])
     assert answers == [(200, expected(file)) for file in files]
-    service.read_until("was killed by signal 9")
+    pid = service.read_until(r"pid (\d+)\) was killed by signal 9")[1]
+    Path(f"/dev/shm/__KMP_REGISTERED_LIB_{pid}_{os.getuid()}").unlink(missing_ok=True)  # OpenMP's
     while (counts := service.counts())["servers open"] < 2:
         assert service.classify(files[0]) == (200, expected(files[0]))
     assert counts["worker_exits_total signal"] == 1
