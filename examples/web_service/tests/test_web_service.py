@@ -148,7 +148,7 @@ def test_the_page_shows_the_whole_service():
 
 def test_it_listens_on_loopback_and_knows_what_a_photograph_shows(service, files):
     assert service.address.startswith("127.0.0.1:")
-    status, answer = service.classify(files[0], 3)
+    status, answer = service.classify(files[0])
     assert status == 200
     assert "military uniform" in dict(answer)
 
