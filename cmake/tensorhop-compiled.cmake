@@ -115,7 +115,7 @@ function(_tensorhop_target_flags out target)
   endforeach()
   get_property(folder TARGET ${target} PROPERTY SOURCE_DIR)
   _tensorhop_imports(imports ${CMAKE_SOURCE_DIR})
-  set(seen "")
+  set(seen tensorhop tensorhop::tensorhop) # What it passes on is the same for all.
   set(flags "")
   while(NOT "${all_LINK_LIBRARIES}" STREQUAL "")
     list(POP_FRONT all_LINK_LIBRARIES library)
@@ -182,8 +182,8 @@ function(_tensorhop_copy_flags library target)
   _tensorhop_independence(option ${target})
   set(its "$<TARGET_PROPERTY:${target}")
   set(independent "$<$<BOOL:${its},POSITION_INDEPENDENT_CODE>>:${option}>")
-  set(options "$<FILTER:${its},COMPILE_OPTIONS>,EXCLUDE,^-D.>")
-  set(defined "$<FILTER:${its},COMPILE_OPTIONS>,INCLUDE,^-D${macros}>")
+  # One expression for all, since CMake gives nothing for a second mention of the same property.
+  set(options "$<FILTER:${its},COMPILE_OPTIONS>,INCLUDE,^([^-]|-[^D]|-D$|-D${macros})>")
   set_target_properties(${library} PROPERTIES
     LINK_LIBRARIES ""
     POSITION_INDEPENDENT_CODE OFF
@@ -191,7 +191,7 @@ function(_tensorhop_copy_flags library target)
     COMPILE_DEFINITIONS "$<FILTER:${its},COMPILE_DEFINITIONS>,INCLUDE,^${macros}>"
     COMPILE_FEATURES "${its},COMPILE_FEATURES>"
     # The include folders have lost their mark as the system's, so Boost might warn.
-    COMPILE_OPTIONS "${independent};${options};${defined};-w")
+    COMPILE_OPTIONS "${independent};${options};-w")
 endfunction()
 
 function(_tensorhop_share target)
@@ -222,5 +222,13 @@ function(_tensorhop_share target)
     set_property(TARGET ${library} PROPERTY PRECOMPILE_HEADERS
       "$<$<COMPILE_LANGUAGE:CXX>:<tensorhop/tensorhop.hpp$<ANGLE-R>>")
     target_precompile_headers(${target} REUSE_FROM ${library})
+    # CMake would look for a precompiled header of C for its C files.
+    get_property(folder TARGET ${target} PROPERTY SOURCE_DIR)
+    get_property(sources TARGET ${target} PROPERTY SOURCES)
+    list(FILTER sources INCLUDE REGEX "\\.c$")
+    foreach(source IN LISTS sources)
+      cmake_path(ABSOLUTE_PATH source BASE_DIRECTORY ${folder})
+      set_property(SOURCE ${source} TARGET_DIRECTORY ${target} PROPERTY SKIP_PRECOMPILE_HEADERS ON)
+    endforeach()
   endif()
 endfunction()

@@ -37,7 +37,7 @@ fi
 # Here a program takes its cold code from the shared library.
 echo 'int main() { return tensorhop::Pool::create().stats().capacity == 0; }' >main.cpp
 link=("$CXX" -std=c++20 -I"$root/include" -DTENSORHOP_COMPILED -include tensorhop/pool.hpp main.cpp
-  "$work/libshared.so" -Wl,--gc-sections -o main)
+  "$work/libshared.so" -Wl,-rpath,"$work" -Wl,--gc-sections -o main)
 "${link[@]}"
 ./main
 "$expect" 1 needs_compiled_cpp_with_the_same_flags "${link[@]}" -D_GLIBCXX_DEBUG
