@@ -321,7 +321,7 @@ class Survey {
       if (owner.is_null()) continue;
       std::string uuid =
           hex({reinterpret_cast<const char*>(region.uuid.data()), sizeof region.uuid});
-      for (const std::size_t at : {20U, 16U, 12U, 8U, 0U}) uuid.insert(at, "-");  // as nvidia-smi
+      for (const std::size_t at : {20U, 16U, 12U, 8U, 0U}) uuid.insert(at, 1, '-');  // nvidia-smi's
       devices.push_back({{"region", index},
                          {"gpu", region.index.load()},
                          {"uuid", "GPU" + uuid},
