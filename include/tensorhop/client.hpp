@@ -123,6 +123,7 @@ class Client {
   [[nodiscard]] std::vector<TensorSpec> outputs() const {
     return caller()->declaration().get()->outputs;
   }
+  [[nodiscard]] bool streams() const { return caller()->service().state().streams.load() != 0; }
 
  private:
   [[nodiscard]] const std::shared_ptr<detail::Caller>& caller() const {

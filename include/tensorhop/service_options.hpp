@@ -29,6 +29,8 @@ struct ServiceOptions {
   std::vector<TensorSpec> inputs{};
   /// The same for each reply.
   std::vector<TensorSpec> outputs{};
+  /// Its handlers may write several replies to a call. The first item that one writes says so too.
+  bool streams = false;
 };
 
 /// How `Server::serve_batches` gathers requests.

@@ -255,6 +255,9 @@ class Client:
     def outputs(self) -> dict[str, tuple[Any, ...]]:
         """The same for the outputs."""
 
+    def streams(self) -> bool:
+        """Whether the service's handlers may write several replies to a call."""
+
     def _submit(self, request: object, timeout: float | None, terms: CallTerms) -> Future: ...
     def _submit_at_once(
         self, request: object, timeout: float | None, terms: CallTerms
@@ -328,6 +331,7 @@ class Server:
 
     def _gather(self, gatherer: Gatherer, timeout: float | None, /) -> list[list[Call]]: ...
     def _accept(self, timeout: float | None, /) -> Call | None: ...
+    def _declare_streams(self) -> None: ...
     def _source(self) -> Source: ...
 
 def remove_service(pool: Pool, name: str) -> None:

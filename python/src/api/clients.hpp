@@ -325,6 +325,10 @@ inline void bind_clients(Module& module) {
       .def("inputs", [](Self self) { return declared_by(self, &detail::Declared::inputs); })
       .def("outputs", [](Self self) { return declared_by(self, &detail::Declared::outputs); })
       .def("_submit", submit_or_stop, "request"_a.none(), "timeout"_a.none(), "terms"_a)
+      .def("streams",
+           [](Self self) {
+             return detail::checked(self.get()->caller).service().state().streams.load() != 0;
+           })
       .def("_submit_at_once", submit_at_once, "request"_a.none(), "timeout"_a.none(), "terms"_a)
       .def("_submit_unless", submit_unless, "request"_a, "timeout"_a.none(), "terms"_a, "stop"_a)
       .def("_set_aside", set_aside, "request"_a.none(), "spare"_a.none(), "for_many"_a,

@@ -83,6 +83,13 @@ inline SourceRef source_of(const ServerHandle& self) {
   return {std::visit(source, opened->server), opened};
 }
 
+inline void declare_streams(const ServerHandle& self) {
+  const auto declare = [](auto& server) {
+    detail::Access::inside(server)->service().state().streams.store(1);
+  };
+  if (!self.closed()) std::visit(declare, self.get()->server);
+}
+
 inline void bind_servers(Module& module) {
   bind_server_calls(module);
   bind_removal(module, "remove_service", remove_service);
@@ -94,6 +101,7 @@ inline void bind_servers(Module& module) {
       .def("close", &ServerHandle::close)
       .def_prop_ro("closed", &ServerHandle::closed)
       .def("_accept", accept)
+      .def("_declare_streams", declare_streams)
       .def("_gather", gather)
       .def("_source", source_of)
       .def("done", [](const ServerHandle& self) {

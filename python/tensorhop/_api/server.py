@@ -51,6 +51,7 @@ class _ServiceOptions(TypedDict, total=False):
     max_queue: int
     inputs: Specs | None
     outputs: Specs | None
+    streams: bool
 
 
 class Server(_core.Server, Receiving[Call[_Request]]):
@@ -100,6 +101,7 @@ class Server(_core.Server, Receiving[Call[_Request]]):
         max_queue: int = 0,
         inputs: Specs | None = None,
         outputs: Specs | None = None,
+        streams: bool = False,
     ) -> None:
         check_count("max_queue", max_queue)
         requests, replies = self._requests, self._replies = (
@@ -108,6 +110,8 @@ class Server(_core.Server, Receiving[Call[_Request]]):
         )
         declared = list_specs("inputs", inputs, requests), list_specs("outputs", outputs, replies)
         super().__init__(pool, service, requests.is_dict, replies.is_dict, max_queue, *declared)
+        if streams:
+            self._declare_streams()
         self._service = service
         self._awaiter = Awaiter(f'service "{service}"')
         self._kinds = f"{requests.name} -> {replies.name}"
@@ -122,6 +126,8 @@ class Server(_core.Server, Receiving[Call[_Request]]):
         over, if it has kept nothing of it.
         """
         _check_plain(handler)
+        if inspect.isgeneratorfunction(handler):
+            self._declare_streams()
         native = self._for_the_extension(handler)
         while stop is None or not stop.is_set():
             call = self._accept(None if stop is None else _STOP_POLL)
@@ -182,6 +188,8 @@ class Server(_core.Server, Receiving[Call[_Request]]):
         _check_callable(handler)
         if concurrency is not None and not check_count("concurrency", concurrency):
             raise InvalidArgumentError("`concurrency` is 0. Give 1 or more, or None for no limit.")
+        if inspect.isgeneratorfunction(handler) or inspect.isasyncgenfunction(handler):
+            self._declare_streams()
         await serve(self, handler, stop, concurrency)
 
     def accept(self, timeout: float | None = None) -> Call[_Request] | None:

@@ -193,6 +193,21 @@ def test_a_full_queue_refuses_a_call_and_holds_a_map_back(pool: hop.Pool, verb: 
     assert [future.get() for future in futures] == [None, None]
 
 
+def test_a_service_streams_if_it_says_so_or_its_handler_is_a_generator(pool: hop.Pool) -> None:
+    def items(request: hop.Bundle) -> Iterator[hop.Bundle]:
+        yield request
+
+    client, stopped = hop.Client(pool, "s"), threading.Event()
+    stopped.set()
+    with hop.Server(pool, "s", streams=True):
+        assert client.streams()
+    with hop.Server(pool, "s") as server:
+        server.serve(dict, stopped)
+        assert not client.streams()
+        server.serve(items, stopped)
+        assert client.streams()
+
+
 def test_a_declared_signature_is_shown_and_enforced(pool: hop.Pool) -> None:
     inputs, outputs = {"x": (np.float32, [-1, 4])}, {"y": ("bool", ())}
     client, server = hop.Client(pool, "s"), hop.Server(pool, "s", inputs=inputs, outputs=outputs)

@@ -125,6 +125,7 @@ struct ServiceState {
   Shared<std::uint64_t> declarations;  // rises when `declared` changes
   Shared<std::uint32_t> declared_size;
   Shared<std::uint32_t> desks_used;
+  Shared<std::uint32_t> streams;  // `ServiceOptions::streams`
 
   alignas(2 * cache_line) Event emptied;  // A call has left a queue that has a `max_queue`.
   Shared<std::uint64_t> withdrawals;      // of calls that were queued

@@ -17,6 +17,7 @@ TENSORHOP_COLD Acceptor::Acceptor(Attachment& pool, std::string_view name,
   if (alone || !declared.empty()) declaration_.write(declared, lock);
   if (alone || options.max_queue != 0) state().max_queue.store(options.max_queue);
   if (alone && state().appetite.load() != 0) state().appetite.store(0);
+  if (alone || options.streams) state().streams.store(options.streams ? 1 : 0);
   take_desk();
 }
 

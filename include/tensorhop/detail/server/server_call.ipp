@@ -112,6 +112,7 @@ bool ServerCall::write(Reply& item, Deadline& deadline, OnTimeout on_timeout) {
   if (deadline.stopped() || (!items.has_room() && !wait_for_room(deadline))) return false;
   Deadline limit(pool().allocate_timeout());
   Deadline& for_memory = on_timeout == OnTimeout::fail ? limit : deadline;
+  if (service().state().streams.load() == 0) service().state().streams.store(1);
   if (!items.is_open() && !items.create(pool(), record(), facts_.attempt, for_memory, on_timeout)) {
     return false;
   }
