@@ -1,5 +1,5 @@
 // tensorhop-gateway on loopback, beside a plain gRPC server. bench/gateway has that server and the
-// client of both.
+// clients.
 #include <unistd.h>
 
 #include <algorithm>
@@ -42,15 +42,18 @@ class Site {
     });
   }
 
-  /// Returns the address at which the program listens.
-  std::string listen(const std::vector<std::string>& command) {
-    const std::string line = start([&] { exec(command); }).hear_line();
+  /// Returns the last of the addresses at which the program listens.
+  std::string listen(const std::vector<std::string>& command, int addresses = 1) {
+    Process& process = start([&] { exec(command); });
+    std::string line;
+    while (addresses-- != 0) line = process.hear_line();
     return line.substr(line.rfind(' ') + 1);
   }
 
-  std::string export_model() {
-    return listen(
-        {gateway_program, "export", "--pool", pool(), "--listen", "127.0.0.1:0", "model"});
+  std::string export_model(bool over_http = false) {
+    return listen({gateway_program, "export", "--pool", pool(), "--listen", "127.0.0.1:0", "--http",
+                   "127.0.0.1:0", "model"},
+                  over_http ? 2 : 1);
   }
 
   void import_model(const std::string& from) {
@@ -90,16 +93,18 @@ class Site {
 
 enum class Figure { time, cpu };
 
+enum class Way { gateway, gateway_over_http, plain_grpc, tuned_grpc };
+
 /// One client calls an echo, one call at a time.
 class Echoing : public Session {
  public:
-  Echoing(const std::string& server, std::size_t bytes, double calls, Figure figure)
+  Echoing(Way way, std::size_t bytes, double calls, Figure figure)
       : calls_(calls), figure_(figure) {
-    const bool ours = server == "tensorhop";
+    const bool ours = way == Way::gateway || way == Way::gateway_over_http;
     if (ours) site_.add_worker(0ms);
     const std::string address =
-        ours ? site_.export_model()
-             : site_.listen({peer_program, server == "grpc" ? "plain" : "tuned"});
+        ours ? site_.export_model(way == Way::gateway_over_http)
+             : site_.listen({peer_program, way == Way::plain_grpc ? "plain" : "tuned"});
     client_.emplace(Cores::both, [&] { exec({peer_program, address, std::to_string(bytes)}); });
     time_calls(2 * calls);
   }
@@ -124,14 +129,15 @@ class Echoing : public Session {
   Figure figure_;
 };
 
-Case echo(Figure figure, std::size_t bytes, double calls, const Settings& settings) {
-  Case spec{figure == Figure::cpu ? "gateway_cpu" : "gateway_call", size_name(bytes), Unit::seconds,
-            bytes};
-  for (const char* server : {"tensorhop", "grpc", "grpc_tuned"}) {
-    const auto start = [=, count = settings.smoke ? 1 : calls] {
-      return std::make_unique<Echoing>(server, bytes, count, figure);
+Case echo(const char* measure, const std::vector<std::pair<const char*, Way>>& ways, Figure figure,
+          std::size_t bytes, const Settings& settings) {
+  Case spec{measure, size_name(bytes), Unit::seconds, bytes};
+  const double calls = settings.smoke ? 1 : bytes < mib ? 256 : 8;
+  for (const auto& entry : ways) {
+    const auto start = [=] {
+      return std::make_unique<Echoing>(entry.second, bytes, calls, figure);
     };
-    spec.entries.push_back({server, start, settings.rounds, lacks_programs()});
+    spec.entries.push_back({entry.first, start, settings.rounds, lacks_programs()});
   }
   return spec;
 }
@@ -209,10 +215,20 @@ Case machines(const Settings& settings) {
 }  // namespace
 
 void add_gateway_cases(std::vector<Case>& cases, const Settings& settings) {
-  cases.push_back(echo(Figure::time, 64, 256, settings));
+  const std::vector<std::pair<const char*, Way>> servers{
+      {"tensorhop", Way::gateway}, {"grpc", Way::plain_grpc}, {"grpc_tuned", Way::tuned_grpc}};
+  const std::vector<std::pair<const char*, Way>> protocols{{"tensorhop", Way::gateway_over_http},
+                                                           {"over_grpc", Way::gateway}};
+  cases.push_back(echo("gateway_call", servers, Figure::time, 64, settings));
   cases.back().targets = {{"at most 1.3x plain gRPC's time", Kind::cost_at_most, 1.3, {"grpc"}}};
-  cases.push_back(echo(Figure::cpu, 6 * mib, 8, settings));
+  cases.push_back(echo("gateway_cpu", servers, Figure::cpu, 6 * mib, settings));
   cases.back().targets = {{"at most 0.6x plain gRPC's CPU", Kind::cost_at_most, 0.6, {"grpc"}}};
+  cases.push_back(echo("gateway_http", protocols, Figure::cpu, 64, settings));
+  cases.back().targets = {
+      {"at most 0.5x the CPU over gRPC", Kind::cost_at_most, 0.5, {"over_grpc"}}};
+  cases.push_back(echo("gateway_http", protocols, Figure::cpu, 6 * mib, settings));
+  cases.back().targets = {
+      {"at most 0.7x the CPU over gRPC", Kind::cost_at_most, 0.7, {"over_grpc"}}};
   cases.push_back(machines(settings));
 }
 

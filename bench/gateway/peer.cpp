@@ -1,9 +1,11 @@
-// Both ends of plain gRPC, as protoc generates them from the gateway's .proto.
+// Both ends of plain gRPC, as protoc generates them from the gateway's .proto, and a client of
+// HTTP.
 //
 //   gateway_bench_peer plain           an echo server, which says where it listens
 //   gateway_bench_peer tuned           the same, with the gateway's settings for its process
 //   gateway_bench_peer ADDRESS BYTES   a client: for each count that it reads, it makes that many
-//                                      calls and prints the mean time of one
+//                                      calls and prints the mean time of one. ADDRESS may start
+//                                      with http://
 #include <absl/synchronization/mutex.h>
 #include <grpcpp/create_channel.h>
 #include <grpcpp/server_builder.h>
@@ -12,6 +14,8 @@
 #include <iostream>
 
 #include "frame/machine.hpp"
+#include "http/message.hpp"
+#include "http/socket.hpp"
 #include "inference.grpc.pb.h"
 #include "work/payload.hpp"
 
@@ -57,7 +61,50 @@ void serve_echo() {
   server->Wait();
 }
 
-void make_calls(const std::string& address, std::size_t bytes) {
+/// `call(payload, stamp)` sends the payload, and returns the echo.
+template <class Call>
+void time_calls(std::size_t bytes, Call call) {
+  std::uint64_t stamp = 0;
+  const auto checked = [&](const Payload& payload) {
+    const std::string_view echoed = call(payload, ++stamp);
+    require(payload.read(echoed.data(), echoed.size()) == stamp, "a reply is another's");
+  };
+  checked({bytes, true});
+  for (double count = 0; std::cin >> count;) {
+    const double begin = now();
+    for (int made = 0; made < static_cast<int>(count); ++made) checked({bytes, false});
+    std::cout << (now() - begin) / count << std::endl;
+  }
+}
+
+/// Binary tensors both ways, on one connection.
+void call_over_http(const std::string& address, std::size_t bytes) {
+  using namespace tensorhop::gateway;
+  Socket wire(tensorhop::detail::File(socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK, 0)));
+  const auto port = static_cast<std::uint16_t>(std::stoul(address.substr(address.rfind(':') + 1)));
+  wire.connect({"127.0.0.1", port}, nullptr, "");
+  const std::string json = text(R"({"inputs":[{"name":"x","datatype":"UINT8","shape":[)", bytes,
+                                R"(],"parameters":{"binary_data_size":)", bytes,
+                                R"(}}],"parameters":{"binary_data_output":true}})");
+  const std::string head =
+      text("POST /v2/models/model/infer HTTP/1.1\r\nHost: 127.0.0.1\r\nContent-Length: ",
+           json.size() + bytes, "\r\n", json_size_key, ": ", json.size(), "\r\n\r\n", json);
+  std::string contents(bytes, '\0');
+  std::string body;
+  Inbox inbox(wire);
+  time_calls(bytes, [&](const Payload& payload, std::uint64_t stamp) {
+    payload.write(contents.data(), stamp);
+    wire.write({head, contents});
+    HttpReader<false> in(inbox, INT_MAX);
+    in.read_header();
+    require(in.header().result_int() == 200, "the gateway refuses a call");
+    body.resize(in.length().value());
+    in.read(body.data(), body.size());
+    return std::string_view(body).substr(std::stoul(std::string(in.field(json_size_key))));
+  });
+}
+
+void call_over_grpc(const std::string& address, std::size_t bytes) {
   grpc::ChannelArguments arguments;
   arguments.SetMaxReceiveMessageSize(-1);
   arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
@@ -72,22 +119,18 @@ void make_calls(const std::string& address, std::size_t bytes) {
   std::string& contents = *request.add_raw_input_contents();
   contents.resize(bytes);
   ModelInferResponse response;
-  std::uint64_t stamp = 0;
-  const auto call = [&](const Payload& payload) {
-    payload.write(contents.data(), ++stamp);
+  time_calls(bytes, [&](const Payload& payload, std::uint64_t stamp) {
+    payload.write(contents.data(), stamp);
     grpc::ClientContext context;
     const grpc::Status status = stub.ModelInfer(&context, request, &response);
     if (!status.ok()) throw std::runtime_error(status.error_message());
     require(response.raw_output_contents_size() == 1, "a reply has no tensor");
-    const std::string& echoed = response.raw_output_contents(0);
-    require(payload.read(echoed.data(), echoed.size()) == stamp, "a reply is another's");
-  };
-  call({bytes, true});
-  for (double count = 0; std::cin >> count;) {
-    const double begin = now();
-    for (int made = 0; made < static_cast<int>(count); ++made) call({bytes, false});
-    std::cout << (now() - begin) / count << std::endl;
-  }
+    return std::string_view(response.raw_output_contents(0));
+  });
+}
+
+void make_calls(const std::string& address, std::size_t bytes) {
+  (address.starts_with("http://") ? call_over_http : call_over_grpc)(address, bytes);
 }
 
 }  // namespace

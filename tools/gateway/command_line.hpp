@@ -43,6 +43,35 @@ inline Address parse_address(std::string_view flag, std::string_view value) {
   return {std::string(host), static_cast<std::uint16_t>(port)};
 }
 
+/// Adds one of `--from`'s addresses.
+inline void add_source(Options& options, std::string_view value) {
+  const bool secure = value.starts_with("https://");
+  const bool http = secure || value.starts_with("http://");
+  std::string rest(http ? value.substr(value.find("//") + 2) : value);
+  if (http && rest.ends_with('/')) rest.pop_back();
+  if (http && (rest.find(':') == rest.npos || rest.ends_with(']'))) rest += secure ? ":443" : ":80";
+  options.from.push_back(parse_address("--from", rest));
+  options.from.back().http = http;
+  options.tls = options.tls || secure;
+  options.has_plain_url = options.has_plain_url || (http && !secure);
+}
+
+/// MODEL[/versions/VERSION][=SERVICE], after the protocol's own paths.
+inline RemoteModel parse_model(const std::string& given) {
+  constexpr std::string_view versions = "/versions/";
+  const std::size_t equals = given.find('=');
+  const std::string remote = given.substr(0, equals);
+  const std::size_t version = remote.rfind(versions);
+  RemoteModel model{remote.substr(0, version), "", ""};
+  if (version != remote.npos) model.version = remote.substr(version + versions.size());
+  model.service = equals != given.npos ? given.substr(equals + 1) : model.name;
+  if (model.name.empty() || model.service.empty() || remote.ends_with(versions) ||
+      valid_utf8(remote) != remote) {
+    throw UsageError("\"", given, "\" is not MODEL, MODEL=SERVICE or MODEL/versions/N=SERVICE.");
+  }
+  return model;
+}
+
 /// Declares one command's options.
 inline void declare(CLI::App& command, Options& options) {
   using Text = const std::string&;
@@ -61,7 +90,8 @@ inline void declare(CLI::App& command, Options& options) {
   const auto count = []<class To>(To& to, std::size_t least, std::size_t most) {
     return [=, &to](Text flag, Text given) { to = To(parse_count(flag, given, least, most)); };
   };
-  add("--pool", "ADDRESS", "The pool. Without it, that of the Workers that started this program.",
+  add("--pool", "ADDRESS",
+      "The pool, which may come later. Without it, that of the Workers that started this program.",
       word(options.pool));
   add("--cert", "FILE", "This side's certificate chain, in PEM. It turns TLS on.",
       word(options.cert));
@@ -81,21 +111,29 @@ inline void declare(CLI::App& command, Options& options) {
       count(options.stop_timeout, 0, 86'400));
   const bool exporting = command.get_name() == "export";
   if (exporting) {
-    add("--listen", "HOST:PORT", "Where to listen (127.0.0.1:8001). Port 0 takes a free one.",
+    add("--listen", "HOST:PORT",
+        "Where to listen for gRPC (127.0.0.1:8001). Port 0 takes a free one.",
         [&](Text flag, Text given) { options.listen = parse_address(flag, given); });
+    add("--http", "HOST:PORT", "Where to listen for HTTP as well.",
+        [&](Text flag, Text given) { options.http = parse_address(flag, given); });
+    add("--max-connections", "N", "HTTP connections that are open at once (4096).",
+        count(options.max_connections, 1, 16'384));
     add("--stall-timeout", "S", "Seconds that a client gets to send or take one message (60).",
         count(options.stall_timeout, 1, 86'400));
     add("--threads", "N", "Threads that read requests (one for every four cores, up to 8).",
         count(options.threads, 1, 64));
   } else {
-    add("--from", "HOST:PORT,...", "The servers. Calls go to all addresses of each name.",
-        [&](Text flag, Text given) {
+    add("--from", "HOST:PORT,...",
+        "The servers, with http:// or https:// for HTTP. Calls go to all addresses of each name.",
+        [&](Text, Text given) {
           std::istringstream list(given);
           for (std::string item; std::getline(list >> std::ws, item, ',');) {
-            options.from.push_back(parse_address(flag, item));
+            add_source(options, item);
           }
         });
-    command.add_flag("--tls", options.tls, "Use TLS, and trust the system's authorities.")
+    command
+        .add_flag_callback(
+            "--tls", [&] { options.tls = true; }, "Use TLS, and trust the system's authorities.")
         ->disable_flag_override();
     add("--server-name", "NAME", "The name in the servers' certificates (the HOST of --from).",
         word(options.server_name));
@@ -113,8 +151,9 @@ inline void declare(CLI::App& command, Options& options) {
 inline void complete_export(Options& options) {
   if (options.names.empty()) throw UsageError("name the services to export.");
   if (options.tls && options.cert.empty()) throw UsageError("--ca needs --cert and --key too.");
-  if (!options.listen.is_loopback() && !options.tls && !options.insecure) {
-    throw UsageError("anybody who can reach ", options.listen.str(), " could read and make calls. ",
+  for (const Address& address : {options.listen, options.http.value_or(options.listen)}) {
+    if (address.is_loopback() || options.tls || options.insecure) continue;
+    throw UsageError("anybody who can reach ", address.str(), " could read and make calls. ",
                      "Give --cert and --key, and --ca to admit only known clients; or --insecure.");
   }
   if (options.max_calls == 0) options.max_calls = 16'384;
@@ -123,6 +162,16 @@ inline void complete_export(Options& options) {
 inline void complete_import(Options& options) {
   if (options.from.empty()) throw UsageError("import needs --from HOST:PORT.");
   if (options.names.empty()) throw UsageError("name the models to import.");
+  for (const std::string& name : options.names) {
+    const RemoteModel model = parse_model(name);
+    if (std::ranges::count(options.models, model.service, &RemoteModel::service) != 0) {
+      throw UsageError("two models would be service \"", model.service, "\". Rename one.");
+    }
+    options.models.push_back(model);
+  }
+  if (options.tls && options.has_plain_url) {
+    throw UsageError("TLS is for all the servers or none, and http:// has none. Write https://.");
+  }
   for (const Address& address : options.from) {
     if (!address.is_loopback() && !options.tls && !options.insecure) {
       throw UsageError("calls to ", address.str(), " would cross the network unprotected. ",
@@ -139,15 +188,16 @@ inline void complete_import(Options& options) {
 /// Empty once it has printed the help or the version.
 inline std::optional<Options> parse(int argc, char** argv) {
   Options options;
-  CLI::App app("Joins a pool to other machines, by the Open Inference Protocol on gRPC.");
+  CLI::App app("Joins a pool to other machines, by the Open Inference Protocol.");
   app.set_version_flag("--version", "tensorhop-gateway " TENSORHOP_VERSION);
   app.footer("The exit status is 0 after a stop, 1 if it cannot start, and 2 for a wrong line.");
   app.require_subcommand(0, 1)->fallthrough();
   declare(
       *app.add_subcommand("export", "Offer these services of Bundles as models, and no others."),
       options);
-  declare(*app.add_subcommand("import", "Serve each remote MODEL or MODEL=SERVICE in the pool."),
-          options);
+  declare(
+      *app.add_subcommand("import", "Serve each remote MODEL[/versions/N][=SERVICE] in the pool."),
+      options);
   // CLI11 would take the next word for the value of "--ca=".
   for (const std::string_view word : std::span(argv, static_cast<std::size_t>(argc))) {
     if (word.starts_with("--") && word.find('=') == word.size() - 1) {

@@ -4,8 +4,7 @@
 #include <tensorhop/client.hpp>
 #include <tensorhop/version.hpp>
 
-#include "protocol/limits.hpp"
-#include "protocol/writer.hpp"
+#include "protocol/datatypes.hpp"
 
 namespace tensorhop::gateway {
 
@@ -36,74 +35,33 @@ class Catalog {
     return found->second;
   }
 
-  [[nodiscard]] grpc::ByteBuffer answer(std::string_view path, grpc::ByteBuffer& question) const {
-    using namespace inference;
-    if (question.Length() > max_question) {
-      refuse(Errc::limit_exceeded, "a request of ", question.Length(), " bytes to ", path,
-             " is past the limit of ", max_question, ".");
-    }
-    if (path == "/grpc.health.v1.Health/Check") {
-      return health(from_buffer<ModelReadyRequest>(question).name());
-    }
-    const auto method = path.starts_with(method_prefix) ? path.substr(method_prefix.size()) : path;
-    if (method == "ServerLive") return yes_or_no(true);
-    if (method == "ServerReady") return yes_or_no(all_ready());
-    if (method == "ServerMetadata") return server_metadata();
-    if (method == "ModelReady") return yes_or_no(ready(from_buffer<ModelReadyRequest>(question)));
-    if (method == "ModelMetadata") return metadata(from_buffer<ModelMetadataRequest>(question));
-    if (method == "ModelConfig") return config(from_buffer<ModelConfigRequest>(question));
-    if (method == "RepositoryIndex") return index(from_buffer<RepositoryIndexRequest>(question));
-    if (method == "ModelStatistics") {
-      return statistics(from_buffer<ModelStatisticsRequest>(question));
-    }
-    // Triton's tools unregister all regions before they start, and there are none.
-    if (method.ends_with("SharedMemoryUnregister") && question.Length() == 0) return to_buffer("");
-    if (method.find("SharedMemory") != method.npos) refuse_shared_memory();
-    refuse(Errc::incompatible, "the gateway has no method ", path, ".");
-  }
-
- private:
-  static bool is_served(const Model& model) { return model.stats().servers != 0; }
-
   [[nodiscard]] bool all_ready() const {
     return std::ranges::all_of(models_, [](const auto& model) { return is_served(model.second); });
   }
 
-  [[nodiscard]] bool ready(const inference::ModelReadyRequest& question) const {
-    return models_.contains(question.name()) &&
-           (question.version().empty() || question.version() == "1") &&
-           is_served(models_.at(question.name()));
+  [[nodiscard]] bool is_ready(const std::string& name, const std::string& version) const {
+    return models_.contains(name) && (version.empty() || version == "1") &&
+           is_served(models_.at(name));
   }
 
-  /// The answers on liveness and readiness are all alike.
-  static grpc::ByteBuffer yes_or_no(bool yes) {
-    inference::ModelReadyResponse answer;
-    answer.set_ready(yes);
-    return to_buffer(answer);
-  }
-
-  /// gRPC's own health check names a service in field 1. Its answer is 1 or 2 in field 1.
-  [[nodiscard]] grpc::ByteBuffer health(const std::string& name) const {
-    const bool serving = name.empty() ? all_ready() : is_served(find(name, ""));
-    return to_buffer(serving ? "\x08\x01" : "\x08\x02");
-  }
-
-  static grpc::ByteBuffer server_metadata() {
+  static inference::ServerMetadataResponse server_metadata() {
     inference::ServerMetadataResponse answer;
     answer.set_name("tensorhop-gateway");
     answer.set_version(TENSORHOP_VERSION);
-    for (const char* name : {"model_configuration", "schedule_policy", "sequence", "statistics"}) {
+    for (const char* name : {"binary_tensor_data", "model_configuration", "parameters",
+                             "schedule_policy", "sequence", "sequence(string_id)", "statistics"}) {
       answer.add_extensions(name);
     }
-    return to_buffer(answer);
+    return answer;
   }
 
-  [[nodiscard]] grpc::ByteBuffer metadata(const inference::ModelMetadataRequest& question) const {
-    const Model& model = find(question.name(), question.version());
+  [[nodiscard]] inference::ModelMetadataResponse metadata(const std::string& name,
+                                                          const std::string& version) const {
+    const Model& model = find(name, version);
     inference::ModelMetadataResponse answer;
-    answer.set_name(question.name());
+    answer.set_name(name);
     answer.add_versions("1");
-    answer.set_platform("tensorhop");
+    answer.set_platform(platform_name);
     const auto describe = [](const TensorSpec& spec, auto& tensor) {
       tensor.set_name(spec.name);
       tensor.set_datatype(std::string(datatype_of(spec.dtype, spec.name).name));
@@ -111,45 +69,60 @@ class Catalog {
     };
     for (const TensorSpec& spec : model.inputs()) describe(spec, *answer.add_inputs());
     for (const TensorSpec& spec : model.outputs()) describe(spec, *answer.add_outputs());
-    return to_buffer(answer);
+    return answer;
   }
 
-  [[nodiscard]] grpc::ByteBuffer config(const inference::ModelConfigRequest& question) const {
-    const Model& model = find(question.name(), question.version());
-    inference::ModelConfigResponse answer;
-    inference::ModelConfig& config = *answer.mutable_config();
-    config.set_name(question.name());
-    config.set_platform("tensorhop");
-    config.set_backend("tensorhop");
+  /// If every declared tensor starts with an axis of any extent, that is the axis of the batch.
+  /// The service sets it no limit, since a batcher splits what is too large for its model.
+  [[nodiscard]] inference::ModelConfig config(const std::string& name,
+                                              const std::string& version) const {
+    const Model& model = find(name, version);
+    const std::vector<TensorSpec> inputs = model.inputs();
+    const std::vector<TensorSpec> outputs = model.outputs();
+    const auto has_rows = [](const TensorSpec& spec) {
+      return !spec.shape.empty() && spec.shape[0] == -1;
+    };
+    const bool batched = !inputs.empty() && std::ranges::all_of(inputs, has_rows) &&
+                         std::ranges::all_of(outputs, has_rows);
+    inference::ModelConfig config;
+    config.set_name(name);
+    config.set_platform(platform_name);
+    config.set_backend(platform_name);
+    config.set_max_batch_size(batched ? INT32_MAX : 0);
+    config.mutable_model_transaction_policy()->set_decoupled(model.streams());
     config.add_instance_group()->set_count(static_cast<std::int32_t>(model.stats().servers));
-    const auto describe = [](const TensorSpec& spec, auto& tensor) {
+    const auto describe = [&](const TensorSpec& spec, auto& tensor) -> auto& {
       tensor.set_name(spec.name);
       tensor.set_data_type(datatype_of(spec.dtype, spec.name).in_config);
-      tensor.mutable_dims()->Add(spec.shape.begin(), spec.shape.end());
+      tensor.mutable_dims()->Add(spec.shape.begin() + (batched ? 1 : 0), spec.shape.end());
+      return tensor;
     };
-    for (const TensorSpec& spec : model.inputs()) describe(spec, *config.add_input());
-    for (const TensorSpec& spec : model.outputs()) describe(spec, *config.add_output());
-    return to_buffer(answer);
+    for (const TensorSpec& spec : inputs) {
+      describe(spec, *config.add_input()).set_optional(spec.optional);
+    }
+    for (const TensorSpec& spec : outputs) describe(spec, *config.add_output());
+    return config;
   }
 
-  [[nodiscard]] grpc::ByteBuffer index(const inference::RepositoryIndexRequest& question) const {
+  [[nodiscard]] inference::RepositoryIndexResponse index(bool only_ready) const {
     inference::RepositoryIndexResponse answer;
     for (const auto& [name, model] : models_) {
       const bool served = is_served(model);
-      if (question.ready() && !served) continue;
+      if (only_ready && !served) continue;
       auto& entry = *answer.add_models();
       entry.set_name(name);
       entry.set_version("1");
       entry.set_state(served ? "READY" : "UNAVAILABLE");
     }
-    return to_buffer(answer);
+    return answer;
   }
 
-  [[nodiscard]] grpc::ByteBuffer statistics(
-      const inference::ModelStatisticsRequest& question) const {
+  /// An empty name asks for all.
+  [[nodiscard]] inference::ModelStatisticsResponse statistics(const std::string& wanted,
+                                                              const std::string& version) const {
     inference::ModelStatisticsResponse answer;
     const auto add = [&](const std::string& name) {
-      const ServiceStats stats = find(name, question.version()).stats();
+      const ServiceStats stats = find(name, version).stats();
       inference::ModelStatistics& entry = *answer.add_model_stats();
       entry.set_name(name);
       entry.set_version("1");
@@ -167,14 +140,19 @@ class Catalog {
       set(times.mutable_compute_input(), stats.run_time.count, {});
       set(times.mutable_compute_infer(), stats.run_time.count, stats.run_time.sum);
       set(times.mutable_compute_output(), stats.run_time.count, {});
+      set(times.mutable_cache_hit(), 0, {});  // perf_analyzer insists on these two.
+      set(times.mutable_cache_miss(), 0, {});
     };
-    if (!question.name().empty()) {
-      add(question.name());
+    if (!wanted.empty()) {
+      add(wanted);
     } else {
       for (const auto& model : models_) add(model.first);
     }
-    return to_buffer(answer);
+    return answer;
   }
+
+ private:
+  static bool is_served(const Model& model) { return model.stats().servers != 0; }
 
   std::map<std::string, Model> models_;
 };

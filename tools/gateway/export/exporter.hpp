@@ -6,6 +6,8 @@
 
 #include <unordered_set>
 
+#include "export/http_server.hpp"
+#include "export/reflection_call.hpp"
 #include "export/stream_call.hpp"
 #include "export/unary_call.hpp"
 #include "net/tls.hpp"
@@ -63,6 +65,8 @@ class Lane {
     }
     if (rpc->context.method() == streaming) {
       std::make_shared<StreamCall>(rpc)->start();
+    } else if (ReflectionCall::handles(rpc->context.method())) {
+      std::make_shared<ReflectionCall>(rpc)->start();
     } else {
       std::make_shared<UnaryCall>(rpc)->start();
     }
@@ -80,6 +84,7 @@ class Exporter {
  public:
   Exporter(const Pool& pool, const Options& options)
       : exports_(pool, options, pool.stats().capacity), address_(options.listen) {
+    if (options.http) http_.emplace(exports_);
     grpc::ServerBuilder builder;
     int port = 0;
     // The prefix keeps gRPC from taking a host for one of its schemes, such as "unix".
@@ -100,13 +105,22 @@ class Exporter {
   Exporter& operator=(const Exporter&) = delete;
 
   ~Exporter() {
-    server_->Shutdown(std::chrono::system_clock::now() + exports_.options.stop_timeout);
+    const auto limit = std::chrono::system_clock::now() + grace_;
+    if (http_) http_->drain();
+    server_->Shutdown(limit);
+    if (http_) http_->wait_until_idle(limit);
   }
 
   [[nodiscard]] const Address& address() const { return address_; }
+  [[nodiscard]] std::optional<Address> http_address() const {
+    return http_ ? std::optional(http_->address()) : std::nullopt;
+  }
+
+  void set_grace(std::chrono::milliseconds grace) { grace_ = grace; }
 
   void start() {
     for (Lane& lane : lanes_) lane.start();
+    if (http_) http_->start();
   }
 
   void cancel_stalled() {
@@ -133,6 +147,8 @@ class Exporter {
 
   Exports exports_;
   Address address_;
+  std::chrono::milliseconds grace_ = exports_.options.stop_timeout;
+  std::optional<HttpServer> http_;
   grpc::AsyncGenericService service_;
   std::unique_ptr<grpc::Server> server_;
   std::list<Lane> lanes_;

@@ -2,31 +2,9 @@
 
 #include <grpcpp/generic/async_generic_service.h>
 
-#include "export/budget.hpp"
-#include "export/catalog.hpp"
-#include "net/intake.hpp"
-#include "options.hpp"
+#include "export/exports.hpp"
 
 namespace tensorhop::gateway {
-
-/// What all of an exporter's calls share.
-struct Exports {
-  Exports(const Pool& pool, const Options& given, std::size_t capacity)
-      : options(given),
-        catalog(pool, options.names),
-        budget({{{options.max_calls, options.max_calls / 4, "calls in flight", "--max-calls"},
-                 {capacity / 2, capacity / 4, "bytes of requests in the pool", "its capacity"},
-                 {options.max_memory, options.max_memory / 4, "bytes of unread replies",
-                  "--max-memory"}}}),
-        lender(capacity / 4),
-        intake(pool) {}
-
-  const Options options;
-  const Catalog catalog;
-  Budget budget;
-  const Lender lender;
-  Intake intake;
-};
 
 /// A message that waits for its client.
 struct Outgoing {
@@ -55,6 +33,17 @@ struct Rpc {
     return exports.budget.charge(connection, resource, amount);
   }
 
+  void parse(Arrival& request) const {
+    Outline& outline = request.outline;
+    Parser::parse(request.message, MessageKind::request, outline);
+    Trace trace{"", outline.id};
+    const auto& metadata = context.client_metadata();
+    if (const auto found = metadata.find("traceparent"); found != metadata.end()) {
+      trace.traceparent.assign(found->second.data(), found->second.size());
+    }
+    outline.options.trace = trace.joined();
+  }
+
   /// The request's own options, with the call's deadline if that comes sooner.
   [[nodiscard]] CallOptions options_for(const Outline& request) const {
     CallOptions options = request.options;
@@ -76,30 +65,12 @@ struct Rpc {
   /// The outputs that the request asked for, as a message.
   [[nodiscard]] Outgoing respond(const Outline& request, inference::ModelInferResponse head,
                                  Bundle reply, bool for_stream) const {
-    if (!request.outputs.empty()) {
-      Bundle chosen;
-      for (const std::string& name : request.outputs) {
-        // A stream's items need not all have the same tensors.
-        if (reply.contains(name) || !for_stream) chosen.add(output_of(reply, name));
-      }
-      if (chosen.empty() && !reply.empty()) output_of(reply, request.outputs.front());
-      reply = std::move(chosen);
-    }
+    reply = choose_outputs(request, std::move(reply), for_stream);
     Outgoing out{Writer(exports.lender, exports.options.max_message)
                      .response(std::move(head), reply, for_stream),
                  {}};
     out.charge = charge(Budget::reply_bytes, out.message.Length());
     return out;
-  }
-
- private:
-  static const Tensor& output_of(const Bundle& reply, const std::string& name) {
-    try {
-      return reply.at(name);
-    } catch (const Error& error) {
-      refuse(Errc::invalid_argument,
-             "the request asks for an output that the model did not give: ", error.what());
-    }
   }
 };
 

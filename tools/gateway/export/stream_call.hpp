@@ -1,13 +1,18 @@
 #pragma once
 
 #include <list>
+#include <set>
 
 #include "export/rpc.hpp"
 
 namespace tensorhop::gateway {
 
-/// Handles `ModelStreamInfer`. Each request on it is a stream in the pool, and their responses
-/// interleave. A request's failure is a response too, and the others go on.
+/// Handles `ModelStreamInfer`. Each request on it is a stream in the pool. A request's failure is a
+/// response too, and the others go on.
+///
+/// Clients match responses to requests by position. So a request's responses are held until its
+/// *turn*: when the earlier requests of its sequence have ended, and, unless its handler streams,
+/// when those of its model have ended or begun to stream.
 ///
 /// While the client leaves responses unread, no request is read and no handler gets past its
 /// window. A request's first item is taken even then, so a plain reply never waits in the pool.
@@ -31,7 +36,10 @@ class StreamCall : public std::enable_shared_from_this<StreamCall> {
     Budget::Charge place, in_pool;
     Stream<Bundle> items;
     std::uint64_t watch = 0;
-    bool has_begun = false;
+    std::vector<Outgoing> held;
+    bool streams = false;  // Its handler has written an item that was not its last.
+    bool has_turn = false;
+    bool has_ended = false;
   };
   using Position = std::list<Request>::iterator;
 
@@ -42,12 +50,39 @@ class StreamCall : public std::enable_shared_from_this<StreamCall> {
   /// Starts whatever can start. Every callback ends with this.
   void advance() {
     if (rpc_->over || finished_) return;
-    if (!has_backlog()) resume();
+    do {
+      if (std::exchange(turns_may_change_, false)) give_turns();
+      if (!has_backlog()) resume();
+    } while (turns_may_change_);
     if (!writing_ && !outbox_.empty()) write();
     if (!arrival_ && !read_all_ && !has_backlog() && requests_.size() < max_stream_calls) read();
     if (read_all_ && requests_.empty() && outbox_.empty()) {
       finished_ = true;
       rpc_->stream.Finish(grpc::Status::OK, rpc_->loop.then([rpc = rpc_](bool) {}));
+    }
+  }
+
+  /// Posts what is held of each request whose turn has come, and forgets those that have ended.
+  void give_turns() {
+    std::set<std::string_view> owed;  // the models that may yet give an earlier plain reply
+    std::set<std::pair<std::string_view, std::uint64_t>> sequences;
+    for (auto next = requests_.begin(); next != requests_.end();) {
+      const Position request = next++;
+      const std::string& model = request->outline.model;
+      const std::optional<std::uint64_t> key = request->outline.options.affinity;
+      const bool is_due = (request->streams || request->has_ended) &&
+                          (request->streams || !owed.contains(model)) &&
+                          !(key && sequences.contains({model, *key}));
+      if (is_due && !std::exchange(request->has_turn, true)) {
+        for (Outgoing& response : std::exchange(request->held, {})) post(std::move(response));
+        if (!request->has_ended) paused_.push_back(request);
+      }
+      if (is_due && request->has_ended) {
+        requests_.erase(request);
+        continue;
+      }
+      if (key) sequences.emplace(model, *key);
+      if (!request->streams) owed.insert(model);
     }
   }
 
@@ -65,7 +100,7 @@ class StreamCall : public std::enable_shared_from_this<StreamCall> {
     const Outline& outline = arrival_->outline;
     const Model* model = nullptr;
     try {
-      Parser::parse(arrival_->message, MessageKind::request, arrival_->outline);
+      rpc_->parse(*arrival_);
       model = &rpc_->exports.catalog.find(outline.model, outline.version);
       admitted_.place = rpc_->charge(Budget::calls, 1);
       admitted_.in_pool = rpc_->charge(Budget::request_bytes, outline.pool_bytes);
@@ -80,6 +115,7 @@ class StreamCall : public std::enable_shared_from_this<StreamCall> {
   }
 
   void submit(const Model* model) {
+    keep_to_sequence(arrival_->outline);
     const auto request = requests_.insert(requests_.end(), std::exchange(admitted_, {}));
     request->outline = std::move(arrival_->outline);
     request->outline.tensors = {};
@@ -93,6 +129,16 @@ class StreamCall : public std::enable_shared_from_this<StreamCall> {
     } catch (const std::exception& error) {
       fail(request, Failure::of(error));
     }
+  }
+
+  /// The pool keeps a key's calls in order only within a priority.
+  void keep_to_sequence(Outline& later) const {
+    if (!later.options.affinity) return;
+    const auto earlier = std::ranges::find_if(requests_, [&](const Request& request) {
+      return !request.has_ended && request.outline.options.affinity == later.options.affinity &&
+             request.outline.model == later.model;
+    });
+    if (earlier != requests_.end()) later.options.priority = earlier->outline.options.priority;
   }
 
   void watch(Position request) {
@@ -119,20 +165,21 @@ class StreamCall : public std::enable_shared_from_this<StreamCall> {
   void receive(Position request) {
     const Outline& outline = request->outline;
     const auto head = [&](bool is_final) { return head_for(outline, is_final); };
-    while (!request->has_begun || !has_backlog()) {
+    while (!request->streams || (request->has_turn && !has_backlog())) {
       std::optional<Bundle> item = request->items.try_receive();
       const bool done = request->items.done();
       if (!item && !done) return;
       // A final response without tensors would be taken for the mere end.
       const bool is_last = item && done && !item->empty();
-      if (item) post(rpc_->respond(outline, head(is_last), *std::move(item), true));
-      request->has_begun = true;
-      if (!done) continue;
-      if (!is_last && outline.wants_empty_final) post_end(head(true), "");
-      return end(request);
+      if (item) add(request, rpc_->respond(outline, head(is_last), *std::move(item), true));
+      if (done) {
+        if (!is_last && outline.wants_empty_final) add(request, ending(head(true), ""));
+        return end(request);
+      }
+      if (!std::exchange(request->streams, true)) turns_may_change_ = true;
     }
     rpc_->loop.unwatch(request->watch);
-    paused_.push_back(request);
+    if (request->has_turn) paused_.push_back(request);
   }
 
   static inference::ModelInferResponse head_for(const Outline& request, bool is_final) {
@@ -144,16 +191,20 @@ class StreamCall : public std::enable_shared_from_this<StreamCall> {
   void fail(Position request, const Failure& failure) {
     auto head = head_for(request->outline, true);
     (*head.mutable_parameters())[label_key].set_string_param(failure.label());
-    post_end(std::move(head), failure.message());
+    add(request, ending(std::move(head), for_client(failure, request->outline).message()));
     end(request);
   }
 
   /// It is not charged for, since it must not be refused. Each request has one at most.
-  void post_end(inference::ModelInferResponse head, const std::string& error) {
+  static Outgoing ending(inference::ModelInferResponse head, const std::string& error) {
     inference::ModelStreamInferResponse response;
     response.set_error_message(error);
     *response.mutable_infer_response() = std::move(head);
-    post({to_buffer(response), {}});
+    return {to_buffer(response), {}};
+  }
+
+  void add(Position request, Outgoing response) {
+    request->has_turn ? post(std::move(response)) : request->held.push_back(std::move(response));
   }
 
   void post(Outgoing response) {
@@ -161,9 +212,13 @@ class StreamCall : public std::enable_shared_from_this<StreamCall> {
     outbox_.push_back(std::move(response));
   }
 
+  /// Dropping a stream cancels its call.
   void end(Position request) {
     rpc_->loop.unwatch(request->watch);
-    requests_.erase(request);
+    request->items = {};
+    request->in_pool = {};
+    request->has_ended = true;
+    turns_may_change_ = true;
   }
 
   void write() {
@@ -181,11 +236,11 @@ class StreamCall : public std::enable_shared_from_this<StreamCall> {
         }));
   }
 
-  /// Dropping a stream cancels its call.
   void let_go() {
     if (arrival_) arrival_->abandon();
     paused_.clear();
-    while (!requests_.empty()) end(requests_.begin());
+    for (Request& request : requests_) rpc_->loop.unwatch(request.watch);
+    requests_.clear();
   }
 
   std::shared_ptr<Rpc> rpc_;
@@ -195,6 +250,7 @@ class StreamCall : public std::enable_shared_from_this<StreamCall> {
   std::vector<Position> paused_;
   std::deque<Outgoing> outbox_;
   std::size_t unsent_bytes_ = 0;
+  bool turns_may_change_ = false;
   bool writing_ = false;
   bool read_all_ = false;
   bool finished_ = false;

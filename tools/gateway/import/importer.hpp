@@ -1,5 +1,7 @@
 #pragma once
 
+#include "import/grpc_link.hpp"
+#include "import/http_link.hpp"
 #include "import/service.hpp"
 
 namespace tensorhop::gateway {
@@ -8,18 +10,8 @@ namespace tensorhop::gateway {
 class Importer {
  public:
   Importer(const Pool& pool, const Options& options) : imports_(pool, options) {
-    std::set<std::string> taken;
-    for (const std::string& name : options.names) {
-      const std::string model = name.substr(0, name.find('='));
-      const std::string service = name.substr(name.find('=') + 1);
-      if (model.empty() || service.empty() || valid_utf8(model) != model) {
-        throw UsageError("\"", name, "\" is not MODEL or MODEL=SERVICE.");
-      }
-      if (!taken.insert(service).second) {
-        throw UsageError("two models would be service \"", service, "\". Rename one.");
-      }
-      services_.emplace_back(imports_, model, service);
-    }
+    for (const RemoteModel& model : imports_.options.models)
+      services_.emplace_back(imports_, model);
     try {
       refresh();
     } catch (const std::exception&) {
@@ -35,11 +27,13 @@ class Importer {
   ~Importer() {
     for_each_service(&ImportedService::stop_accepting);
     refresher_.request_stop();
-    if (!imports_.loop.wait_until_idle(imports_.options.stop_timeout)) {
+    if (!imports_.loop.wait_until_idle(grace_)) {
       for_each_service(&ImportedService::give_up);
       imports_.loop.wait_until_idle();
     }
   }
+
+  void set_grace(std::chrono::milliseconds grace) { grace_ = grace; }
 
   /// Whether `Workers` has asked this process to stop.
   [[nodiscard]] bool asked_to_stop() {
@@ -69,9 +63,18 @@ class Importer {
     return all;
   }
 
+  std::shared_ptr<Link> dial(const Address& address) {
+    if (!address.http) return std::make_shared<GrpcLink>(imports_, dialer_.dial(address));
+    const auto named = std::ranges::find_if(
+        resolved_, [&](const auto& name) { return name.second.contains(address); });
+    return std::make_shared<HttpLink>(imports_, address, named->first, tls_);
+  }
+
   void refresh() {
     const std::set<Address> addresses = resolve();
-    for (ImportedService& service : services_) service.remotes().refresh(addresses);
+    for (ImportedService& service : services_) {
+      service.remotes().refresh(addresses, [this](const Address& one) { return dial(one); });
+    }
     for_each_service(&ImportedService::adjust);
   }
 
@@ -83,13 +86,18 @@ class Importer {
                            [&] { return stop.stop_requested(); })) {
       try {
         refresh();
-      } catch (const Error& error) {
+      } catch (const std::exception& error) {
         report(error.what());
       }
     }
   }
 
   Imports imports_;
+  const Dialer dialer_{imports_.options};
+  const TlsContext tls_ = std::ranges::any_of(imports_.options.from, &Address::http)
+                              ? tls_context(imports_.options)
+                              : nullptr;
+  std::chrono::milliseconds grace_ = imports_.options.stop_timeout;
   std::list<ImportedService> services_;
   std::map<Address, std::set<Address>> resolved_;
   std::set<Address> unresolved_;

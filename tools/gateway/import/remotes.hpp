@@ -1,94 +1,43 @@
 #pragma once
 
-#include <grpcpp/create_channel.h>
-#include <grpcpp/generic/generic_stub.h>
-#include <grpcpp/resource_quota.h>
-
-#include <iostream>
+#include <future>
 #include <list>
+#include <map>
 #include <mutex>
 #include <tensorhop/service_options.hpp>
 #include <unordered_map>
 
-#include "net/tls.hpp"
-#include "protocol/writer.hpp"
+#include "import/remote_call.hpp"
 
-/// The machines that have a model.
-///
-/// Calls share one channel, which gRPC balances over all addresses and keeps connected. It has no
-/// way to hold a key to one address, so each address also has a channel of its own. That one takes
-/// the calls with affinity, and a question each second on whether the model has servers there.
 namespace tensorhop::gateway {
 
-using Channel = std::shared_ptr<grpc::Channel>;
-
-inline void report(const std::string& line) { std::cerr << "tensorhop-gateway: " + line + "\n"; }
-
-class Dialer {
- public:
-  explicit Dialer(const Options& options) : credentials_(channel_credentials(options)) {
-    const std::string& name = options.server_name;
-    arguments_.SetString(GRPC_ARG_DEFAULT_AUTHORITY, name.empty() ? options.from[0].str() : name);
-    arguments_.SetLoadBalancingPolicyName("round_robin");
-    arguments_.SetMaxReceiveMessageSize(static_cast<int>(options.max_message));
-    arguments_.SetResourceQuota(grpc::ResourceQuota().Resize(options.max_memory));
-    arguments_.SetInt(GRPC_COMPRESSION_CHANNEL_ENABLED_ALGORITHMS_BITSET, 1 << GRPC_COMPRESS_NONE);
-    arguments_.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
-    arguments_.SetInt(GRPC_ARG_ENABLE_CHANNELZ, 0);
-    arguments_.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
-    arguments_.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 1000);
-    arguments_.SetInt(GRPC_ARG_MIN_RECONNECT_BACKOFF_MS, 5000);  // the time that an attempt gets
-    // A machine that loses power closes no connection.
-    arguments_.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, 10'000);
-    arguments_.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 20'000);
-    arguments_.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
-  }
-
-  /// The addresses are IP addresses. gRPC takes a list of one family, and IPv6 can spell IPv4.
-  [[nodiscard]] Channel dial(const std::set<Address>& addresses) const {
-    const bool ipv6 = std::ranges::any_of(addresses, &Address::is_ipv6);
-    std::string target;
-    for (Address address : addresses) {
-      if (ipv6 && !address.is_ipv6()) address.host.insert(0, "::ffff:");
-      target += (!target.empty() ? "," : ipv6 ? "ipv6:" : "ipv4:") + address.str();
-    }
-    Channel channel = grpc::CreateCustomChannel(target, credentials_, arguments_);
-    channel->GetState(true);
-    return channel;
-  }
-
- private:
-  std::shared_ptr<grpc::ChannelCredentials> credentials_;
-  grpc::ChannelArguments arguments_;
-};
-
-/// One thread calls `refresh`, and any may call the rest.
+/// The machines that have a model, and which of them gets a call. One thread calls `refresh`, and
+/// any may call the rest.
 class Remotes {
  public:
-  Remotes(const Dialer& dialer, std::string model) : dialer_(dialer), model_(std::move(model)) {}
+  using Dial = std::function<std::shared_ptr<Link>(const Address&)>;
 
-  /// Asks each address about the model, and waits up to 2 s for the answers.
-  void refresh(const std::set<Address>& addresses) {
+  /// Where a call goes.
+  struct Way {
+    std::shared_ptr<Link> link{};  ///< null if no name has an address
+    bool opens_sequence = false;
+  };
+
+  explicit Remotes(const RemoteModel& model) : model_(model) {}
+
+  /// Asks all addresses about the model at once, and waits for the answers.
+  void refresh(const std::set<Address>& addresses, const Dial& dial) {
     std::map<Address, Remote> fresh;
+    std::map<Address, std::future<Finding>> findings;
     for (const Address& address : addresses) {
       const auto known = remotes_.find(address);
-      fresh[address] = known != remotes_.end() ? known->second : Remote{dialer_.dial({address})};
+      fresh[address] = known != remotes_.end() ? known->second : Remote{dial(address)};
+      findings[address] = std::async(
+          std::launch::async, [this, link = fresh[address].link] { return link->ask(model_); });
     }
-    ask(fresh);
-    // Those that are down stay in, so that gRPC uses them as soon as they are back.
-    std::set<Address> wanted;
-    for (const auto& [address, remote] : fresh) {
-      if (remote.state != State::unserved) wanted.insert(address);
-    }
-    if (std::ranges::none_of(fresh, [](const auto& one) { return one.second.serves(); })) {
-      wanted = addresses;
-    }
-    Channel balanced = balanced_;
-    if (wanted != balanced_over_) balanced = wanted.empty() ? nullptr : dialer_.dial(wanted);
-    balanced_over_ = wanted;
+    for (auto& [address, finding] : findings) learn(address, fresh[address], finding.get());
     const std::lock_guard lock(mutex_);
     remotes_.swap(fresh);
-    balanced_.swap(balanced);
   }
 
   /// How many servers the model has, on all the machines that answer.
@@ -99,144 +48,142 @@ class Remotes {
     return count;
   }
 
-  /// The inputs and outputs that an exporting gateway has declared. For the refreshing thread.
+  /// What an exporting gateway's service has declared. For the refreshing thread.
   [[nodiscard]] const ServiceOptions& signature() const { return signature_; }
 
-  /// Null if no name has an address.
-  [[nodiscard]] Channel route(std::optional<std::uint64_t> key) {
+  [[nodiscard]] Way route(std::optional<std::uint64_t> key) {
     const std::lock_guard lock(mutex_);
-    if (!key || remotes_.empty()) return balanced_;
+    if (remotes_.empty()) return {};
+    if (!key) {
+      const Remote& remote = next_in_turn();
+      return {remote.link, remote.takes_sequences};
+    }
     const auto known = homes_.find(*key);
-    auto home = known != homes_.end() ? remotes_.find(known->second->second) : remotes_.end();
-    if (home == remotes_.end() || !home->second.may_keep_keys()) home = best_for(*key);
-    forget_locked(*key);
-    if (homes_.size() == max_affinity_keys) forget_locked(by_use_.front().first);
-    homes_[*key] = by_use_.emplace(by_use_.end(), *key, home->first);
-    return home->second.channel;
+    auto home = known != homes_.end() ? remotes_.find(known->second->address) : remotes_.end();
+    const bool stays = home != remotes_.end() && home->second.may_keep_keys();
+    const bool in_sequence = stays && known->second->in_sequence;
+    if (!stays) home = best_for(*key);
+    forget(*key);
+    if (homes_.size() == max_affinity_keys) forget(by_use_.front().key);
+    homes_[*key] = by_use_.insert(by_use_.end(), {*key, home->first, in_sequence});
+    return {home->second.link, home->second.takes_sequences && !in_sequence};
   }
 
-  /// The key's next call chooses an address afresh.
-  void forget(std::uint64_t key) {
+  /// After a loss, the key's next call chooses an address afresh.
+  void note(std::uint64_t key, Ending ending) {
     const std::lock_guard lock(mutex_);
-    forget_locked(key);
+    if (ending == Ending::lost) forget(key);
+    const auto home = homes_.find(key);
+    if (home == homes_.end() || ending == Ending::failed) return;
+    home->second->in_sequence = ending == Ending::answered;
   }
 
  private:
-  enum class State { unknown, serving, unserved, down };
-
   struct Remote {
-    Channel channel;
-    State state = State::unknown;
+    std::shared_ptr<Link> link;
+    Finding::State state = Finding::unknown;
     std::size_t servers = 0;
+    bool takes_sequences = false;
 
-    [[nodiscard]] bool serves() const { return state == State::serving; }
+    [[nodiscard]] bool serves() const { return state == Finding::serving; }
+
+    /// A call goes to one of the highest. If none serves, an exporter keeps it until one does.
+    [[nodiscard]] int merit() const {
+      const Link::Reach reach = link->reach();
+      if (reach == Link::Reach::failed) return 0;
+      return 1 + (serves() ? 2 : 0) + (reach == Link::Reach::connected ? 1 : 0);
+    }
+
     [[nodiscard]] bool may_keep_keys() const {
-      return state != State::unserved && channel->GetState(true) != GRPC_CHANNEL_TRANSIENT_FAILURE;
+      return state != Finding::unserved && link->reach() != Link::Reach::failed;
     }
   };
 
-  using Homes = std::list<std::pair<std::uint64_t, Address>>;
+  struct Home {
+    std::uint64_t key;
+    Address address;
+    bool in_sequence;
+  };
+
+  const Remote& next_in_turn() {
+    std::vector<const Remote*> best;
+    int highest = 0;
+    for (const auto& [address, remote] : remotes_) {
+      const int merit = remote.merit();
+      if (merit > highest) best.clear();
+      highest = std::max(highest, merit);
+      if (merit == highest) best.push_back(&remote);
+    }
+    return *best[turn_++ % best.size()];
+  }
 
   /// By rendezvous hashing, so that the importers on several machines agree.
   std::map<Address, Remote>::iterator best_for(std::uint64_t key) {
     const auto merit = [&](const auto& entry) {
-      const bool connected = entry.second.channel->GetState(true) == GRPC_CHANNEL_READY;
-      return std::tuple(connected && entry.second.serves(), connected,
-                        std::hash<std::string>()(std::to_string(key) + entry.first.str()));
+      return std::pair(entry.second.merit(),
+                       std::hash<std::string>()(std::to_string(key) + entry.first.str()));
     };
     return std::ranges::max_element(remotes_, {}, merit);
   }
 
-  void forget_locked(std::uint64_t key) {
+  void forget(std::uint64_t key) {
     if (const auto home = homes_.extract(key)) by_use_.erase(home.mapped());
   }
 
-  void ask(std::map<Address, Remote>& remotes) {
-    struct Question {
-      grpc::ClientContext context;
-      std::unique_ptr<grpc::GenericClientAsyncResponseReader> call;
-      grpc::ByteBuffer answer;
-      grpc::Status status;
-    };
-    inference::ModelConfigRequest request;
-    request.set_name(model_);
-    const std::string method = text(method_prefix, "ModelConfig");
-    grpc::CompletionQueue queue;
-    std::map<Address, Question> questions;
-    for (const auto& [address, remote] : remotes) {
-      Question& question = questions[address];
-      question.context.set_deadline(std::chrono::system_clock::now() + std::chrono::seconds(2));
-      question.call = grpc::GenericStub(remote.channel)
-                          .PrepareUnaryCall(&question.context, method, to_buffer(request), &queue);
-      question.call->StartCall();
-      question.call->Finish(&question.answer, &question.status, &question);
-    }
-    queue.Shutdown();
-    void* tag = nullptr;
-    for (bool ok = false; queue.Next(&tag, &ok);) continue;
-    for (auto& [address, question] : questions) {
-      learn(address, remotes[address], question.status, question.answer);
-    }
-  }
-
-  void learn(const Address& address, Remote& remote, const grpc::Status& status,
-             grpc::ByteBuffer& answer) {
-    const State before = remote.state;
-    const grpc::StatusCode code = status.error_code();
-    const bool late = code == grpc::DEADLINE_EXCEEDED;
+  void learn(const Address& address, Remote& remote, const Finding& finding) {
+    const Finding::State before = remote.state;
+    const bool late = finding.state == Finding::late;
+    const bool busy = finding.state == Finding::busy;
     // A machine that is only slow or full keeps its calls and its keys.
-    if ((late || code == grpc::RESOURCE_EXHAUSTED) && before != State::unknown) return;
-    // A server that has only the protocol's core cannot tell, and counts as one.
-    remote.servers = code == grpc::NOT_FOUND ? 0 : status.ok() ? servers_in(answer) : 1;
-    remote.state = late || Failure::of(status).lost ? State::down
-                   : remote.servers == 0            ? State::unserved
-                                                    : State::serving;
-    if (remote.state == before || (remote.serves() && before == State::unknown)) return;
-    const char* news = remote.serves()               ? " now serves"
-                       : remote.state == State::down ? " does not answer for"
-                                                     : " has no server for";
-    report(text(address.str(), news, " model \"", model_, "\"", status.ok() ? "." : ": ",
-                status.error_message()));
+    if ((late || busy) && before != Finding::unknown) return;
+    remote.state = late ? Finding::down : busy ? Finding::serving : finding.state;
+    if (remote.serves()) read_config(remote, finding.config.value_or(inference::ModelConfig()));
+    if (remote.state == before || (remote.serves() && before == Finding::unknown)) return;
+    const char* news = remote.serves()                 ? " now serves"
+                       : remote.state == Finding::down ? " does not answer for"
+                                                       : " has no server for";
+    report(text(address.str(), news, " model \"", model_.name, "\"",
+                finding.why.empty() ? "." : ": ", finding.why));
   }
 
-  std::size_t servers_in(grpc::ByteBuffer& answer) {
-    if (answer.Length() > mib) return 1;
-    try {
-      const auto response = from_buffer<inference::ModelConfigResponse>(answer);
-      const inference::ModelConfig& config = response.config();
-      std::size_t servers = 0;
-      for (const auto& group : config.instance_group()) {
-        servers += static_cast<std::size_t>(std::max(group.count(), 0));
-      }
-      // Another server's inputs may be optional, or leave out the axis of the batch.
-      if (config.platform() != "tensorhop") return std::max<std::size_t>(servers, 1);
-      if (servers != 0) signature_ = {0, specs_of(config.input()), specs_of(config.output())};
-      return servers;
-    } catch (const Error&) {
-      return 1;
+  /// A server that cannot tell counts as one.
+  void read_config(Remote& remote, const inference::ModelConfig& config) {
+    std::size_t servers = 0;
+    for (const auto& group : config.instance_group()) {  // Triton's count is for each GPU.
+      const auto count = static_cast<std::size_t>(group.passive() ? 0 : std::max(group.count(), 0));
+      servers += count * static_cast<std::size_t>(std::max(group.gpus_size(), 1));
     }
+    remote.servers = std::max<std::size_t>(servers, 1);
+    remote.takes_sequences = config.has_sequence_batching();
+    signature_.streams = config.model_transaction_policy().decoupled();
+    // Another server may take more than it declares, such as a ragged batch.
+    if (config.platform() != platform_name) return;
+    signature_.inputs = specs_of(config.input(), config);
+    signature_.outputs = specs_of(config.output(), config);
   }
 
   template <class Tensors>
-  static std::vector<TensorSpec> specs_of(const Tensors& tensors) {
+  static std::vector<TensorSpec> specs_of(const Tensors& tensors,
+                                          const inference::ModelConfig& config) {
     std::vector<TensorSpec> specs;
     for (const auto& tensor : tensors) {
       const auto* type = std::ranges::find(datatypes, tensor.data_type(), &Datatype::in_config);
       if (type == datatypes.end()) return {};
-      specs.push_back({tensor.name(), type->dtype, {tensor.dims().begin(), tensor.dims().end()}});
+      TensorSpec& spec = specs.emplace_back(TensorSpec{tensor.name(), type->dtype});
+      if (config.max_batch_size() > 0) spec.shape.push_back(-1);
+      spec.shape.insert(spec.shape.end(), tensor.dims().begin(), tensor.dims().end());
+      if constexpr (requires { tensor.optional(); }) spec.optional = tensor.optional();
     }
     return specs;
   }
 
-  const Dialer& dialer_;
-  const std::string model_;
+  const RemoteModel& model_;
   ServiceOptions signature_;
-  std::set<Address> balanced_over_;
-  mutable std::mutex mutex_;  // The refreshing thread alone writes the next two, and reads freely.
+  mutable std::mutex mutex_;  // The refreshing thread alone writes the next, and reads it freely.
   std::map<Address, Remote> remotes_;
-  Channel balanced_;
-  Homes by_use_;
-  std::unordered_map<std::uint64_t, Homes::iterator> homes_;
+  std::size_t turn_ = 0;
+  std::list<Home> by_use_;
+  std::unordered_map<std::uint64_t, std::list<Home>::iterator> homes_;
 };
 
 }  // namespace tensorhop::gateway

@@ -2,7 +2,7 @@
 
 #include <tensorhop/client.hpp>
 
-#include "import/remote_call.hpp"
+#include "import/remotes.hpp"
 
 namespace tensorhop::gateway {
 
@@ -12,12 +12,8 @@ namespace tensorhop::gateway {
 /// opens a `Server` for each one that the model has elsewhere.
 class ImportedService {
  public:
-  ImportedService(Imports& imports, std::string model, std::string service)
-      : imports_(imports),
-        model_(std::move(model)),
-        service_(std::move(service)),
-        remotes_(imports.dialer, model_),
-        onlooker_(imports.pool, service_) {}
+  ImportedService(Imports& imports, const RemoteModel& model)
+      : imports_(imports), model_(model), remotes_(model), onlooker_(imports.pool, model.service) {}
 
   [[nodiscard]] Remotes& remotes() { return remotes_; }
   [[nodiscard]] bool asked_to_stop() const { return servers_.front().server.done(); }
@@ -29,7 +25,7 @@ class ImportedService {
     remote_servers_ =
         fixed != 0 ? fixed : std::clamp<std::size_t>(remotes_.servers(), 1, max_import_servers);
     while (!stopping_ && servers_.size() < remote_servers_) {
-      servers_.push_back({Server<Bundle, Bundle>(imports_.pool, service_, signature_)});
+      servers_.push_back({Server<Bundle, Bundle>(imports_.pool, model_.service, signature_)});
     }
     has_rivals_ = onlooker_.stats().servers > servers_.size();
     listen();
@@ -41,7 +37,10 @@ class ImportedService {
   }
 
   void give_up() {
-    for (const Entry& entry : calls_) entry.call->give_up();
+    given_up_ = true;
+    for (const Entry& entry : calls_) {
+      if (entry.call) entry.call->give_up();
+    }
   }
 
  private:
@@ -51,8 +50,9 @@ class ImportedService {
   };
 
   struct Entry {
-    std::shared_ptr<RemoteCall> call;
     std::optional<std::uint64_t> key;
+    std::optional<Call<Bundle, Bundle>> waiting{};  // for its key's turn
+    std::shared_ptr<RemoteCall> call{};
     std::size_t bytes = 0;
   };
   using Position = std::list<Entry>::iterator;
@@ -88,21 +88,27 @@ class ImportedService {
 
   /// The network may reorder calls, so those of one key go one at a time.
   void begin(Call<Bundle, Bundle> call) {
-    const auto entry = calls_.insert(calls_.end(), {nullptr, call.affinity()});
+    const auto entry = calls_.insert(calls_.end(), {call.affinity()});
     for (const Tensor& tensor : call.request()) entry->bytes += tensor.nbytes();
     bytes_ += entry->bytes;
-    entry->call = std::make_shared<RemoteCall>(imports_, model_, std::move(call),
-                                               [this, entry](bool lost) { end(entry, lost); });
+    entry->waiting.emplace(std::move(call));
     if (entry->key) turns_[*entry->key].push_back(entry);
     if (!entry->key || turns_[*entry->key].size() == 1) start(entry);
   }
 
-  void start(Position entry) { entry->call->start(remotes_.route(entry->key)); }
+  void start(Position entry) {
+    const Remotes::Way way = given_up_ ? Remotes::Way() : remotes_.route(entry->key);
+    Errand errand{*std::move(entry->waiting), model_, way.opens_sequence,
+                  [this, entry](Ending ending) { end(entry, ending); }};
+    entry->call = way.link ? way.link->make_call(std::move(errand))
+                           : std::make_shared<RemoteCall>(imports_, std::move(errand));
+    entry->call->start();
+  }
 
-  void end(Position entry, bool lost) {
+  void end(Position entry, Ending ending) {
     const bool had_room = has_room();
     if (const auto key = entry->key) {
-      if (lost) remotes_.forget(*key);
+      remotes_.note(*key, ending);
       std::list<Position>& line = turns_[*key];
       line.pop_front();
       line.empty() ? static_cast<void>(turns_.erase(*key)) : start(line.front());
@@ -113,7 +119,7 @@ class ImportedService {
   }
 
   Imports& imports_;
-  const std::string model_, service_;
+  const RemoteModel& model_;
   Remotes remotes_;
   Client<Bundle, Bundle> onlooker_;  // for the service's statistics
   ServiceOptions signature_;
@@ -124,6 +130,7 @@ class ImportedService {
   std::size_t remote_servers_ = 1;
   bool has_rivals_ = false;
   bool stopping_ = false;
+  bool given_up_ = false;
 };
 
 }  // namespace tensorhop::gateway

@@ -16,6 +16,7 @@ namespace tensorhop::gateway {
 struct Address {
   std::string host;  ///< a name, or an IP address without brackets
   std::uint16_t port = 0;
+  bool http = false;  ///< An importer reaches it over HTTP.
 
   [[nodiscard]] bool is_ipv6() const { return host.find(':') != std::string::npos; }
   [[nodiscard]] std::string str() const {
@@ -31,21 +32,26 @@ struct Address {
     return host == "localhost";
   }
 
-  /// The host's IP addresses, each with the port. Throws `not_found`.
-  [[nodiscard]] std::set<Address> resolve() const {
+  /// The system's list of the host's socket addresses. Throws `not_found`.
+  [[nodiscard]] std::shared_ptr<addrinfo> look_up() const {
     addrinfo hints{};
     hints.ai_socktype = SOCK_STREAM;
     addrinfo* first = nullptr;
-    if (const int error = getaddrinfo(host.c_str(), nullptr, &hints, &first)) {
+    if (const int error = getaddrinfo(host.c_str(), std::to_string(port).c_str(), &hints, &first)) {
       refuse(Errc::not_found, "cannot resolve \"", host, "\": ", gai_strerror(error), ".");
     }
-    const std::unique_ptr<addrinfo, decltype(&freeaddrinfo)> list(first, freeaddrinfo);
+    return {first, freeaddrinfo};
+  }
+
+  /// The same as IP addresses.
+  [[nodiscard]] std::set<Address> resolve() const {
+    const auto list = look_up();
     std::set<Address> found;
-    for (const addrinfo* entry = first; entry != nullptr; entry = entry->ai_next) {
+    for (const addrinfo* entry = list.get(); entry != nullptr; entry = entry->ai_next) {
       std::array<char, NI_MAXHOST> ip{};
       if (getnameinfo(entry->ai_addr, entry->ai_addrlen, ip.data(), ip.size(), nullptr, 0,
                       NI_NUMERICHOST) == 0) {
-        found.insert({ip.data(), port});
+        found.insert({ip.data(), port, http});
       }
     }
     return found;

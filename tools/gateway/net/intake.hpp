@@ -1,9 +1,9 @@
 #pragma once
 
-#include <deque>
 #include <tensorhop/detail/notify/awaited_ticket.hpp>
 
 #include "net/loop.hpp"
+#include "net/threads.hpp"
 #include "protocol/unpack.hpp"
 
 namespace tensorhop::gateway {
@@ -46,9 +46,7 @@ class Intake {
     void* tag = loop.then([this, &loop, &arrival, done = std::move(done)](bool ended) {
       go_on(loop, arrival, ended, done);
     });
-    const std::lock_guard lock(mutex_);
-    jobs_.emplace_back([this, &loop, &arrival, tag] { loop.complete(tag, attempt(arrival)); });
-    has_jobs_.notify_one();
+    copier_.run([this, &loop, &arrival, tag] { loop.complete(tag, attempt(arrival)); });
   }
 
  private:
@@ -86,22 +84,8 @@ class Intake {
     done();
   }
 
-  void run(const std::stop_token& stop) {
-    for (;;) {
-      std::unique_lock lock(mutex_);
-      if (!has_jobs_.wait(lock, stop, [&] { return !jobs_.empty(); })) return;
-      const std::function<void()> job = std::move(jobs_.front());
-      jobs_.pop_front();
-      lock.unlock();
-      job();
-    }
-  }
-
   Pool pool_;
-  std::mutex mutex_;
-  std::condition_variable_any has_jobs_;
-  std::deque<std::function<void()>> jobs_;
-  std::jthread thread_{[this](const std::stop_token& stop) { run(stop); }};
+  Threads copier_{1};
 };
 
 }  // namespace tensorhop::gateway

@@ -38,7 +38,7 @@ class Loop {
   [[nodiscard]] grpc::CompletionQueue* queue() const { return &queue_; }
 
   /// Waits until every tag has come back and nothing is watched. False if the time runs out.
-  bool wait_until_idle(std::chrono::seconds limit = std::chrono::years(100)) {
+  bool wait_until_idle(std::chrono::milliseconds limit = std::chrono::years(100)) {
     std::unique_lock lock(mutex_);
     return idle_.wait_for(lock, limit, [&] { return tags_ == 0 && watches_.empty(); });
   }

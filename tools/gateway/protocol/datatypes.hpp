@@ -14,6 +14,8 @@ namespace tensorhop::gateway {
 static_assert(std::endian::native == std::endian::little, "raw contents are little-endian");
 
 inline constexpr std::string_view method_prefix = "/inference.GRPCInferenceService/";
+/// By this an importer knows an exporter from another kind of server.
+inline constexpr const char* platform_name = "tensorhop";
 
 /// The fields of `InferTensorContents`, by number.
 enum class Contents { none, bools, ints, int64s, uints, uint64s, fp32s, fp64s, bytes };

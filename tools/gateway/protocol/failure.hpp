@@ -2,17 +2,21 @@
 
 #include <grpcpp/support/status.h>
 
+#include <algorithm>
 #include <boost/locale/encoding_utf.hpp>
+#include <iostream>
 #include <sstream>
 #include <string>
 #include <string_view>
 #include <tensorhop/error.hpp>
 
-/// Errors, and how they cross the network. Any client gets a gRPC status and a text. Beside them
+#include "../command/escape.hpp"
+
+/// Errors, and how they cross the network. Any client gets a status and a text. Beside them
 /// goes a label, from which an importing gateway restores the exact `Errc`.
 namespace tensorhop::gateway {
 
-/// The label's key, in a call's trailing metadata or in the parameters of a stream's response.
+/// The label's key, in trailing metadata, a header, or the parameters of a stream's response.
 inline constexpr const char* label_key = "tensorhop-error";
 
 template <class... Parts>
@@ -27,9 +31,25 @@ template <class... Parts>
   throw Error(code, text(parts...));
 }
 
+/// Writes to the log. Further lines are indented, so that a peer's text cannot pass for an entry.
+inline void report(const std::string& news) {
+  std::istringstream lines(news);
+  std::string entry;
+  for (std::string line; std::getline(lines, line);) {
+    entry += (entry.empty() ? "tensorhop-gateway: " : "  ") + command::printable(line) + "\n";
+  }
+  std::cerr << entry;
+}
+
 [[noreturn]] inline void refuse_shared_memory() {
   refuse(Errc::incompatible, "the gateway refuses Triton's shared-memory extension. Send tensors ",
          "in the message, or join the pool with tensorhop's own Client.");
+}
+
+inline void check_length(std::size_t size, std::size_t limit, const char* what) {
+  if (size <= limit) return;
+  refuse(Errc::limit_exceeded, what, " has ", size, " bytes, and the limit is ", limit,
+         ". Use a shorter one.");
 }
 
 /// Without whatever is not UTF-8, which protobuf allows in no string.
@@ -37,23 +57,29 @@ inline std::string valid_utf8(std::string_view bytes) {
   return boost::locale::conv::utf_to_utf<char>(bytes.data(), bytes.data() + bytes.size());
 }
 
-/// Which status stands for which code. In each direction the first match counts.
-inline constexpr std::pair<Errc, grpc::StatusCode> statuses[]{
-    {Errc::invalid_argument, grpc::INVALID_ARGUMENT},
-    {Errc::invalid_argument, grpc::OUT_OF_RANGE},
-    {Errc::type_mismatch, grpc::INVALID_ARGUMENT},
-    {Errc::not_found, grpc::NOT_FOUND},
-    {Errc::already_exists, grpc::ALREADY_EXISTS},
-    {Errc::incompatible, grpc::UNIMPLEMENTED},
-    {Errc::limit_exceeded, grpc::RESOURCE_EXHAUSTED},
-    {Errc::out_of_memory, grpc::RESOURCE_EXHAUSTED},
-    {Errc::overloaded, grpc::RESOURCE_EXHAUSTED},
-    {Errc::stale_handle, grpc::FAILED_PRECONDITION},
-    {Errc::corrupt, grpc::DATA_LOSS},
-    {Errc::peer_lost, grpc::UNAVAILABLE},
-    {Errc::closed, grpc::UNAVAILABLE},
-    {Errc::timeout, grpc::DEADLINE_EXCEEDED},
-    {Errc::cancelled, grpc::CANCELLED}};
+struct Status {
+  Errc code;
+  grpc::StatusCode in_grpc;
+  unsigned in_http;
+};
+
+/// Which statuses stand for which code. In each direction the first match counts.
+inline constexpr Status statuses[]{{Errc::invalid_argument, grpc::INVALID_ARGUMENT, 400},
+                                   {Errc::invalid_argument, grpc::OUT_OF_RANGE, 422},
+                                   {Errc::type_mismatch, grpc::INVALID_ARGUMENT, 400},
+                                   {Errc::not_found, grpc::NOT_FOUND, 404},
+                                   {Errc::already_exists, grpc::ALREADY_EXISTS, 409},
+                                   {Errc::incompatible, grpc::UNIMPLEMENTED, 501},
+                                   {Errc::limit_exceeded, grpc::RESOURCE_EXHAUSTED, 413},
+                                   {Errc::overloaded, grpc::RESOURCE_EXHAUSTED, 429},
+                                   {Errc::overloaded, grpc::RESOURCE_EXHAUSTED, 503},
+                                   {Errc::out_of_memory, grpc::RESOURCE_EXHAUSTED, 507},
+                                   {Errc::stale_handle, grpc::FAILED_PRECONDITION, 500},
+                                   {Errc::corrupt, grpc::DATA_LOSS, 500},
+                                   {Errc::peer_lost, grpc::UNAVAILABLE, 503},
+                                   {Errc::closed, grpc::UNAVAILABLE, 503},
+                                   {Errc::timeout, grpc::DEADLINE_EXCEEDED, 504},
+                                   {Errc::cancelled, grpc::CANCELLED, 499}};
 
 struct Failure {
   Errc code = Errc::remote;
@@ -88,11 +114,19 @@ struct Failure {
         (got == grpc::UNKNOWN && why == "Stream removed")) {
       return {Errc::peer_lost, why, true};
     }
-    for (const auto& [code, its_status] : statuses) {
+    for (const Status& known : statuses) {
       // Another server's precondition is not about a handle.
-      if (its_status == got && code != Errc::stale_handle) return {code, why};
+      if (known.in_grpc == got && known.code != Errc::stale_handle) return {known.code, why};
     }
     return {Errc::remote, why};
+  }
+
+  /// The same for HTTP, where only a proxy's 502 says that the server is out of reach.
+  static Failure of_http(unsigned status, std::string why) {
+    if (status == 502) return {Errc::peer_lost, std::move(why), true};
+    const Status* known = std::ranges::find(statuses, status, &Status::in_http);
+    return {known == std::end(statuses) || status == 500 ? Errc::remote : known->code,
+            std::move(why)};
   }
 
   [[nodiscard]] std::string label() const {
@@ -109,11 +143,13 @@ struct Failure {
     return shown.empty() ? label() : shown;
   }
 
-  [[nodiscard]] grpc::Status status() const {
-    for (const auto& [its_code, status] : statuses) {
-      if (its_code == code) return {status, message()};
-    }
-    return {grpc::INTERNAL, message()};
+  [[nodiscard]] grpc::Status status() const { return {known().in_grpc, message()}; }
+  [[nodiscard]] unsigned http_status() const { return known().in_http; }
+
+ private:
+  [[nodiscard]] Status known() const {
+    const Status* found = std::ranges::find(statuses, code, &Status::code);
+    return found != std::end(statuses) ? *found : Status{code, grpc::INTERNAL, 500};
   }
 };
 

@@ -71,10 +71,7 @@ class Fields {
   }
 
   std::string string(const Field& field, std::size_t limit, const char* what) {
-    if (field.value > limit) {
-      refuse(Errc::limit_exceeded, what, " has ", field.value, " bytes, and the limit is ", limit,
-             ". Use a shorter one.");
-    }
+    check_length(field.value, limit, what);
     std::string bytes(field.value, '\0');
     copy(bytes.data(), bytes.size());
     return bytes;

@@ -4,6 +4,7 @@
 #include <tensorhop/bundle.hpp>
 
 #include "protocol/parser.hpp"
+#include "protocol/raw.hpp"
 
 /// The second pass over a message: its elements go from gRPC's slices into the pool.
 namespace tensorhop::gateway {
@@ -13,13 +14,12 @@ class Unpacker {
   /// Empty if the pool has no room now. `outline` is what `Parser` made of `message`.
   static std::optional<Bundle> unpack(grpc::ByteBuffer& message, const Outline& outline,
                                       const Pool& pool) {
-    Unpacker unpacker(message, outline.raw, pool);
+    Unpacker unpacker(message, pool);
     Bundle bundle;
-    std::size_t descriptions = 0;
+    std::size_t descriptions = outline.parameter_bytes + outline.options.trace.size();
     for (const TensorOutline& tensor : outline.tensors) {
       unpacker.in_.skip_to(tensor.place.begin);
-      auto made =
-          tensor.type->dtype == DType::string ? unpacker.strings(tensor) : unpacker.numbers(tensor);
+      auto made = tensor.has_strings() ? unpacker.strings(tensor) : unpacker.numbers(tensor);
       if (!made) return std::nullopt;
       bundle.add(*std::move(made));
       descriptions += tensor.name.size() + 64 + 16 * tensor.shape.size();
@@ -30,8 +30,7 @@ class Unpacker {
   }
 
  private:
-  Unpacker(grpc::ByteBuffer& message, bool raw, const Pool& pool)
-      : in_(message), raw_(raw), pool_(pool) {}
+  Unpacker(grpc::ByteBuffer& message, const Pool& pool) : in_(message), pool_(pool) {}
 
   [[nodiscard]] bool has_room(std::size_t bytes) const {
     return pool_.try_allocate(bytes).has_value();
@@ -51,16 +50,12 @@ class Unpacker {
   std::optional<Tensor> numbers(const TensorOutline& tensor) {
     auto made = Tensor::try_create(pool_, tensor.name, tensor.type->dtype, tensor.shape);
     if (!made) return made;
-    if (!raw_) {
+    if (!tensor.raw) {
       read_typed(tensor, made->raw());
       return made;
     }
     in_.copy(made->raw(), tensor.place.size());
-    if (tensor.type->dtype == DType::boolean) {  // C++ allows a bool no other values than 0 and 1.
-      for (std::byte& byte : std::span(made->raw(), tensor.count)) {
-        byte = static_cast<std::byte>(byte != std::byte{0});
-      }
-    }
+    correct_bools(*made);
     return made;
   }
 
@@ -103,34 +98,21 @@ class Unpacker {
     const auto gathered = std::make_unique_for_overwrite<char[]>(tensor.place.size());
     char* next = gathered.get();
     std::vector<std::string_view> texts;
-    texts.reserve(tensor.count);
-    const auto take = [&](std::size_t size) {
-      in_.copy(next, size);
-      texts.emplace_back(next, size);
-      next += size;
-    };
-    if (raw_) {
-      const int end = tensor.place.end;
-      const auto left = [&] { return static_cast<std::size_t>(end - in_.position()); };
-      while (texts.size() < tensor.count && left() >= 4) {
-        const std::size_t size = in_.number(WireType::fixed32, end);
-        if (size > left()) break;
-        take(size);
-      }
-      if (texts.size() != tensor.count || left() != 0) {
-        tensor.refuse("which does not match its raw contents. Give one string for each element, ",
-                      "each after its length in 4 little-endian bytes.");
-      }
+    if (tensor.raw) {
+      in_.copy(next, tensor.place.size());
+      texts = split_strings(tensor, {next, tensor.place.size()});
     } else {
       each_run(tensor, [&](const Field& run) {
-        if (run.type == WireType::bytes) take(run.value);
+        if (run.type != WireType::bytes) return;
+        in_.copy(next, run.value);
+        texts.emplace_back(next, run.value);
+        next += run.value;
       });
     }
     return Tensor::from_strings(pool_, tensor.name, texts).reshape(tensor.shape);
   }
 
   Fields in_;
-  bool raw_;
   const Pool& pool_;
 };
 

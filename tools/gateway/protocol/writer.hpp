@@ -9,8 +9,8 @@
 #include "protocol/datatypes.hpp"
 #include "protocol/fields.hpp"
 
-/// Tensors to a message. protobuf writes all but the raw contents, which follow as slices of the
-/// pool's own memory. Each such slice holds its buffer until gRPC has sent it.
+/// Tensors to a message. protobuf or JSON has all but the raw contents, which follow as slices of
+/// the pool's own memory. Each such slice holds its buffer until it has been sent.
 namespace tensorhop::gateway {
 
 /// Bounds the pool memory that unsent messages hold, so that a peer that does not read cannot fill
@@ -64,12 +64,10 @@ class Writer {
     return finish();
   }
 
- private:
-  /// Less than this is cheaper to copy than to lend.
-  static constexpr std::size_t worth_lending = 8192;
+  // The rest of the public verbs are for a message that has another frame.
 
-  template <class Description>
-  static void describe(const Tensor& tensor, Description& description) {
+  /// Throws `incompatible` for a tensor that the protocol cannot carry.
+  static const Datatype& check(const Tensor& tensor) {
     const std::string_view name = tensor.name();
     if (valid_utf8(name) != name) {
       refuse(Errc::incompatible, "the name of tensor \"", name, "\" is not UTF-8. Rename it.");
@@ -78,8 +76,50 @@ class Writer {
       refuse(Errc::incompatible, "tensor \"", name, "\" has no bytes in the CPU's memory. ",
              "Copy it from the GPU first.");
     }
-    description.set_name(std::string(name));
-    description.set_datatype(std::string(datatype_of(tensor.dtype(), name).name));
+    return datatype_of(tensor.dtype(), name);
+  }
+
+  void check_size(std::size_t size) const {
+    if (size <= max_message_) return;
+    refuse(Errc::limit_exceeded, "the message would have at least ", size,
+           " bytes, and the gateway's limit is ", max_message_, ". Raise its --max-message.");
+  }
+
+  /// It stops counting past the limit.
+  [[nodiscard]] std::size_t size_of_contents(const Tensor& tensor) const {
+    if (tensor.dtype() != DType::string) return tensor.nbytes();
+    std::size_t size = 0;
+    for (std::size_t index = 0; index < tensor.size() && size <= max_message_; ++index) {
+      size += 4 + tensor.string_at(index).size();
+    }
+    return size;
+  }
+
+  void append(std::string bytes) {
+    check_size(size_ += bytes.size());
+    copied_ = copied_.empty() ? std::move(bytes) : std::move(copied_) + bytes;
+  }
+
+  void append_contents(const Tensor& tensor) {
+    check_size(size_ += size_of_contents(tensor));
+    tensor.dtype() == DType::string ? write_strings(tensor) : write_numbers(tensor);
+  }
+
+  [[nodiscard]] std::size_t size() const { return size_; }
+
+  std::vector<grpc::Slice> slices() && {
+    flush();
+    return std::move(slices_);
+  }
+
+ private:
+  /// Less than this is cheaper to copy than to lend.
+  static constexpr std::size_t worth_lending = 8192;
+
+  template <class Description>
+  static void describe(const Tensor& tensor, Description& description) {
+    description.set_datatype(std::string(check(tensor).name));
+    description.set_name(std::string(tensor.name()));
     description.mutable_shape()->Add(tensor.shape().begin(), tensor.shape().end());
   }
 
@@ -93,32 +133,12 @@ class Writer {
 
   void write(const google::protobuf::MessageLite& head, std::uint32_t field,
              const Bundle& tensors) {
-    copied_ = head.SerializeAsString();
-    count(copied_.size());
+    append(head.SerializeAsString());
     for (const Tensor& tensor : tensors) {
-      const bool strings = tensor.dtype() == DType::string;
-      const std::size_t size = strings ? size_of_strings(tensor) : tensor.nbytes();
-      const std::string start = opening(field, size);
-      count(start.size() + size);
-      copied_ += start;
-      strings ? write_strings(tensor) : write_numbers(tensor);
+      append(opening(field, size_of_contents(tensor)));
+      append_contents(tensor);
     }
     flush();
-  }
-
-  void count(std::size_t bytes) {
-    size_ += bytes;
-    if (size_ <= max_message_) return;
-    refuse(Errc::limit_exceeded, "the message would have at least ", size_,
-           " bytes, and the gateway's limit is ", max_message_, ". Raise its --max-message.");
-  }
-
-  [[nodiscard]] std::size_t size_of_strings(const Tensor& tensor) const {
-    std::size_t size = 0;
-    for (std::size_t index = 0; index < tensor.size() && size <= max_message_; ++index) {
-      size += 4 + tensor.string_at(index).size();
-    }
-    return size;
   }
 
   void write_strings(const Tensor& tensor) {

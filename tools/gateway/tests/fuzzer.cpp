@@ -1,18 +1,12 @@
 // Fuzzes both passes of the parser, and the writer, against protobuf's own parser. An input's first
-// byte chooses the kind of message and where gRPC would have cut it into slices.
-#include <iostream>
-
+// byte chooses the kind of message and where gRPC would have cut it into slices. From 128 on, it
+// chooses HTTP.
+#include "fuzz_http.hpp"
 #include "protocol/unpack.hpp"
 #include "protocol/writer.hpp"
 
 namespace tensorhop::gateway {
 namespace {
-
-void require(bool truth, const char* what) {
-  if (truth) return;
-  std::cerr << "fuzzer: " << what << '\n';
-  std::abort();
-}
 
 std::string bytes_of(const Tensor& tensor) {
   if (tensor.dtype() != DType::string) {
@@ -112,6 +106,7 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   static const Pool pool = Pool::create({.capacity = 16 * gateway::mib});
   static const google::protobuf::LogSilencer quiet;
   if (size == 0) return -1;
+  if (data[0] >= 128) return gateway::try_http(data[0] - 128U, {data + 1, data + size}), 0;
   gateway::try_input(pool, data[0], {data + 1, data + size});
   gateway::require(pool.stats().used_bytes == 0, "a buffer is left in the pool");
   return 0;

@@ -1,17 +1,23 @@
 """Starts machines and gateways, on loopback, and builds messages for them."""
 
+import io
+import json
 import os
 import select
 import signal
 import socket
 import subprocess
 import time
+from http.client import HTTPResponse
 from pathlib import Path
+from types import SimpleNamespace
 
 import grpc
 import numpy as np
 import pytest
 import tritonclient.grpc as triton
+import tritonclient.http as triton_http
+from google.protobuf.json_format import MessageToDict
 from tritonclient.grpc import service_pb2, service_pb2_grpc
 from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 
@@ -26,6 +32,12 @@ CHANNEL_OPTIONS = [
     ("grpc.max_receive_message_length", -1),
 ]
 
+# What `refusal` starts with, over gRPC or HTTP.
+INVALID = "INVALID_ARGUMENT", "400"
+UNIMPLEMENTED = "UNIMPLEMENTED", "501"
+UNAVAILABLE = "UNAVAILABLE", "503"
+TIMED_OUT = "DEADLINE_EXCEEDED", "504"
+
 
 def eventually(condition):
     deadline = time.monotonic() + PATIENCE
@@ -34,11 +46,64 @@ def eventually(condition):
         time.sleep(0.005)
 
 
-def read_line(process):
-    assert select.select([process.stdout], [], [], PATIENCE)[0], "the process says nothing"
-    line = process.stdout.readline()
-    assert line, f"the process has ended with {process.wait()}"
-    return line.strip()
+def read_line(process, stream=None):
+    """It reads no further than the line, so that `select` sees the next."""
+    descriptor, line = (stream or process.stdout).fileno(), b""
+    while not line.endswith(b"\n"):
+        assert select.select([descriptor], [], [], PATIENCE)[0], "the process says nothing"
+        line += (byte := os.read(descriptor, 1))
+        assert byte, f"the process has ended with {process.wait()}"
+    return line.decode().rstrip()
+
+
+def read_response(stream):
+    """From a binary file. It passes over a "100 Continue"."""
+    response = HTTPResponse(SimpleNamespace(makefile=lambda _: stream))
+    response.begin()
+    return response
+
+
+def curl(url, *options, body=None):
+    """The response, with the verbs that tritonclient.http expects of one."""
+    command = ["curl", "-q", "-sSi", "--noproxy", "*", "-m", str(PATIENCE), url, *map(str, options)]
+    command += [] if body is None else ["--data-binary", "@-"]
+    sent = body.encode() if isinstance(body, str) else body
+    output = subprocess.run(command, input=sent, stdout=subprocess.PIPE, check=True).stdout
+    response = read_response(io.BytesIO(output))
+    return SimpleNamespace(
+        status_code=response.status,
+        get=response.getheader,
+        read=lambda length=None: response.read(length),
+        json=lambda: json.load(response),
+    )
+
+
+class HttpClient(triton_http.InferenceServerClient):
+    """tritonclient.http, for the inputs and outputs that the tests make for gRPC."""
+
+    def infer(self, model, given, outputs=(), **options):
+        arrays = [
+            triton_http.InferInput(one.name(), one.array.shape, one.datatype()) for one in given
+        ]
+        for made, one in zip(arrays, given, strict=True):
+            made.set_data_from_numpy(one.array)
+        wanted = [triton_http.InferRequestedOutput(one.name()) for one in outputs]
+        return super().infer(model, arrays, outputs=wanted, **options)
+
+
+class CurlClient(HttpClient):
+    """The same requests, which curl sends."""
+
+    def __init__(self, address):
+        super().__init__(address)
+        self.url = f"http://{address}/"
+
+    def _post(self, request_uri, request_body, headers, query_params):
+        fields = [f"-H{name}: {value}" for name, value in (headers or {}).items()]
+        return curl(self.url + request_uri, *fields, body=request_body)
+
+    def _get(self, request_uri, headers, query_params):
+        return self._post(request_uri, None, headers, query_params)
 
 
 class Machine:
@@ -68,9 +133,10 @@ class World:
 
     def __init__(self):
         self.machines, self.gateways, self.closers = [], [], []
+        self.servers = []  # what stops each server of another kind, after its importers
 
-    def machine(self, *models, name="a", capacity=256 * MIB):
-        command = [BUILD / "gateway_test_machine", name, str(capacity)]
+    def machine(self, *models, name="a", capacity=256 * MIB, pool=None):
+        command = [BUILD / "gateway_test_machine", name, str(capacity), *[pool] * bool(pool)]
         pipe = subprocess.PIPE
         machine = Machine(subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True))
         self.machines.append(machine)
@@ -78,16 +144,19 @@ class World:
             machine.do("serve", model)
         return machine
 
-    def gateway(self, verb, machine, *arguments):
+    def gateway(self, verb, machine, *arguments, **popen):
         command = [GATEWAY, verb, "--pool", machine.pool, *map(str, arguments)]
-        self.gateways.append(subprocess.Popen(command, stdout=subprocess.PIPE, text=True))
+        self.gateways.append(subprocess.Popen(command, stdout=subprocess.PIPE, **popen))
         return self.gateways[-1]
 
-    def export(self, machine, *arguments, listen="127.0.0.1:0"):
-        gateway = self.gateway("export", machine, "--listen", listen, *arguments)
-        line = read_line(gateway)
-        assert line.startswith("listening on ")
-        gateway.address = line.split()[-1]
+    def export(self, machine, *arguments, listen="127.0.0.1:0", http="127.0.0.1:0", **popen):
+        """The gateway gets `address` for gRPC, and `url` and `http_address`."""
+        options = "--listen", listen, "--http", http
+        gateway = self.gateway("export", machine, *options, *arguments, **popen)
+        lines = [read_line(gateway) for _ in range(2)]
+        assert all(line.startswith("listening on ") for line in lines)
+        gateway.address, gateway.url = (line.split()[-1] for line in lines)
+        gateway.http_address = gateway.url.split("://")[1]
         return gateway
 
     def import_(self, machine, sources, *models, options=()):
@@ -111,6 +180,20 @@ class World:
         self.closers.append(lambda: (client.stop_stream(cancel_requests=True), client.close()))
         return client
 
+    def client_by(self, way, gateway):
+        if way == "grpc":
+            return self.client(gateway.address)
+        client = (CurlClient if way == "curl" else HttpClient)(gateway.http_address)
+        self.closers.append(client.close)
+        return client
+
+    def connect(self, gateway):
+        """A socket to its port for HTTP."""
+        host, port = gateway.http_address.rsplit(":", 1)
+        connection = socket.create_connection((host, int(port)), PATIENCE)
+        self.closers.append(connection.close)
+        return connection
+
     def channel(self, address, *options):
         channel = grpc.insecure_channel(address, [*CHANNEL_OPTIONS, *options])
         self.closers.append(channel.close)
@@ -131,6 +214,8 @@ class World:
             for process in [*self.gateways, *(machine.process for machine in self.machines)]:
                 process.kill()
                 process.communicate()
+            for stop in self.servers:
+                stop()
 
 
 def inputs(**arrays):
@@ -140,7 +225,14 @@ def inputs(**arrays):
         array = np.array([value], np.int64) if isinstance(value, int) else value
         made.append(triton.InferInput(name, array.shape, np_to_triton_dtype(array.dtype)))
         made[-1].set_data_from_numpy(array)
+        made[-1].array = array
     return made
+
+
+def as_dict(answer):
+    """A result, or an answer from a client of either protocol."""
+    answer = answer.get_response() if hasattr(answer, "get_response") else answer
+    return answer if isinstance(answer, dict) else MessageToDict(answer, True, True)
 
 
 def strings(*texts):

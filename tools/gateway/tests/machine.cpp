@@ -1,7 +1,7 @@
 // Stands for a machine in the tests: a pool, some models, and a client. It prints the pool's
 // address, and then answers each line on its standard input with a line.
 //
-//   gateway_test_machine NAME CAPACITY
+//   gateway_test_machine NAME CAPACITY [POOL]
 #include <condition_variable>
 #include <iostream>
 #include <list>
@@ -42,8 +42,7 @@ class Counters {
 
 class Machine {
  public:
-  Machine(std::string name, std::size_t capacity)
-      : name_(std::move(name)), pool_(hop::Pool::create({.capacity = capacity})) {
+  Machine(std::string name, hop::Pool pool) : name_(std::move(name)), pool_(std::move(pool)) {
     std::cout << pool_.address() << std::endl;
   }
 
@@ -92,6 +91,10 @@ class Machine {
       options.inputs = {{"x", DType::float32, {-1, 4}}};
       options.outputs = options.inputs;
     }
+    if (model == "fixed") {
+      options.inputs = {{"x", DType::float32, {-1, 4}}, {"scale", DType::float32, {1}, true}};
+    }
+    options.streams = model == "count";
     if (model == "narrow") options.max_queue = 1;
     hop::Server<Bundle, Bundle> server(pool_, model, options);
     const std::int64_t index = counters_.add("servers");
@@ -114,6 +117,13 @@ class Machine {
            number("priority", static_cast<std::int64_t>(call.priority())),
            number("key", static_cast<std::int64_t>(call.affinity().value_or(-1))),
            number("seconds", deadline ? (*deadline - std::chrono::steady_clock::now()) / 1s : -1)});
+    } else if (model == "notes") {
+      call.reply(
+          {describe(call.parameters()), Tensor::from_strings(pool_, "trace", {call.trace()})});
+    } else if (model == "gated") {  // It writes its items, waits at its gate, and replies or fails.
+      write_items(call, given(request, "items"), 0);
+      counters_.await("gate", given(request, "gate"), call.stop_token());
+      request.contains("code") ? fail() : call.reply({request.at("x"), number("turn", turn)});
     } else if (model == "hold" || model == "narrow") {
       const bool released = counters_.await("release", 1, call.stop_token());
       released ? call.reply(request) : static_cast<void>(counters_.add("cancelled"));
@@ -137,6 +147,18 @@ class Machine {
     }
   }
 
+  /// Each becomes a string: its name, the index of its type, and its value.
+  [[nodiscard]] Tensor describe(const hop::Parameters& parameters) const {
+    std::vector<std::string> lines;
+    for (const auto& [name, value] : parameters) {
+      std::ostringstream line;
+      line << name << " " << value.index() << " ";
+      std::visit([&](const auto& one) { line << one; }, value);
+      lines.push_back(line.str());
+    }
+    return Tensor::from_strings(pool_, "parameters", lines);
+  }
+
   void write_items(Call& call, std::int64_t items, std::int64_t size) {
     try {
       for (std::int64_t index = 0; index < items; ++index) {
@@ -158,9 +180,10 @@ class Machine {
   }
 
   /// Gives the machine that answered and the key that it saw, or the error's name. A negative key
-  /// is none.
+  /// is none, and -2 adds a parameter that the protocol reserves.
   std::string call(const std::string& service, std::int64_t key, std::int64_t retries) const {
     hop::CallOptions options{.timeout = 60s, .retries = static_cast<std::size_t>(retries)};
+    if (key == -2) options.parameters["timeout"] = std::int64_t{1};
     if (key >= 0) options.affinity = static_cast<std::uint64_t>(key);
     try {
       const Bundle reply = Client(pool_, service).call({number("x", 1)}, options);
@@ -204,8 +227,10 @@ class Machine {
 }  // namespace
 
 int main(int argc, char** argv) {
-  if (argc != 3) return 2;
-  Machine machine(argv[1], std::stoul(argv[2]));
+  if (argc < 3) return 2;
+  const hop::PoolOptions options{.capacity = std::stoul(argv[2])};
+  Machine machine(argv[1],
+                  argc > 3 ? hop::Pool::create(argv[3], options) : hop::Pool::create(options));
   for (std::string line; std::getline(std::cin, line);) {
     std::istringstream words(line);
     std::string verb;

@@ -1,65 +1,30 @@
-"""tritonclient's calls, straight to an exporter, and again through an importer behind another."""
+"""Plain calls by tritonclient.grpc, tritonclient.http and curl. They go straight to an exporter,
+and again through an importer behind another."""
 
-import asyncio
-import queue
-from types import SimpleNamespace
+from concurrent.futures import ThreadPoolExecutor
 
 import ml_dtypes
 import numpy as np
 import pytest
 import tritonclient.grpc as triton
-import tritonclient.grpc.aio as triton_aio
 from harness import (
-    CHANNEL_OPTIONS,
+    INVALID,
     MIB,
-    PATIENCE,
+    TIMED_OUT,
+    UNAVAILABLE,
+    UNIMPLEMENTED,
     World,
+    as_dict,
     eventually,
     inputs,
     refusal,
-    request,
     strings,
-    tensor,
 )
 
-MODELS = ["echo", "who", "who", "hold", "count", "fail", "die", "views", "complex", "declared"]
+ROUTES = ["grpc", "http", "curl", "grpc over grpc", "http over http"]
+TRACEPARENT = "00-" + "1a" * 16 + "-" + "2b" * 8 + "-01"
 
-
-@pytest.fixture(scope="module", params=["exported", "imported"])
-def route(request):
-    world, names = World(), sorted(set(MODELS))
-    try:
-        machine = world.machine(*MODELS)
-        address = world.export(machine, "--threads", 2, *names).address
-        if request.param == "imported":
-            middle = world.machine()
-            world.import_(middle, address, *names)
-            address = world.export(middle, *names).address
-        yield SimpleNamespace(machine=machine, address=address, machines=world.machines)
-    finally:
-        world.close()
-
-
-@pytest.fixture(autouse=True)
-def leaves_nothing_in_any_pool(route):
-    yield
-    eventually(lambda: all(machine.used() == 0 for machine in route.machines))
-
-
-@pytest.fixture
-def client(route, world):
-    return world.client(route.address)
-
-
-def start_stream(client, **options):
-    """Returns a function that gives the next result or error."""
-    got = queue.Queue()
-    client.start_stream(lambda result, error: got.put(error or result), **options)
-    return lambda: got.get(timeout=PATIENCE)
-
-
-def is_final(result):
-    return result.get_response().parameters["triton_final_response"].bool_param
+pytestmark = pytest.mark.usefixtures("leaves_nothing_in_any_pool")
 
 
 def test_every_dtype_comes_back_as_it_went(client):
@@ -74,8 +39,8 @@ def test_every_dtype_comes_back_as_it_went(client):
         "naïve name": np.ones((1,) * 8, np.uint8),
     }
     result = client.infer("echo", inputs(**sent), request_id="first")
-    assert [output.name for output in result.get_response().outputs] == list(sent)
-    assert result.get_response().id == "first"
+    assert [output["name"] for output in as_dict(result)["outputs"]] == list(sent)
+    assert as_dict(result)["id"] == "first"
     for name, array in sent.items():
         got = result.as_numpy(name)
         assert (got.dtype, got.shape, got.tobytes()) == (array.dtype, array.shape, array.tobytes())
@@ -89,32 +54,9 @@ def test_strings_keep_any_bytes(client):
 
 
 def test_a_request_may_have_no_tensors_or_the_most(client):
-    assert not client.infer("echo", []).get_response().outputs
+    assert not as_dict(client.infer("echo", []))["outputs"]
     result = client.infer("echo", inputs(**{f"x{index}": index for index in range(1024)}))
     assert result.as_numpy("x1023") == [1023]
-
-
-def test_typed_contents_are_read(route, world):
-    cases = [
-        ("BOOL", "bool_contents", [True, False]),
-        ("INT8", "int_contents", [-128, 127]),
-        ("INT16", "int_contents", [-32768, 32767]),
-        ("INT32", "int_contents", [-(2**31), 2**31 - 1]),
-        ("INT64", "int64_contents", [-(2**63), 2**63 - 1]),
-        ("UINT8", "uint_contents", [0, 255]),
-        ("UINT16", "uint_contents", [0, 65535]),
-        ("UINT32", "uint_contents", [0, 2**32 - 1]),
-        ("UINT64", "uint64_contents", [0, 2**64 - 1]),
-        ("FP32", "fp32_contents", [0.5, -2.0]),
-        ("FP64", "fp64_contents", [0.1, 1e300]),
-        ("BYTES", "bytes_contents", [b"", b"\xfe"]),
-    ]
-    tensors = [tensor(kind, [2], kind, **{field: values}) for kind, field, values in cases]
-    response = world.stub(route.address).ModelInfer(
-        request("echo", [*tensors, tensor("FP16", [0])])
-    )
-    for kind, _, values in cases:
-        assert triton.InferResult(response).as_numpy(kind).tolist() == values
 
 
 def test_views_leave_in_row_major_order(client):
@@ -128,167 +70,132 @@ def test_views_leave_in_row_major_order(client):
 def test_only_the_requested_outputs_come(client):
     sent = inputs(a=1, b=2, c=3)
     result = client.infer("echo", sent, outputs=[*map(triton.InferRequestedOutput, "ca")])
-    assert [output.name for output in result.get_response().outputs] == ["c", "a"]
+    assert [output["name"] for output in as_dict(result)["outputs"]] == ["c", "a"]
     text = refusal(client.infer, "echo", sent, outputs=[triton.InferRequestedOutput("d")])
-    assert text.startswith("INVALID_ARGUMENT") and '"d"' in text and '"a", "b", "c"' in text
+    assert text.startswith(INVALID) and '"d"' in text and '"a", "b", "c"' in text
+
+
+def test_the_configuration_tells_of_servers_batches_and_streams(client):
+    def config(model):
+        answer = as_dict(client.get_model_config(model))
+        return answer.get("config", answer)
+
+    def inputs_of(model):
+        return [([*map(int, one["dims"])], one["optional"]) for one in config(model)["input"]]
+
+    assert config("who")["instance_group"][0]["count"] == 2
+    assert config("declared")["input"][0]["data_type"] == "TYPE_FP32"
+    assert config("declared")["max_batch_size"] >= 8 and inputs_of("declared") == [([4], False)]
+    assert config("fixed")["max_batch_size"] == config("echo")["max_batch_size"] == 0
+    assert inputs_of("fixed") == [([-1, 4], False), ([1], True)]
+    assert config("count")["model_transaction_policy"]["decoupled"]
+    assert not config("echo")["model_transaction_policy"]["decoupled"]
 
 
 def test_a_signature_is_shown_and_enforced(client):
-    metadata, config = client.get_model_metadata("declared"), client.get_model_config("declared")
-    for spec in (*metadata.inputs, *metadata.outputs):
-        assert (spec.name, spec.datatype, spec.shape) == ("x", "FP32", [-1, 4])
-    assert len(metadata.inputs) == len(metadata.outputs) == 1
-    assert config.config.input[0].data_type == triton.model_config_pb2.TYPE_FP32
-    assert config.config.output[0].dims == [-1, 4]
-    assert client.get_model_config("who").config.instance_group[0].count == 2
+    metadata = as_dict(client.get_model_metadata("declared"))
+    for spec in (*metadata["inputs"], *metadata["outputs"]):
+        assert (spec["name"], spec["datatype"], [*map(int, spec["shape"])]) == (
+            "x",
+            "FP32",
+            [-1, 4],
+        )
+    assert len(metadata["inputs"]) == len(metadata["outputs"]) == 1
     client.infer("declared", inputs(x=np.ones((3, 4), np.float32)))
     text = refusal(client.infer, "declared", inputs(x=np.ones((3, 5), np.float32)))
-    assert text.startswith("INVALID_ARGUMENT") and '"x"' in text
+    assert text.startswith(INVALID) and '"x"' in text
 
 
-def test_options_reach_the_handler(client):
+def test_options_reach_the_handler(client, route):
     def seen(name, **options):
         return client.infer("who", [], **options).as_numpy(name)[0]
 
     assert [seen("priority", priority=level) for level in (0, 1, 2, 3, 9)] == [1, 2, 1, 0, 0]
-    assert [seen("key", sequence_id=key) for key in (0, 42, "0", 2**63 - 1)] == [
-        -1,
-        42,
-        0,
-        2**63 - 1,
-    ]
-    assert seen("key", sequence_id="ann") == seen("key", sequence_id="ann")
-    assert seen("key", sequence_id="ann") != seen("key", sequence_id="bob")
+    numbers = [0, 42, "tensorhop-key-0", 2**63 - 1]
+    assert [seen("key", sequence_id=key) for key in numbers] == [-1, 42, 0, 2**63 - 1]
+    texts = [seen("key", sequence_id=key) for key in ("ann", "bob", "42", "0042", "0", "ann")]
+    assert len({42, 0, *texts}) == 7 and texts[0] == texts[-1]
     assert seen("seconds") == -1
+    assert 400 < seen("seconds", timeout=500_000_000) < 550
+    if route.way != "grpc":
+        return
     assert 900 < seen("seconds", client_timeout=1000) < 1100
     assert 400 < seen("seconds", client_timeout=1000, timeout=500_000_000) < 550
 
 
 @pytest.mark.parametrize(
-    ("code", "status"),
+    ("code", "in_grpc", "in_http"),
     [
-        (1, "INVALID_ARGUMENT"),
-        (3, "NOT_FOUND"),
-        (4, "ALREADY_EXISTS"),
-        (7, "RESOURCE_EXHAUSTED"),
-        (9, "DATA_LOSS"),
-        (11, "UNAVAILABLE"),
-        (12, "DEADLINE_EXCEEDED"),
-        (13, "CANCELLED"),
-        (14, "RESOURCE_EXHAUSTED"),
-        (15, "INTERNAL"),
+        (1, "INVALID_ARGUMENT", "400"),
+        (3, "NOT_FOUND", "404"),
+        (4, "ALREADY_EXISTS", "409"),
+        (7, "RESOURCE_EXHAUSTED", "507"),
+        (9, "DATA_LOSS", "500"),
+        (11, "UNAVAILABLE", "503"),
+        (12, "DEADLINE_EXCEEDED", "504"),
+        (13, "CANCELLED", "499"),
+        (14, "RESOURCE_EXHAUSTED", "429"),
+        (15, "INTERNAL", "500"),
     ],
 )
-def test_a_handlers_error_has_its_natural_status(client, code, status):
+def test_a_handlers_error_has_its_natural_status(client, code, in_grpc, in_http):
     text = refusal(client.infer, "fail", inputs(code=code, why=strings("no café\n100%".encode())))
-    assert text.startswith(status) and text.endswith("no café\n100%")
+    assert text.startswith((in_grpc, in_http)) and text.endswith("no café\n100%")
 
 
 def test_a_long_or_binary_error_text_still_arrives(client):
     sent = inputs(code=1, why=strings(b"head\xff" + "é".encode() * 50_000 + b"tail"))
     text = refusal(client.infer, "fail", sent)
-    assert text.startswith("INVALID_ARGUMENT") and "headé" in text and text.endswith("étail")
-    receive = start_stream(client)
-    client.async_stream_infer("fail", sent)
-    assert receive().message().endswith("étail")
+    assert text.startswith(INVALID) and "headé" in text and text.endswith("étail")
 
 
 def test_a_lost_server_and_a_foreign_dtype_are_told(client):
-    assert refusal(client.infer, "die", []).startswith("UNAVAILABLE")
+    assert refusal(client.infer, "die", []).startswith(UNAVAILABLE)
     text = refusal(client.infer, "complex", [])
-    assert text.startswith("UNIMPLEMENTED") and '"z" is complex64' in text
+    assert text.startswith(UNIMPLEMENTED) and '"z" is complex64' in text
 
 
-def test_asynchronous_calls_each_get_their_own_reply(client):
-    got = queue.Queue()
-    for x in range(300):
-        client.async_infer("echo", inputs(x=x), lambda result, error, x=x: got.put((x, result)))
-    for _ in range(300):
-        x, result = got.get(timeout=PATIENCE)
-        assert result.as_numpy("x") == [x]
+def test_calls_at_the_same_time_each_get_their_own_reply(route):
+    def call_many(first):
+        own = World()
+        try:
+            client = own.client_by(route.way, route.gateway)
+            return [client.infer("echo", inputs(x=first + x)).as_numpy("x")[0] for x in range(8)]
+        finally:
+            own.close()
+
+    with ThreadPoolExecutor(8) as threads:
+        got = [x for part in threads.map(call_many, range(0, 64, 8)) for x in part]
+    assert got == list(range(64))
 
 
-def test_the_asyncio_client_works(route):
-    async def main():
-        options = {"channel_args": CHANNEL_OPTIONS}
-        async with triton_aio.InferenceServerClient(route.address, **options) as client:
-            return await asyncio.gather(*(client.infer("echo", inputs(x=x)) for x in range(20)))
-
-    assert [result.as_numpy("x")[0] for result in asyncio.run(main())] == list(range(20))
-
-
-@pytest.mark.parametrize("limit", [{"client_timeout": 0.2}, {"timeout": 200_000}])
-def test_a_timeout_ends_the_call_and_its_handler(client, route, limit):
-    assert refusal(client.infer, "hold", inputs(x=1), **limit).startswith("DEADLINE_EXCEEDED")
+def test_a_timeout_ends_the_call_and_its_handler(client, route):
+    assert refusal(client.infer, "hold", inputs(x=1), timeout=200_000).startswith(TIMED_OUT)
     eventually(lambda: route.machine.stats("hold")["running"] == 0)
 
 
-def test_a_cancel_reaches_the_handler(client, route):
-    begun, cancelled = route.machine.count("begun"), route.machine.count("cancelled")
-    got = queue.Queue()
-    call = client.async_infer("hold", inputs(x=1), lambda result, error: got.put(error))
-    eventually(lambda: route.machine.count("begun") > begun)
-    call.cancel()
-    assert got.get(timeout=PATIENCE).status() == "StatusCode.CANCELLED"
-    eventually(lambda: route.machine.count("cancelled") > cancelled)
+def test_parameters_reach_the_handler_with_their_types(client):
+    def seen(**options):
+        return [
+            line.decode() for line in client.infer("notes", [], **options).as_numpy("parameters")
+        ]
+
+    given = {"greedy": True, "scale": -5, "top_p": 0.5, "text": 'é "x"\r\n'}
+    expected = ["greedy 0 1", "scale 1 -5", 'text 3 é "x"\r\n', "top_p 2 0.5"]
+    assert seen(parameters=given, priority=1, timeout=10**8) == expected
+    assert seen() == []
+    assert seen(sequence_id=7, sequence_start=True) == ["sequence_end 0 0", "sequence_start 0 1"]
+    assert "sequence_id 3 0042" in seen(sequence_id="0042")
+    assert "65536" in refusal(seen, parameters={"a": "x" * 40_000, "b": "x" * 40_000})
 
 
-def test_a_stream_gives_its_items_in_order_and_then_its_end(client):
-    receive = start_stream(client)
-    for items in 500, 0:
-        sent = inputs(items=items, size=20_000)
-        client.async_stream_infer("count", sent, request_id="s", enable_empty_final_response=True)
-        results = [receive()]
-        while not is_final(results[-1]):
-            results.append(receive())
-        assert {result.get_response().id for result in results} == {"s"}
-        indexes = [result.as_numpy("index") for result in results]
-        assert [index[0] for index in indexes if index is not None] == list(range(items))
+def test_the_id_and_the_traceparent_reach_the_handler(client):
+    def seen(**options):
+        return client.infer("notes", [], **options).as_numpy("trace")[0].decode()
 
-
-def test_a_plain_reply_on_a_stream_is_one_final_response(client):
-    receive = start_stream(client)
-    for x in range(20):
-        client.async_stream_infer("echo", inputs(x=x), enable_empty_final_response=True)
-        result = receive()
-        assert is_final(result) and result.as_numpy("x") == [x]
-
-
-def test_a_stream_outlives_its_requests_errors(client):
-    receive = start_stream(client)
-    client.async_stream_infer("count", inputs(items=2, code=1, why=strings(b"enough")))
-    assert [receive().as_numpy("index") for _ in range(2)] == [[0], [1]]
-    assert receive().message().endswith("enough")
-    client.async_stream_infer("absent", [])
-    assert 'no model "absent"' in receive().message()
-    client.async_stream_infer("hold", [], timeout=100_000)
-    assert isinstance(receive(), Exception)
-    client.async_stream_infer("echo", inputs(x=5))
-    client.stop_stream()
-    assert receive().as_numpy("x") == [5]
-
-
-def test_a_sequence_runs_in_order_on_one_server(client):
-    receive = start_stream(client)
-    for x in range(400):
-        padding = np.zeros(MIB if x % 40 == 0 else 0, np.uint8)
-        client.async_stream_infer("who", inputs(x=x, padding=padding), sequence_id=7)
-    results = sorted((receive() for _ in range(400)), key=lambda one: one.as_numpy("turn")[0])
-    assert [result.as_numpy("x")[0] for result in results] == list(range(400))
-    assert len({result.as_numpy("server")[0] for result in results}) == 1
-
-
-def test_cancelling_a_stream_stops_its_handler(client, route):
-    cancelled = route.machine.count("cancelled")
-    receive = start_stream(client)
-    client.async_stream_infer("count", inputs(items=2**60, size=100_000))
-    assert receive().as_numpy("index") == [0]
-    client.stop_stream(cancel_requests=True)
-    eventually(lambda: route.machine.count("cancelled") > cancelled)
-
-
-def test_a_streams_timeout_ends_it_and_its_handler(client, route):
-    receive = start_stream(client, stream_timeout=1)
-    client.async_stream_infer("hold", inputs(x=1))
-    assert isinstance(receive(), Exception)
-    eventually(lambda: route.machine.stats("hold")["running"] == 0)
+    header = {"traceparent": TRACEPARENT}
+    assert seen() == ""
+    assert seen(request_id="é 1\r\nX: y") == "é 1\r\nX: y"
+    assert seen(headers=header.copy()) == TRACEPARENT
+    assert seen(headers=header.copy(), request_id="r 1") == TRACEPARENT + " r 1"
+    assert seen(request_id=TRACEPARENT + "\r\nX:y") == TRACEPARENT + "\r\nX:y"

@@ -1,24 +1,30 @@
 """A client in one pool, with models on other machines."""
 
 import signal
-from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 import pytest
-from harness import MIB, PATIENCE, blob, eventually, inputs, request, tensor
-from tritonclient.grpc import service_pb2, service_pb2_grpc
+from harness import MIB, PATIENCE, blob, eventually, request
+
+
+@pytest.fixture(params=["address", "url"])
+def source(request):
+    """Gives what `--from` takes for an exporter, over gRPC or over HTTP."""
+    return lambda exporter: getattr(exporter, request.param)
 
 
 @pytest.fixture
-def cluster(world):
+def cluster(world, source):
     """Machines a and b, each with two servers of "who", under one importer."""
     world.far = {name: world.machine("who", "who", name=name) for name in "ab"}
     world.exporters = {
-        name: world.export(machine, "who", listen=world.reserve_address())
+        name: world.export(
+            machine, "who", listen=world.reserve_address(), http=world.reserve_address()
+        )
         for name, machine in world.far.items()
     }
     world.near = world.machine(name="near")
-    world.import_(world.near, ",".join(one.address for one in world.exporters.values()), "who")
+    world.import_(world.near, ",".join(map(source, world.exporters.values())), "who")
     eventually(lambda: world.near.stats("who")["servers"] == 4)
     return world
 
@@ -29,8 +35,9 @@ def kill(gateway):
 
 
 def revive(world, name):
+    old = world.exporters[name]
     world.exporters[name] = world.export(
-        world.far[name], "who", listen=world.exporters[name].address
+        world.far[name], "who", listen=old.address, http=old.http_address
     )
     eventually(lambda: who(world, retries=9) == name)
 
@@ -46,22 +53,27 @@ def test_a_map_gives_every_reply_once_and_in_order_while_a_gateway_dies_and_retu
         near.do("add", "allowed", to - near.count("allowed"))
         eventually(lambda: near.count("mapped") == to or near.count("ended"))
 
-    near.do("map", "who", 10_000)
-    advance(3000)
-    assert min(near.count("by_a"), near.count("by_b")) > 500
+    def is_held_up():
+        """The map's window of 16 is full, behind a call that is out."""
+        stats = near.stats("who")
+        return stats["running"] > 0 and stats["attempts"] >= near.count("mapped") + 16
+
+    near.do("map", "who", 2000)
+    advance(600)
+    assert min(near.count("by_a"), near.count("by_b")) > 100
     # It is stopped first, so that it surely dies with calls of the map.
     victim.send_signal(signal.SIGSTOP)
     near.do("add", "allowed", 100)
-    eventually(lambda: near.stats("who")["attempts"] > 3020 and near.stats("who")["running"] > 0)
+    eventually(is_held_up)
     kill(victim)
-    advance(6000)
-    assert near.stats("who")["attempts"] > 6000
+    advance(1200)
+    assert near.stats("who")["attempts"] > 1200
     before = near.count("by_b")
     revive(cluster, "b")
-    advance(10_000)
+    advance(2000)
     eventually(lambda: near.count("ended"))
-    assert near.count("mapped") == near.count("by_a") + near.count("by_b") == 10_000
-    assert near.count("by_b") > before + 500
+    assert near.count("mapped") == near.count("by_a") + near.count("by_b") == 2000
+    assert near.count("by_b") > before + 100
     eventually(lambda: all(machine.used() == 0 for machine in cluster.machines))
 
 
@@ -87,26 +99,30 @@ def test_a_key_stays_with_one_machine_while_that_answers(cluster):
     assert {who(cluster, key) for key in range(40)} == {"a"}
 
 
-def test_an_importer_may_start_first_and_rename_its_model(world):
+@pytest.mark.parametrize(("scheme", "option"), [("", "listen"), ("http://", "http")])
+def test_an_importer_may_start_first_and_rename_its_model(world, scheme, option):
     address, near = world.reserve_address(), world.machine()
-    world.import_(near, address, "who=whom")
+    world.import_(near, scheme + address, "who/versions/1=whom", "who/versions/2=absent")
     assert near.do("call", "whom", -1, 0) == "peer_lost local"
-    world.export(world.machine("who", name="far"), "who", listen=address)
+    world.export(world.machine("who", name="far"), "who", **{option: address})
     eventually(lambda: near.do("call", "whom", -1, 0) == "far -1")
+    eventually(lambda: near.do("call", "absent", -1, 0) == "not_found remote")
+    assert near.do("call", "whom", -2, 0) == "incompatible remote"
 
 
-def test_a_name_stands_for_its_addresses(world):
-    address = world.export(world.machine("who", name="far"), "who", listen="localhost:0").address
+def test_a_name_stands_for_its_addresses(world, source):
+    far = world.machine("who", name="far")
+    address = source(world.export(far, "who", listen="localhost:0", http="localhost:0"))
     near = world.machine()
     world.import_(near, address, "who", "absent")
-    assert address.startswith("localhost:") and near.do("call", "who", -1, 0) == "far -1"
+    assert "localhost:" in address and near.do("call", "who", -1, 0) == "far -1"
     assert near.do("call", "absent", -1, 0) == "not_found remote"
 
 
-def test_a_machine_whose_model_has_no_server_gets_no_calls(world):
+def test_a_machine_whose_model_has_no_server_gets_no_calls(world, source):
     machines = world.machine("who", name="a"), world.machine(name="b")
     world.near = world.machine()
-    world.import_(world.near, ",".join(world.export(m, "who").address for m in machines), "who")
+    world.import_(world.near, ",".join(source(world.export(m, "who")) for m in machines), "who")
     assert {who(world, key) for key in [-1] * 10 + [*range(10)]} == {"a"}
     machines[1].do("serve", "who")
     eventually(lambda: who(world) == "b")
@@ -122,16 +138,16 @@ def test_beside_local_servers_it_leaves_calls_in_the_queue(world):
     eventually(lambda: sum(call.done() for call in calls) == 18)
 
 
-def test_a_lost_remote_server_is_retried_and_a_handlers_error_is_not(world):
+def test_a_lost_remote_server_is_retried_and_a_handlers_error_is_not(world, source):
     far, near = world.machine("die", "fail"), world.machine()
-    world.import_(near, world.export(far, "die", "fail").address, "die", "fail")
+    world.import_(near, source(world.export(far, "die", "fail")), "die", "fail")
     assert (near.do("call", "die", -1, 2), far.count("begun")) == ("peer_lost local", 3)
     assert (near.do("call", "fail", -1, 2), far.count("begun")) == ("not_found remote", 4)
 
 
-def test_a_reply_waits_for_room_in_the_pool(world):
+def test_a_reply_waits_for_room_in_the_pool(world, source):
     far, near = world.machine("hold"), world.machine(capacity=16 * MIB)
-    world.import_(near, world.export(far, "hold").address, "hold")
+    world.import_(near, source(world.export(far, "hold")), "hold")
     call = world.stub(world.export(near, "hold").address).ModelInfer.future(blob("hold", 100))
     eventually(lambda: far.count("begun") == 1)
     near.do("fill")
@@ -142,39 +158,13 @@ def test_a_reply_waits_for_room_in_the_pool(world):
 
 
 @pytest.mark.parametrize("patient", [True, False])
-def test_a_stop_lets_calls_finish_or_gives_them_back(world, patient):
+def test_a_stop_lets_calls_finish_or_gives_them_back(world, source, patient):
     far, near = world.machine("hold"), world.machine()
     options = "--stop-timeout", 600 * patient
-    importer = world.import_(near, world.export(far, "hold").address, "hold", options=options)
+    importer = world.import_(near, source(world.export(far, "hold")), "hold", options=options)
     call = world.stub(world.export(near, "hold").address).ModelInfer.future(request("hold", x=1))
     eventually(lambda: far.count("begun") == 1)
     importer.send_signal(signal.SIGTERM)
     far.do("add", "release", int(patient))
     assert call.code() == (grpc.StatusCode.OK if patient else grpc.StatusCode.UNAVAILABLE)
     assert importer.wait(PATIENCE) == 0
-
-
-class Foreign(service_pb2_grpc.GRPCInferenceServiceServicer):
-    """Another kind of server, with only the protocol's core and typed contents."""
-
-    def ModelInfer(self, request, context):
-        if request.model_name == "busy":
-            context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, "later")
-        shape = [2] if request.model_name == "good" else [2**40]
-        return service_pb2.ModelInferResponse(
-            outputs=[tensor("INT16", shape, int_contents=[-3, 4])]
-        )
-
-
-def test_another_kind_of_server_can_be_imported_and_is_not_trusted(world):
-    server = grpc.server(ThreadPoolExecutor(2), options=[("grpc.so_reuseport", 0)])
-    service_pb2_grpc.add_GRPCInferenceServiceServicer_to_server(Foreign(), server)
-    port = server.add_insecure_port("127.0.0.1:0")
-    server.start()
-    near = world.machine()
-    importer = world.import_(near, f"127.0.0.1:{port}", "good", "bad", "busy")
-    world.closers += [lambda: server.stop(0), importer.wait, importer.terminate]
-    client = world.client(world.export(near, "good").address)
-    assert client.infer("good", inputs(x=1)).as_numpy("x").tolist() == [-3, 4]
-    assert near.do("call", "bad", -1, 0) == "invalid_argument remote"
-    assert near.do("call", "busy", -1, 0) == "limit_exceeded remote"

@@ -1,5 +1,6 @@
 """Clients that are too large, too many or too slow, a full pool, and stopping."""
 
+import os
 import queue
 import re
 import signal
@@ -11,6 +12,8 @@ from harness import INFER, MIB, PATIENCE, blob, eventually, refusal, request, te
 
 # A client with these options takes 64 KiB of a call's responses, and no more until it reads.
 SLOW = ("grpc.http2.bdp_probe", 0), ("grpc.http2.lookahead_bytes", 65536)
+# AddressSanitizer ends a process with these once it takes 250 MiB.
+CAP_ON_MEMORY = {"ASAN_OPTIONS": "hard_rss_limit_mb=250:quarantine_size_mb=4"}
 
 
 def peak_memory(process):
@@ -19,11 +22,10 @@ def peak_memory(process):
 
 
 @pytest.fixture
-def capped(world, monkeypatch):
-    """An exporter that AddressSanitizer ends if it ever takes 250 MiB."""
-    monkeypatch.setenv("ASAN_OPTIONS", "hard_rss_limit_mb=250:quarantine_size_mb=4")
+def capped(world):
     machine = world.machine("echo", "big")
-    gateway = world.export(machine, "--max-message", "8MiB", "--max-memory", "32MiB", "echo", "big")
+    limits = "--max-message", "8MiB", "--max-memory", "32MiB"
+    gateway = world.export(machine, *limits, "echo", "big", env=os.environ | CAP_ON_MEMORY)
     yield world.channel(gateway.address).unary_unary(INFER)
     assert peak_memory(gateway) < 250 * MIB
     world.stub(gateway.address).ModelInfer(blob("echo", 7 * MIB))

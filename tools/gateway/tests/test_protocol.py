@@ -6,6 +6,10 @@ from pathlib import Path
 import pytest
 import tritonclient.grpc as triton
 from google.protobuf import descriptor_pb2, descriptor_pool
+from grpc_reflection.v1alpha import reflection_pb2
+from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
+    ProtoReflectionDescriptorDatabase,
+)
 from harness import INFER, World, blob, eventually, inputs, refusal, request, tensor
 from tritonclient.grpc import service_pb2
 
@@ -92,6 +96,24 @@ def test_only_the_named_services_are_reachable(address, world):
     assert refusal(client.load_model, "hidden").startswith("UNIMPLEMENTED")
 
 
+def test_reflection_describes_the_services(address, world):
+    channel = world.channel(address)
+    database = ProtoReflectionDescriptorDatabase(channel)
+    pool = descriptor_pool.DescriptorPool(database)
+    health, inference = map(pool.FindServiceByName, database.get_services())
+    assert health.methods[0].full_name == "grpc.health.v1.Health.Check"
+    assert "raw_input_contents" in inference.methods_by_name["ModelInfer"].input_type.fields_by_name
+    ask = channel.stream_stream(
+        "/grpc.reflection.v1.ServerReflection/ServerReflectionInfo",
+        reflection_pb2.ServerReflectionRequest.SerializeToString,
+        reflection_pb2.ServerReflectionResponse.FromString,
+    )
+    questions = {"file_containing_symbol": "absent"}, {"file_by_filename": "health.proto"}
+    absent, present = ask(reflection_pb2.ServerReflectionRequest(**one) for one in questions)
+    assert absent.error_response.error_code == 5
+    assert len(present.file_descriptor_response.file_descriptor_proto) == 1
+
+
 def test_tritons_shared_memory_and_classification_are_refused(address, world):
     client, (shared,), output = world.client(address), inputs(x=1), triton.InferRequestedOutput("x")
     shared.set_shared_memory("region", 8)
@@ -137,6 +159,9 @@ WRONG = {
     "a name that is no text": (b"\x0a\x01\xff", INVALID, "UTF-8"),
     "a negative timeout": (with_parameter("timeout", int64_param=-1), INVALID, "timeout"),
     "a priority in words": (with_parameter("priority", string_param="high"), INVALID, "integer"),
+    "a vast parameter": (with_parameter("seed", uint64_param=2**63), INVALID, '"seed"'),
+    "an empty parameter": (with_parameter("seed"), INVALID, '"seed"'),
+    "Triton's own": (with_parameter("triton_new", bool_param=True), "UNIMPLEMENTED", "triton_new"),
     "nine axes": (echo([tensor("UINT8", [1] * 9)], b"x"), EXHAUSTED, "8 axes"),
     "a long name": (echo([tensor("UINT8", [1], "n" * 256)], b"x"), EXHAUSTED, "255"),
     "1,025 tensors": (echo([tensor("BOOL", [0], str(n)) for n in range(1025)]), EXHAUSTED, "1024"),

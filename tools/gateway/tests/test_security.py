@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from harness import GATEWAY, PATIENCE, inputs, refusal
+from harness import GATEWAY, PATIENCE, curl, inputs, refusal
 
 
 @pytest.fixture(scope="module")
@@ -60,14 +60,34 @@ def test_only_a_client_with_the_right_certificate_is_admitted(world, pem):
     )
 
 
-def test_an_importer_checks_its_servers_and_shows_its_own_certificate(world, pem):
+def test_https_admits_the_same_clients(world, pem):
+    machine, ours = world.machine("echo"), ("--cacert", pem / "ours.pem")
+    gateway = world.export(machine, *identity(pem, "server"), "--ca", pem / "ours.pem", "echo")
+    url = f"{gateway.url}/v2/models/echo/infer"
+    body = '{"inputs": [{"name": "x", "datatype": "BYTES", "shape": [1], "data": ["%s"]}]}'
+    for wrong in (
+        [url.replace("https:", "http:")],
+        [url, *ours],
+        [url, *ours, *identity(pem, "stranger")],
+    ):
+        with pytest.raises(subprocess.CalledProcessError):
+            curl(*wrong, body=body)
+    assert machine.count("begun") == 0
+    response = curl(url, *ours, *identity(pem, "client"), body=body % ("x" * 3_000_000))
+    assert response.json()["outputs"][0]["data"] == ["x" * 3_000_000]
+
+
+@pytest.mark.parametrize("source", ["address", "url"])
+def test_an_importer_checks_its_servers_and_shows_its_own_certificate(world, pem, source):
     far, near = world.machine("who", name="far"), world.machine()
-    address = world.export(far, *identity(pem, "server"), "--ca", pem / "ours.pem", "who").address
+    exporter = world.export(far, *identity(pem, "server"), "--ca", pem / "ours.pem", "who")
+    address = getattr(exporter, source)
     ours, own = ("--ca", pem / "ours.pem"), identity(pem, "client")
     cases = {
         "right": (*ours, *own),
         "named": (*ours, *own, "--server-name", "localhost"),
         "misnamed": (*ours, *own, "--server-name", "127.0.0.2"),
+        "renamed": (*ours, *own, "--server-name", "other.invalid"),
         "distrustful": ("--ca", pem / "theirs.pem", *own),
         "anonymous": ours,
     }
@@ -83,8 +103,10 @@ def test_pem_files_work_as_other_programs_save_them(world, pem, tmp_path, before
         saved = (before + (pem / name).read_bytes().strip()).replace(b"\n", b"\r\n")
         (tmp_path / name).write_bytes(saved)
     options = *identity(tmp_path, "server"), "--ca", tmp_path / "ours.pem"
-    address = world.export(world.machine(), *options, "echo").address
-    assert secure_client(world, address, pem, "client").is_server_live()
+    gateway = world.export(world.machine(), *options, "echo")
+    assert secure_client(world, gateway.address, pem, "client").is_server_live()
+    own = "--cacert", pem / "ours.pem", *identity(pem, "client")
+    assert curl(gateway.url + "/v2/health/live", *own).status_code == 200
 
 
 def test_a_bad_pem_file_is_named(world, pem, tmp_path):
@@ -105,9 +127,11 @@ def test_a_bad_pem_file_is_named(world, pem, tmp_path):
 
 def test_a_port_in_use_is_an_error(world):
     machine = world.machine()
-    address = world.export(machine, "echo").address
-    status, text = run("export", "--pool", machine.pool, "--listen", address, "echo")
-    assert status == 1 and f"cannot listen on {address}" in text
+    first = world.export(machine, "echo")
+    for flag, address in ("--listen", first.address), ("--http", first.http_address):
+        ports = "--listen", "127.0.0.1:0", flag, address
+        status, text = run("export", "--pool", machine.pool, *ports, "echo")
+        assert status == 1 and f"cannot listen on {address}" in text and flag in text
 
 
 # These name no pool, so none could get as far as the network.
@@ -128,6 +152,11 @@ def test_a_port_in_use_is_an_error(world):
         ("export --ca= echo", "needs a value"),
         ("export echo --insecure=no", "insecure was given"),
         ("export echo --from localhost:1", "not expected"),
+        ("export echo --http 8000", "HOST:PORT"),
+        ("import echo --from http://localhost:1 --tls", "https://"),
+        ("import echo --from http://localhost:1/v2", "a port"),
+        ("import echo/versions/ --from localhost:1", "MODEL/versions/N"),
+        ("import a=c b=c --from localhost:1", "two models"),
         ("import echo", "--from"),
         ("import echo --from localhost:1,127.0.0.1:1 --tls", "--server-name"),
     ],

@@ -3,7 +3,7 @@
 #include <tensorhop/detail/pool/attachment.hpp>
 
 /// The table of labels has a line for each participant's slot, and then one for each seat. Only the
-/// holder of the slot or seat writes its line, and only the command reads it.
+/// holder of the slot or seat writes its line, and only the tools read it.
 namespace tensorhop::detail {
 
 inline void check_label(std::string_view text) {
@@ -24,7 +24,7 @@ inline void write_label(const Region& region, std::uint32_t line, std::uint64_t 
   label.whose.store(whose);
 }
 
-/// Empty if the line is another's. It is for a copy of the pool, where a hole may be read.
+/// Empty if the line is another's. The line must be committed, unless the pool is a copy.
 inline std::string_view read_label(const Region& region, std::uint32_t line, std::uint64_t whose) {
   const Label& label = region.at<Label>(region.layout().labels)[line];
   return label.whose.load() == whose ? label.text.view() : std::string_view();

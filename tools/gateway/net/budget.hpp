@@ -15,7 +15,7 @@ class Budget {
   struct Account;
 
  public:
-  enum Resource { calls, request_bytes, reply_bytes };
+  enum Resource { calls, request_bytes, reply_bytes, arriving_bytes };
 
   struct Limit {
     std::size_t all, each;
@@ -48,7 +48,14 @@ class Budget {
     std::size_t amount_ = 0;
   };
 
-  explicit Budget(const std::array<Limit, 3>& limits) : limits_(limits) {}
+  explicit Budget(const std::array<Limit, 4>& limits) : limits_(limits) {}
+
+  /// gRPC keeps its own count of these, so they are HTTP's. A connection has one message at a time.
+  static Limit for_arrivals(std::size_t most) {
+    return {most, most, "bytes of messages that are arriving", "--max-memory"};
+  }
+
+  [[nodiscard]] std::size_t limit(Resource resource) const { return limits_[resource].all; }
 
   /// Throws `overloaded`. Who holds nothing may pass a limit, or a large message could never go.
   [[nodiscard]] Charge charge(const std::string& connection, Resource resource,
@@ -78,7 +85,7 @@ class Budget {
 
  private:
   struct Account {
-    std::array<std::size_t, 3> held{};
+    std::array<std::size_t, 4> held{};
     std::size_t charges = 0;
   };
 
@@ -90,7 +97,7 @@ class Budget {
     if (--account.second.charges == 0) accounts_.erase(accounts_.find(account.first));
   }
 
-  std::array<Limit, 3> limits_;
+  std::array<Limit, 4> limits_;
   std::mutex mutex_;
   Account total_;
   std::unordered_map<std::string, Account> accounts_;
