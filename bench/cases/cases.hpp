@@ -32,6 +32,10 @@ std::vector<std::string> contender_names();
 std::vector<Entry> contender_entries(const Traffic& traffic, int rounds, int slow_rounds);
 
 /// Such as "64B" or "588KiB".
+extern const char* const gateway_program;
+/// Why an entry that needs the gateway cannot run, if it cannot.
+std::string lacks_gateway();
+
 std::string size_name(std::size_t bytes);
 
 /// One 224 x 224 image of three float channels.

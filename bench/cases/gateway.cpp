@@ -20,13 +20,7 @@ using namespace std::chrono_literals;
 using hop::Bundle;
 using Kind = Target::Kind;
 
-constexpr const char* gateway_program = BENCH_GATEWAY_FOLDER "/tensorhop-gateway";
 constexpr const char* peer_program = BENCH_GATEWAY_FOLDER "/gateway_bench_peer";
-
-std::string lacks_programs() {
-  if (access(gateway_program, X_OK) == 0 && access(peer_program, X_OK) == 0) return {};
-  return "the gateway is not built; ./run bench builds it where gRPC can be installed";
-}
 
 /// A pool, and the processes that serve "model" there or in its place.
 class Site {
@@ -137,7 +131,7 @@ Case echo(const char* measure, const std::vector<std::pair<const char*, Way>>& w
     const auto start = [=] {
       return std::make_unique<Echoing>(entry.second, bytes, calls, figure);
     };
-    spec.entries.push_back({entry.first, start, settings.rounds, lacks_programs()});
+    spec.entries.push_back({entry.first, start, settings.rounds, lacks_gateway()});
   }
   return spec;
 }
@@ -199,7 +193,7 @@ Case machines(const Settings& settings) {
   const auto entry = [&](const char* name, std::size_t remote) {
     const std::int64_t timed = settings.smoke ? 4 : 120;
     return Entry{name, [=] { return std::make_unique<Spreading>(remote, timed); },
-                 std::min(settings.rounds, 3), lacks_programs()};
+                 std::min(settings.rounds, 3), lacks_gateway()};
   };
   return {"gateway_map",
           "2_machines",
@@ -213,6 +207,13 @@ Case machines(const Settings& settings) {
 }
 
 }  // namespace
+
+const char* const gateway_program = BENCH_GATEWAY_FOLDER "/tensorhop-gateway";
+
+std::string lacks_gateway() {
+  if (access(gateway_program, X_OK) == 0 && access(peer_program, X_OK) == 0) return {};
+  return "the gateway is not built; ./run bench builds it where gRPC can be installed";
+}
 
 void add_gateway_cases(std::vector<Case>& cases, const Settings& settings) {
   const std::vector<std::pair<const char*, Way>> servers{

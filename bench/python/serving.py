@@ -6,6 +6,7 @@ the 99th percentile of a request's latency, and the server's CPU time for each r
 
 import contextlib
 import ctypes
+import json
 import os
 import signal
 import socket
@@ -27,9 +28,22 @@ def plain_question(image: bytes, answer: int) -> Question:
     return Question(post("/predict", image), lambda body: int(body) == answer)
 
 
+def protocol_question(image: bytes, answer: int) -> Question:
+    """In the Open Inference Protocol, with the image as a binary tensor."""
+    tensor: dict[str, object] = {"name": "image", "datatype": "FP32", "shape": job.SHAPE}
+    tensor["parameters"] = {"binary_data_size": len(image)}
+    head = json.dumps({"inputs": [tensor], "parameters": {"timeout": job.TIMEOUT * 10**6}}).encode()
+    size = f"Inference-Header-Content-Length: {len(head)}\r\n"
+    return Question(
+        post("/v2/models/predict/infer", head + image, size),
+        lambda body: json.loads(body)["outputs"][0]["data"] == [answer],
+    )
+
+
 # How each contender is asked about an image.
 CONTENDERS: dict[str, Callable[[bytes, int], Question]] = {
     "tensorhop": plain_question,
+    "gateway": protocol_question,
     "litserve": plain_question,
     "mosec": plain_question,
 }
