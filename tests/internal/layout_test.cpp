@@ -44,6 +44,7 @@ constexpr Figure figures[] = {
     AT(TopicState, members, 95624), AT(RingState, temporary, 656), AT(NameIndex, left, 16944),
 
     SIZE(Identity, 40), AT(Identity, magic, 0), AT(Identity, version, 8), AT(Identity, named, 12),
+    AT(Identity, lean, 14), AT(Header, reserve, 304), FIGURE(Layout(1 << 30, lean_tables).payload_arena, 29360128),
     AT(Identity, id, 16), AT(Identity, capacity, 24), AT(Identity, allocate_timeout, 32),
 
     SIZE(Header, 270912), AT(Header, exits, 270400), AT(ExitsState, recent, 56), AT(Header, identity, 0), AT(Header, room, 448),

@@ -24,8 +24,9 @@ class Snapshot {
     fetch(copy_->region.at<std::byte>(layout.side),
           std::min(header.side_committed.load(), copy_->leases.records().count()) *
               sizeof(SideLeases));
-    fetch(copy_->region.at<std::byte>(layout.further),
-          std::min(header.further_count.load(), further_table_size) * sizeof(FurtherLease));
+    fetch(
+        copy_->region.at<std::byte>(layout.further),
+        std::min(header.further_count.load(), layout.most.further_entries) * sizeof(FurtherLease));
   }
 
   /// As `PoolStats::committed_bytes`.
@@ -80,7 +81,7 @@ class Snapshot {
     source.check();
     auto file = detail::File::checked(::memfd_create("tensorhop-snapshot", MFD_CLOEXEC),
                                       {"cannot make a copy of the pool's tables"});
-    file.resize(detail::Layout(source.identity.capacity).size);
+    file.resize(detail::Layout(source.identity).size);
     return detail::AttachmentRef(new detail::Attachment(std::move(file), source.identity, ""));
   }
 

@@ -9,8 +9,8 @@ namespace tensorhop::python {
 /// Joins a pool that this process has a descriptor of, even if all its other users have gone.
 inline Pool open_descriptor(int descriptor, std::uint64_t id, const std::string& name) {
   const std::string path = detail::File::path_of(descriptor);
-  detail::AttachmentRef pool = detail::open_by_path(path, id, name);
-  if (!pool) pool = detail::open_by_path(path, id, {});  // It may have lost its name.
+  detail::AttachmentRef pool = detail::open_by_path(path, id, name, false);
+  if (!pool) pool = detail::open_by_path(path, id, {}, false);  // It may have lost its name.
   if (!pool) {
     fail(Errc::not_found, {"this process has closed the descriptor of the pool that it inherited. ",
                            "Keep it open, or use ", detail::ApiName{"Pool::open()"}, "."});
@@ -30,6 +30,7 @@ class PoolHandle {
       *this = PoolHandle(
           open_descriptor(region.file().descriptor(), region.identity().id, region.name()));
     }
+    detail::Access::inside(*pool_)->region.map_payload();
     return *pool_;
   }
 

@@ -44,8 +44,10 @@ class PrivatePages {
 
   bool map(const detail::Attachment& pool) noexcept {
     if (mappings >= most_mappings) return false;
-    void* pages = ::mmap(nullptr, size_, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_NORESERVE,
-                         pool.region.file().descriptor(), shared_ - pool.region.at<std::byte>(0));
+    void* pages = ::mmap(
+        nullptr, size_, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_NORESERVE,
+        pool.region.file().descriptor(),
+        static_cast<off_t>(pool.region.layout().payload_arena) + (shared_ - pool.region.payload()));
     if (pages == MAP_FAILED) return false;
     own_ = static_cast<std::byte*>(pages);
     ++mappings;

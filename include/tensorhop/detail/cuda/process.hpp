@@ -166,9 +166,7 @@ class Process {
   };
 
   static std::uint64_t id_of(const Attachment& pool) noexcept { return pool.region.identity().id; }
-  static void* payload_of(const Attachment& pool) noexcept {
-    return pool.region.at<void>(pool.region.start_of(Arena::payload));
-  }
+  static void* payload_of(const Attachment& pool) noexcept { return pool.region.payload(); }
 
   /// Whoever has an owner's memory open read-locks this byte of the pool's file. It lies past those
   /// of the participants.

@@ -20,12 +20,21 @@ inline constexpr std::uint64_t pool_magic = 0x504f'4852'534e'4554;  // "TENSRHOP
 struct Identity {
   std::uint64_t magic;
   std::uint32_t version;  // stays at this offset in every version
-  std::uint32_t named;
+  std::uint16_t named;
+  std::uint16_t lean;  // It has `lean_tables`, and a process maps its payload only on demand.
   std::uint64_t id;
   std::uint64_t capacity;
   std::int64_t allocate_timeout;
 };
 static_assert(sizeof(Identity) == 40);
+
+/// What the users of a lean pool know of its free pages (mailbox/reserve.hpp). Any value is safe.
+struct ReserveState {
+  Shared<std::uint32_t> trimmed_to;   // the pages that were committed after the last trim
+  Shared<std::uint32_t> untrimmable;  // those of them that no block had
+  Shared<std::int64_t> since;
+};
+static_assert(sizeof(ReserveState) == 16);
 
 struct Header {
   Identity identity;
@@ -41,6 +50,7 @@ struct Header {
   Shared<std::uint32_t> sweep_wanted;
   Shared<std::uint32_t> caches_used;  // No later gate has ever had a cache.
   Shared<std::uint32_t> had_lossy_subscriber;
+  ReserveState reserve;
 
   // The pool lock, and what it guards.
   alignas(cache_line) SharedLock lock;
@@ -70,32 +80,48 @@ struct Header {
 };
 static_assert(sizeof(Header) % cache_line == 0);  // A test pins its size and offsets.
 
-/// Where the parts of a pool's file lie. All follows from the capacity.
+/// The limits that decide how much address space a pool's tables take.
+struct TableSizes {
+  std::uint32_t buffers, other_blocks, further_leases, further_entries, selectors;
+  std::uint64_t system_bytes;
+};
+inline constexpr TableSizes full_tables{max_buffers,        max_other_blocks, max_further_leases,
+                                        further_table_size, max_selectors,    system_arena_bytes};
+
+/// For the pool that Python's stand-ins make for themselves, which must fit where no pool was due.
+inline constexpr TableSizes lean_tables{1U << 15, 1U << 11, 1U << 16, 1U << 17, 128, 16U << 20};
+
+/// Where the parts of a pool's file lie. All follows from the capacity and the tables' sizes.
 struct Layout {
   /// Tables and arenas start on a multiple of this, the largest page size.
   static constexpr std::uint64_t page = 64 << 10;
   /// The arenas start on a multiple of this, so that a buffer can.
   static constexpr std::uint64_t huge_page = 2 << 20;
 
-  explicit constexpr Layout(std::uint64_t payload_bytes) noexcept
-      : capacity(payload_bytes),
+  explicit constexpr Layout(const Identity& identity) noexcept
+      : Layout(identity.capacity, identity.lean != 0 ? lean_tables : full_tables) {}
+
+  explicit constexpr Layout(std::uint64_t payload_bytes, TableSizes sizes = full_tables) noexcept
+      : most(sizes),
+        capacity(payload_bytes),
         granule(std::max(page, std::bit_ceil(capacity) >> 19)),
         // A free block may lie beside each used one, and the other arenas need some as well.
         record_limit(static_cast<std::uint32_t>(
-            std::min(capacity / unit, std::uint64_t{2} * max_buffers) + 2 * max_other_blocks)),
+            std::min(capacity / unit, std::uint64_t{2} * most.buffers) + 2 * most.other_blocks)),
         further_hints(block_hints + 8 * DirtySet::words_for(record_limit)),
-        granule_bits(further_hints + 8 * DirtySet::words_for(further_table_size)),
-        seats(round_up(granule_bits + (system_arena_bytes + capacity) / granule / 8 + 16, page)),
+        granule_bits(further_hints + 8 * DirtySet::words_for(most.further_entries)),
+        seats(round_up(granule_bits + (most.system_bytes + capacity) / granule / 8 + 16, page)),
         labels(seats + max_seats * sizeof(Seat)),
         records(round_up(labels + (max_participants + max_seats) * sizeof(Label), page)),
         side(records + round_up(record_limit * sizeof(Record), page)),
         further(side + round_up(record_limit * sizeof(SideLeases), page)),
-        ready_sets(further + further_table_size * sizeof(FurtherLease)),
+        ready_sets(further + most.further_entries * sizeof(FurtherLease)),
         system_arena(
-            round_up(ready_sets + max_selectors * sizeof(ReadySet), std::max(granule, huge_page))),
-        payload_arena(system_arena + system_arena_bytes),
+            round_up(ready_sets + most.selectors * sizeof(ReadySet), std::max(granule, huge_page))),
+        payload_arena(system_arena + most.system_bytes),
         size(payload_arena + round_up(capacity, granule)) {}
 
+  TableSizes most;
   std::uint64_t capacity;
   std::uint64_t granule;  // arenas are committed and trimmed in pieces of this size
   std::uint32_t record_limit;

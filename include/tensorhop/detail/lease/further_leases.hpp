@@ -22,13 +22,16 @@ class FurtherLeases {
       : region_(&region),
         header_(&region.header()),
         records_(&records),
-        entries_(region.at<FurtherLease>(region.layout().further)) {}
+        entries_(region.at<FurtherLease>(region.layout().further)),
+        size_(region.layout().most.further_entries) {}
 
   // Without a lock.
 
+  [[nodiscard]] std::uint32_t size() const noexcept { return size_; }
+
   /// No entry from here on is in use.
   [[nodiscard]] std::uint32_t count() const noexcept {
-    return std::min(header_->further_count.load(), further_table_size);
+    return std::min(header_->further_count.load(), size_);
   }
   [[nodiscard]] Shared<Owner>& owner_of(std::uint32_t index) const noexcept {
     return entries_[index].owner;
@@ -63,7 +66,7 @@ class FurtherLeases {
 
   /// Commits the memory for this many more.
   void reserve(std::size_t leases) const {
-    commit(std::min<std::size_t>(header_->further_live.load() + leases, further_table_size));
+    commit(std::min<std::size_t>(header_->further_live.load() + leases, size_));
   }
 
   /// Counts each listed entry in its block's record. After a death, `rebuild` comes first.
@@ -119,12 +122,12 @@ class FurtherLeases {
   }
 
  private:
-  static std::uint32_t limit(LeaseUse use) noexcept {
-    return use == LeaseUse::tensors ? max_further_leases : further_table_size;
+  [[nodiscard]] std::uint32_t limit(LeaseUse use) const noexcept {
+    return use == LeaseUse::tensors ? region_->layout().most.further_leases : size_;
   }
 
   [[nodiscard]] FurtherLease& at(std::uint32_t index) const {
-    if (index >= further_table_size) fail_corrupt("a lease's index is out of range");
+    if (index >= size_) fail_corrupt("a lease's index is out of range");
     return entries_[index];
   }
 
@@ -161,7 +164,7 @@ class FurtherLeases {
   }
 
   void finish_counting() const {
-    std::uint32_t left = further_table_size;
+    std::uint32_t left = size_;
     for (std::uint32_t link = 0; (link = header_->further_counting.load()) != 0;) {
       if (link > count() || left-- == 0) fail_corrupt("the list of new leases is damaged");
       FurtherLease& entry = entries_[link - 1];
@@ -180,6 +183,7 @@ class FurtherLeases {
   Header* header_;
   const Records* records_;
   FurtherLease* entries_;
+  std::uint32_t size_;
 };
 
 }  // namespace tensorhop::detail

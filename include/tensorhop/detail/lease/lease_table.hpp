@@ -33,7 +33,7 @@ class LeaseTable {
         block_hints_(region.at<Shared<std::uint64_t>>(region.layout().block_hints),
                      records_.limit()),
         further_hints_(region.at<Shared<std::uint64_t>>(region.layout().further_hints),
-                       further_table_size) {}
+                       further_.size()) {}
   LeaseTable(const LeaseTable&) = delete;
   LeaseTable& operator=(const LeaseTable&) = delete;
 
@@ -46,13 +46,13 @@ class LeaseTable {
   }
   /// How many more blocks all arenas but the payload's can have between them.
   [[nodiscard]] std::uint32_t other_blocks_left() const noexcept {
-    std::uint32_t left = max_other_blocks;
+    std::uint32_t left = region_->layout().most.other_blocks;
     for (const ArenaState& arena : std::span(header_->arenas).subspan(1)) {
       left -= std::min(left, arena.used_blocks.load());
     }
     return left;
   }
-  [[nodiscard]] LeaseId lease_limit() const noexcept { return first_further_ + further_table_size; }
+  [[nodiscard]] LeaseId lease_limit() const noexcept { return first_further_ + further_.size(); }
   [[nodiscard]] bool is_first(LeaseId lease) const noexcept { return lease < records_.limit(); }
 
   /// Whether a number from shared memory is the id of a lease whose word has memory behind it.
@@ -88,7 +88,7 @@ class LeaseTable {
   /// 0 if the number is no further lease's.
   [[nodiscard]] BlockId block_of_further(LeaseId lease) const noexcept {
     const std::uint32_t index = lease - first_further_;
-    return index < further_table_size ? further_.block_of(index) : 0;
+    return index < further_.size() ? further_.block_of(index) : 0;
   }
   [[nodiscard]] static Arena arena_of(const Record& record) {
     const std::uint16_t arena = record.arena.load();
@@ -365,8 +365,9 @@ class LeaseTable {
   }
 
   [[noreturn]] void fail_at_limit() const {
-    fail(Errc::limit_exceeded, {region_->label(), " has its limit of ", max_further_leases,
-                                " leases on shared buffers. Release some tensors."});
+    fail(Errc::limit_exceeded,
+         {region_->label(), " has its limit of ", region_->layout().most.further_leases,
+          " leases on shared buffers. Release some tensors."});
   }
 
   void reserve(Shared<std::uint32_t>& committed, std::size_t needed, std::uint64_t table,

@@ -40,7 +40,7 @@ inline std::uint64_t trim_tables(const Region& region, const Participants& parti
   const ScopeExit done([&] { header.further_shrinking.store(0); });
   if (participants.anyone_has(&ParticipantSlot::adders)) return bytes;
   const auto* further = region.at<FurtherLease>(layout.further);
-  end = std::min(header.further_count.load(), further_table_size);
+  end = std::min(header.further_count.load(), layout.most.further_entries);
   while (end != 0 && unused(further[end - 1].owner)) --end;
   header.further_count.store(end);
   return bytes + cut(header.further_committed, end, sizeof(FurtherLease), layout.further,

@@ -19,10 +19,10 @@ class Region {
   /// `identity` has been checked against the file.
   Region(File file, const Identity& identity, std::string name)
       : identity_(identity),
-        layout_(identity.capacity),
+        layout_(identity),
         file_(std::move(file)),
-        mapping_(file_, layout_.size),
-        payload_(mapping_.data() + layout_.payload_arena),
+        mapping_(file_, identity.lean != 0 ? layout_.payload_arena : layout_.size),
+        payload_(identity.lean != 0 ? nullptr : mapping_.data() + layout_.payload_arena),
         name_(std::move(name)),
         label_(pool_label(name_)) {}
 
@@ -38,14 +38,22 @@ class Region {
   }
   [[nodiscard]] Header& header() const noexcept { return *at<Header>(0); }
 
-  [[nodiscard]] std::byte* payload() const noexcept { return payload_; }
+  /// Null in a lean pool, until `map_payload`. Whoever has a `Buffer` or an endpoint has seen that.
+  [[nodiscard]] std::byte* payload() const noexcept {
+    return payload_.load(std::memory_order_relaxed);  // Only the kernel's mapping is behind it.
+  }
+
+  std::byte* map_payload() const {  // NOLINT(modernize-use-nodiscard)
+    std::byte* mapped = payload();
+    return mapped != nullptr ? mapped : map_late();
+  }
 
   [[nodiscard]] std::uint64_t start_of(Arena arena) const noexcept {
     return arena == Arena::payload ? layout_.payload_arena : layout_.system_arena;
   }
   [[nodiscard]] std::uint64_t size_of(Arena arena) const noexcept {
     if (on_device(arena)) return std::min(device(arena).units.load(), max_capacity / unit) * unit;
-    return arena == Arena::payload ? layout_.capacity : system_arena_bytes;
+    return arena == Arena::payload ? layout_.capacity : layout_.most.system_bytes;
   }
   [[nodiscard]] DeviceRegion& device(Arena arena) const noexcept {
     return header().devices[static_cast<int>(arena) - static_cast<int>(Arena::first_device)];
@@ -53,17 +61,23 @@ class Region {
 
   /// Turns a range that was read from shared memory into a pointer; null on a device.
   [[nodiscard]] std::byte* bytes(Arena arena, std::uint64_t units, std::uint64_t size) const {
+    const std::uint64_t start = place_of(arena, units, size);
+    if (arena == Arena::payload) return map_payload() + units * unit;
+    return on_device(arena) ? nullptr : at<std::byte>(start);
+  }
+
+  /// The same as an offset in the file.
+  [[nodiscard]] std::uint64_t place_of(Arena arena, std::uint64_t units, std::uint64_t size) const {
     const std::uint64_t limit = size_of(arena);
     if (units >= limit / unit || size > limit - units * unit) [[unlikely]] {
       fail_corrupt("a buffer lies outside its arena");
     }
-    if (arena == Arena::payload) return payload_ + units * unit;
-    return on_device(arena) ? nullptr : at<std::byte>(start_of(arena) + units * unit);
+    return start_of(arena) + units * unit;
   }
 
   /// In units.
   [[nodiscard]] std::uint64_t payload_offset(const std::byte* data) const noexcept {
-    return static_cast<std::uint64_t>(data - payload_) / unit;
+    return static_cast<std::uint64_t>(data - payload()) / unit;
   }
 
   /// A host commits the seats before it claims one.
@@ -72,7 +86,7 @@ class Region {
   }
 
   [[nodiscard]] ReadySet& ready_set(Watch watch) const noexcept {
-    return at<ReadySet>(layout_.ready_sets)[ready_set_of(watch)];
+    return at<ReadySet>(layout_.ready_sets)[ready_set_of(watch) & (layout_.most.selectors - 1)];
   }
 
   /// Commits whole pages of the header or a table.
@@ -94,7 +108,12 @@ class Region {
     // Faulting pages in at once is faster than by touch, but a huge tensor may be used sparsely.
     const bool eager = units * unit <= most_eager;
     const auto [begin, end] = granules_touching(arena, offset, units);
-    if (eager) commit_huge_pages(start_of(arena) + offset * unit, units * unit, deadline);
+    const Mapping window = window_over(offset_of(begin), offset_of(end));
+    const Mapping& pages = window.data() != nullptr ? window : mapping_;
+    const auto populate = [&](std::uint64_t from, std::uint64_t to) {
+      return pages.populate(offset_of(from), (to - from) * layout_.granule);
+    };
+    if (eager) commit_huge_pages(pages, start_of(arena) + offset * unit, units * unit, deadline);
     for (std::uint64_t first = next_granule(begin, end, false); first != end;) {
       const std::uint64_t last = next_granule(first, std::min(end, first + per_chunk()), true);
       if (last != first) {
@@ -113,10 +132,12 @@ class Region {
 
   /// Commits all the payload while no trim can run. It faults pages in, since a failed `fallocate`
   /// would take back those of others. Returns false if the memory cannot be had.
-  [[nodiscard]] bool commit_unleased() const noexcept {
+  [[nodiscard]] bool commit_unleased() const {
+    const Mapping window = window_over(layout_.payload_arena, layout_.size);
+    const Mapping& pages = window.data() != nullptr ? window : mapping_;
     const std::uint64_t end = (layout_.size - layout_.system_arena) / layout_.granule;
-    for (std::uint64_t first = system_arena_bytes / layout_.granule; first < end; ++first) {
-      if (!mapping_.populate(offset_of(first), layout_.granule, /*committed=*/false)) return false;
+    for (std::uint64_t first = layout_.most.system_bytes / layout_.granule; first < end; ++first) {
+      if (!pages.populate(offset_of(first), layout_.granule, /*committed=*/false)) return false;
       word_of(first).fetch_or(std::uint64_t{1} << first % 64);
     }
     return true;
@@ -172,17 +193,31 @@ class Region {
     std::uint64_t begin, end;
   };
 
+  [[gnu::cold, gnu::noinline]] std::byte* map_late() const {
+    Mapping whole = window_over(layout_.payload_arena, layout_.size);
+    std::byte* earlier = nullptr;
+    if (payload_.compare_exchange_strong(earlier, whole.data())) late_ = std::move(whole);
+    return payload();
+  }
+
+  /// A mapping of a range of the file. It is empty if `mapping_` has the range.
+  [[nodiscard]] Mapping window_over(std::uint64_t begin, std::uint64_t end) const {
+    if (identity_.lean == 0 || begin < layout_.payload_arena) return {};
+    if (end - begin >= Layout::huge_page) begin -= begin % Layout::huge_page;
+    return {file_, end - begin, begin};
+  }
+
   [[nodiscard]] Granules granules_touching(Arena arena, std::uint64_t offset,
                                            std::uint64_t units) const {
     const int shift = std::countr_zero(layout_.granule);
-    const auto start = static_cast<std::uint64_t>(bytes(arena, offset, units * unit) -
-                                                  at<std::byte>(layout_.system_arena));
+    const std::uint64_t start = place_of(arena, offset, units * unit) - layout_.system_arena;
     return {start >> shift, (start + units * unit + layout_.granule - 1) >> shift};
   }
 
   /// Gives a huge page to each place for one that lies within a leased range of the file and has no
   /// memory yet. It stops at the system's first refusal, and leaves the rest to small pages.
-  void commit_huge_pages(std::uint64_t start, std::uint64_t size, const Deadline& deadline) const {
+  void commit_huge_pages(const Mapping& pages, std::uint64_t start, std::uint64_t size,
+                         const Deadline& deadline) const {
     constexpr std::uint64_t huge = Layout::huge_page;
     if (layout_.granule > huge) return;
     for (std::uint64_t at = round_up(start, huge); at + huge <= start + size; at += huge) {
@@ -190,7 +225,7 @@ class Region {
       const std::uint64_t last = first + huge / layout_.granule;
       if (next_granule(first, last, true) != last) continue;
       if (deadline.stopped() || !file_.commit(at, Layout::page) ||
-          !mapping_.populate(at, Layout::page) || !mapping_.make_huge(at)) {
+          !pages.populate(at, Layout::page) || !pages.make_huge(at)) {
         return;
       }
       for_words(first, last, [](auto& word, std::uint64_t mask) { word.fetch_or(mask); });
@@ -200,9 +235,6 @@ class Region {
   [[nodiscard]] std::uint64_t per_chunk() const noexcept { return chunk / layout_.granule; }
   [[nodiscard]] std::uint64_t offset_of(std::uint64_t granule) const noexcept {
     return layout_.system_arena + granule * layout_.granule;
-  }
-  [[nodiscard]] bool populate(std::uint64_t first, std::uint64_t last) const noexcept {
-    return mapping_.populate(offset_of(first), (last - first) * layout_.granule);
   }
   [[nodiscard]] Shared<std::uint64_t>& word_of(std::uint64_t granule) const noexcept {
     return at<Shared<std::uint64_t>>(layout_.granule_bits)[granule / 64];
@@ -231,7 +263,8 @@ class Region {
   Layout layout_;
   File file_;
   Mapping mapping_;
-  std::byte* payload_;
+  mutable Mapping late_;  // of a lean pool's payload
+  mutable std::atomic<std::byte*> payload_;
   std::string name_;
   std::string label_;
 };

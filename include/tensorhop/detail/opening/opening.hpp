@@ -52,12 +52,12 @@ inline void check_identity(const Identity& identity, std::uint64_t file_size,
           layout_version, ". Build all its programs with one release of tensorhop, or remove ",
           "the file if none is running."});
   }
-  const bool sane =
-      identity.capacity != 0 && identity.capacity <= max_capacity && identity.capacity % unit == 0;
+  const bool sane = identity.capacity != 0 && identity.capacity <= max_capacity &&
+                    identity.capacity % unit == 0 && identity.lean <= (identity.named == 0 ? 1 : 0);
   if (file_size >= sizeof identity && !sane) {
     fail(Errc::corrupt, {what, " is a pool with a damaged header. Remove the file."});
   }
-  if (file_size < sizeof identity || file_size < Layout(identity.capacity).size) {
+  if (file_size < sizeof identity || file_size < Layout(identity).size) {
     fail(Errc::corrupt,
          {what, " is a pool that was cut off after ", file_size, " bytes. Remove the file."});
   }
@@ -71,10 +71,11 @@ inline Identity read_identity(const File& file, std::string_view what) {
 }
 
 /// What one attachment reserves: the pool's file, and its own tables.
-inline std::uint64_t address_space_for(std::uint64_t capacity) noexcept {
-  const Layout layout(capacity);
+inline std::uint64_t address_space_for(std::uint64_t capacity,
+                                       TableSizes sizes = full_tables) noexcept {
+  const Layout layout(capacity, sizes);
   const std::uint64_t leases =
-      std::uint64_t{layout.record_limit} * (1 + side_leases) + further_table_size;
+      std::uint64_t{layout.record_limit} * (1 + side_leases) + sizes.further_entries;
   return layout.size + leases * sizeof(Hold) + AddressIndex::bytes_for(leases);
 }
 
@@ -96,16 +97,18 @@ inline std::uint64_t default_capacity(const std::string& name) {
 }
 
 /// Makes a pool in a file that nobody else can see yet, and joins it.
-inline AttachmentRef build_pool(File file, const std::string& name, const PoolOptions& options) {
+inline AttachmentRef build_pool(File file, const std::string& name, const PoolOptions& options,
+                                bool lean = false) {
   const Identity identity{
       pool_magic,
       layout_version,
-      name.empty() ? 0U : 1U,
+      !name.empty(),
+      lean,
       random_number(),
       options.capacity == 0 ? default_capacity(name) : round_up(options.capacity, unit),
       options.allocate_timeout.count()};
   file.set_mode(options.mode);
-  file.resize(Layout(identity.capacity).size);
+  file.resize(Layout(identity).size);
   AttachmentRef pool(new Attachment(std::move(file), identity, name));
   pool->region.commit_table(0, pool->region.layout().seats);
   write_shared(&pool->header().identity, &identity, sizeof identity);
@@ -183,13 +186,15 @@ inline AttachmentRef try_create_named(const std::string& name, const PoolOptions
 }
 
 inline AttachmentRef open_by_path(const std::string& path, std::uint64_t id,
-                                  const std::string& name) {
+                                  const std::string& name, bool maps_payload = true) {
   File file = File::open_regular(path);
   Identity identity{};
   if (file) file.read_start(&identity, sizeof identity);
   if (identity.magic != pool_magic || identity.id != id) return AttachmentRef();
   check_identity(identity, file.size(), path);
-  return attach(std::move(file), identity, name, FoundBy::descriptor);
+  AttachmentRef pool = attach(std::move(file), identity, name, FoundBy::descriptor);
+  if (pool && maps_payload) pool->region.map_payload();
+  return pool;
 }
 
 inline std::string octal(unsigned mode) {

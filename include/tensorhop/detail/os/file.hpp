@@ -41,6 +41,12 @@ namespace tensorhop::detail {
   }
 }
 
+/// Past it, the kernel would answer with a fatal signal.
+inline std::uint64_t file_size_limit() noexcept {
+  rlimit limit{};
+  return ::getrlimit(RLIMIT_FSIZE, &limit) == 0 ? limit.rlim_cur : RLIM_INFINITY;
+}
+
 /// An open file descriptor.
 class File {
  public:
@@ -116,11 +122,9 @@ class File {
   }
 
   void resize(std::uint64_t size) const {
-    rlimit limit{};  // past it, the kernel would answer with a fatal signal
-    if (::getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur < size) {
-      fail(Errc::limit_exceeded,
-           {"a pool needs a sparse file of ", Size{size}, ", but the limit is ",
-            Size{limit.rlim_cur}, ". Raise `ulimit -f`."});
+    if (const std::uint64_t limit = file_size_limit(); limit < size) {
+      fail(Errc::limit_exceeded, {"a pool needs a sparse file of ", Size{size},
+                                  ", but the limit is ", Size{limit}, ". Raise `ulimit -f`."});
     }
     if (::ftruncate(descriptor_, static_cast<off_t>(size)) != 0) {
       fail_system(errno, {"cannot size a pool to ", Size{size}});

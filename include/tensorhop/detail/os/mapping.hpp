@@ -13,19 +13,21 @@ namespace tensorhop::detail {
 /// The most that a buffer can be aligned to: a huge page.
 inline constexpr std::uint64_t max_alignment = 2 << 20;
 
-/// The start of a file, mapped shared. A large one starts on a multiple of `max_alignment`.
+/// A range of a file, mapped shared. A large one starts on a multiple of `max_alignment`. Offsets
+/// count from the start of the file.
 class Mapping {
  public:
   Mapping() noexcept = default;
 
-  Mapping(const File& file, std::uint64_t size) : size_(size), heeds_advice_(heeds_advice()) {
+  Mapping(const File& file, std::uint64_t size, std::uint64_t start = 0)
+      : start_(start), size_(size), heeds_advice_(heeds_advice()) {
     if (size < max_alignment) {
       map(file, nullptr);
     } else {
       const bool born_locked = Pages::are_born_locked();
       Pages place = Pages::reserve(size, max_alignment, born_locked);
       if (born_locked) {
-        place.cover_with(file);
+        place.cover_with(file, static_cast<off_t>(start));
         data_ = place.data();
         unfilled_ = std::move(place);
       } else {
@@ -51,11 +53,11 @@ class Mapping {
                               bool committed = true) const noexcept {
     constexpr int populate_write = 23;  // MADV_POPULATE_WRITE, from Linux 5.14
     while (heeds_advice_) {
-      if (::madvise(data() + offset, size, populate_write) == 0) return true;
+      if (::madvise(data() + (offset - start_), size, populate_write) == 0) return true;
       if (errno == EINVAL) break;
       if (errno != EINTR) return false;
     }
-    for (std::uint64_t at = offset; at < offset + size; at += 4096) {
+    for (std::uint64_t at = offset - start_; at < offset - start_ + size; at += 4096) {
       if (!committed && !kernel_can_read(data() + at)) return false;
       touch(data() + at);
     }
@@ -66,7 +68,7 @@ class Mapping {
   /// Their contents stay. Returns false if the system will not, or has none to spare.
   [[nodiscard]] bool make_huge(std::uint64_t offset) const noexcept {
     constexpr int collapse = 25;  // MADV_COLLAPSE, from Linux 6.1
-    return heeds_advice_ && ::madvise(data() + offset, max_alignment, collapse) == 0;
+    return heeds_advice_ && ::madvise(data() + (offset - start_), max_alignment, collapse) == 0;
   }
 
  private:
@@ -85,7 +87,11 @@ class Mapping {
 
   void map(const File& file, void* place) {
     try {
-      region_ = {Mappable{file.descriptor()},     boost::interprocess::read_write, 0, size_, place,
+      region_ = {Mappable{file.descriptor()},
+                 boost::interprocess::read_write,
+                 static_cast<off_t>(start_),
+                 size_,
+                 place,
                  place != nullptr ? MAP_FIXED : 0};
     } catch (const boost::interprocess::interprocess_exception& error) {
       fail_to_map(error.get_native_error(), size_);
@@ -105,6 +111,7 @@ class Mapping {
   }
 
   std::byte* data_ = nullptr;
+  std::uint64_t start_ = 0;
   std::uint64_t size_ = 0;
   bool heeds_advice_ = false;
   boost::interprocess::mapped_region region_;

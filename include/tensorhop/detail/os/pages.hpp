@@ -58,9 +58,9 @@ class Pages {
     return aligned;
   }
 
-  /// Maps the start of a file over a reserved range, in a process whose mappings are born locked.
-  void cover_with(const File& file) const {
-    Pages first = map(1, PROT_READ | PROT_WRITE, MAP_SHARED, file.descriptor());
+  /// Maps a file over a reserved range, in a process whose mappings are born locked.
+  void cover_with(const File& file, off_t offset) const {
+    Pages first = map(1, PROT_READ | PROT_WRITE, MAP_SHARED, file.descriptor(), offset);
     first.grow(size_, data_);
     first.lock_when_touched();
     first.release();
@@ -77,8 +77,8 @@ class Pages {
   Pages(void* data, std::size_t size) noexcept
       : data_(static_cast<std::byte*>(data)), size_(size) {}
 
-  static Pages map(std::size_t size, int protection, int flags, int descriptor) {
-    void* data = ::mmap(nullptr, size, protection, flags, descriptor, 0);
+  static Pages map(std::size_t size, int protection, int flags, int descriptor, off_t offset = 0) {
+    void* data = ::mmap(nullptr, size, protection, flags, descriptor, offset);
     if (data == MAP_FAILED) fail_to_map(errno, size);
     return {data, size};
   }

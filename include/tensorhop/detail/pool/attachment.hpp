@@ -162,8 +162,9 @@ class Attachment : public SharedPool {
   }
 
   [[nodiscard]] bool maps(const void* pointer) const noexcept {
-    const auto start = reinterpret_cast<std::uintptr_t>(region.bytes(Arena::payload, 0, 0));
-    return reinterpret_cast<std::uintptr_t>(pointer) - start < region.layout().capacity;
+    const auto start = reinterpret_cast<std::uintptr_t>(region.payload());
+    return start != 0 &&
+           reinterpret_cast<std::uintptr_t>(pointer) - start < region.layout().capacity;
   }
 
   /// The attachment of this pool and process that maps `pointer`, retained; or null.

@@ -64,7 +64,7 @@ class ReadySets {
   [[nodiscard]] Watch reserve() const {
     for (const bool last_try : {false, true}) {
       if (last_try) participants_->probe_all();
-      for (std::uint32_t index = 0; index < max_selectors; ++index) {
+      for (std::uint32_t index = 0; index < region_->layout().most.selectors; ++index) {
         const std::uint64_t word = holder(index).load();
         if (is_held(word)) continue;
         commit(index);
@@ -75,7 +75,8 @@ class ReadySets {
       }
     }
     fail(Errc::limit_exceeded,
-         {region_->label(), " has its limit of ", max_selectors, " wait sets, unordered maps, ",
+         {region_->label(), " has its limit of ", region_->layout().most.selectors,
+          " wait sets, unordered maps, ",
           "batchers and clients with callbacks. Share them between a process's threads."});
   }
 

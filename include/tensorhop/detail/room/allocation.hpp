@@ -57,6 +57,18 @@ inline Buffer allocate_buffer(Attachment& pool, std::size_t bytes) {
   return Access::buffer(allocate_or_fail(pool, bytes));
 }
 
+/// Like `allocate_block`. `aligned_units` is a power of two.
+inline BlockId allocate_aligned_block(Attachment& pool, std::size_t bytes,
+                                      std::uint64_t aligned_units, Deadline& deadline,
+                                      OnTimeout on_timeout) {
+  if (const BlockId block = retake(pool, bytes)) {
+    const std::uint64_t offset = pool.leases.records().unchecked(block).offset.load();
+    if ((offset & (aligned_units - 1)) == 0) return block;
+    pool.leases.release(block);
+  }
+  return allocate_afresh(pool, Arena::payload, bytes, deadline, on_timeout, aligned_units);
+}
+
 /// It is empty only if the deadline ends and that is not to throw.
 inline Buffer allocate_aligned(Attachment& pool, std::size_t bytes, std::size_t alignment,
                                Deadline& deadline, OnTimeout on_timeout) {
@@ -64,12 +76,8 @@ inline Buffer allocate_aligned(Attachment& pool, std::size_t bytes, std::size_t 
     fail(Errc::invalid_argument, {pool.label(), ": cannot align a buffer to ", alignment,
                                   " bytes. Use a power of two, up to ", Size{max_alignment}, "."});
   }
-  const std::uint64_t units = units_for(alignment);
-  BlockId block = retake(pool, bytes);
-  if (block != 0 && (pool.leases.records().unchecked(block).offset.load() & (units - 1)) != 0) {
-    pool.leases.release(std::exchange(block, 0));
-  }
-  if (block == 0) block = allocate_afresh(pool, Arena::payload, bytes, deadline, on_timeout, units);
+  const BlockId block =
+      allocate_aligned_block(pool, bytes, units_for(alignment), deadline, on_timeout);
   return block != 0 ? Access::buffer(hold_new(pool, block, bytes)) : Buffer();
 }
 

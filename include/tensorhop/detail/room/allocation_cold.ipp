@@ -137,9 +137,11 @@ class Allocation {
     return more == 0 ? units_ : std::min(units_ + more, pool_->region.size_of(arena_) / unit);
   }
 
+  [[nodiscard]] const TableSizes& most() const noexcept { return pool_->region.layout().most; }
+
   [[nodiscard]] bool at_limit() const noexcept {
     if (arena_ == Arena::payload) [[likely]]
-      return used_blocks() >= max_buffers;
+      return used_blocks() >= most().buffers;
     return pool_->leases.other_blocks_left() == 0 ||
            (on_device(arena_) && used_blocks() >= max_device_buffers);
   }
@@ -263,19 +265,20 @@ class Allocation {
   [[noreturn, gnu::cold, gnu::noinline]] void fail_at_limit() const {
     if (arena_ == Arena::payload || (on_device(arena_) && used_blocks() >= max_device_buffers)) {
       fail(Errc::limit_exceeded, {pool_->label(), " has its limit of ",
-                                  on_device(arena_) ? max_device_buffers : max_buffers,
+                                  on_device(arena_) ? max_device_buffers : most().buffers,
                                   " buffers. Release some, or use views of fewer, larger ones."});
     }
     if (at_limit()) {
-      fail(Errc::limit_exceeded, {pool_->label(), " has its limit of ", max_other_blocks,
+      fail(Errc::limit_exceeded, {pool_->label(), " has its limit of ", most().other_blocks,
                                   " tables, open streams and GPU buffers. Release some."});
     }
-    fail(Errc::limit_exceeded,
-         {pool_->label(), ": no room for a table of ", Size{bytes_}, " in the ",
-          Size{system_arena_bytes}, " set aside for its channels, topics, services, calls, caches ",
-          "and publications. Remove some, lower a channel's depth, or use a second pool. A ",
-          "service that is called with an affinity takes ",
-          Size{sizeof(ServiceState) + sizeof(RoutesState) + sizeof(CallSlab)}, "."});
+    fail(
+        Errc::limit_exceeded,
+        {pool_->label(), ": no room for a table of ", Size{bytes_}, " in the ",
+         Size{most().system_bytes}, " set aside for its channels, topics, services, calls, caches ",
+         "and publications. Remove some, lower a channel's depth, or use a second pool. A ",
+         "service that is called with an affinity takes ",
+         Size{sizeof(ServiceState) + sizeof(RoutesState) + sizeof(CallSlab)}, "."});
   }
 
   [[noreturn, gnu::cold, gnu::noinline]] void fail_no_room() const {

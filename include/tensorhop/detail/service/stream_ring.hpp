@@ -105,12 +105,14 @@ class StreamRing {
   }
 
  private:
-  /// Streams come with the load, so they leave this much for the things that have names.
-  static constexpr std::uint64_t reserved_bytes = system_arena_bytes / 8;
+  /// Streams come with the load, so they leave an eighth for the things that have names.
+  static std::uint64_t most_bytes(const Attachment& pool) noexcept {
+    return pool.region.size_of(Arena::system) / 8 * 7;
+  }
 
   static bool leaves_reserve(const Attachment& pool, std::size_t bytes) noexcept {
     const std::uint64_t used = pool.leases.free_lists(Arena::system).state().used_units.load();
-    return used * unit + bytes <= system_arena_bytes - reserved_bytes;
+    return used * unit + bytes <= most_bytes(pool);
   }
 
   [[gnu::cold, gnu::noinline]] void reclaim_or_fail(const Attachment& pool,
@@ -119,9 +121,8 @@ class StreamRing {
     if (leaves_reserve(pool, bytes)) return;
     fail(Errc::limit_exceeded,
          {pool.label(), ": no room for a stream with a window of ", window_, ", which takes ",
-          Size{bytes}, ". Streams may fill its tables up to ",
-          Size{system_arena_bytes - reserved_bytes}, ". Lower ", ApiName{"CallOptions::window"},
-          ", or open fewer streams at a time."});
+          Size{bytes}, ". Streams may fill its tables up to ", Size{most_bytes(pool)}, ". Lower ",
+          ApiName{"CallOptions::window"}, ", or open fewer streams at a time."});
   }
 
   [[nodiscard]] StreamItem& item(std::uint64_t position) const noexcept {
