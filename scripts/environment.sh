@@ -56,6 +56,23 @@ need_promtool() {
   (cd "$unpacked" && apt-get download -qq prometheus && dpkg-deb -x prometheus_*.deb .)
 }
 
+# unpack_from_debian RELEASE PACKAGE FOLDER: for a package that only a later release has. It installs
+# nothing, leaves the system's lists alone, and notes the package's version in FOLDER/version.
+unpack_from_debian() (
+  [[ -s $3/version ]] && return
+  local mirror options
+  mirror=$(apt-get indextargets --no-release-info --format '$(REPO_URI)' \
+    "Release: $(source /etc/os-release && echo "$VERSION_CODENAME")" | sed -n 1p)
+  [[ $mirror ]] && need debian-archive-keyring || return
+  say "fetching $2 from Debian $1"
+  rm -rf "$3" && mkdir -p "$3/apt/lists/partial" && cd "$3/apt" || return
+  echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror $1 main" >sources
+  options=(-qq -o Dir::Etc::SourceList="$PWD/sources" -o Dir::Etc::SourceParts=-
+    -o Dir::State::Lists="$PWD/lists" -o Dir::Cache="$PWD" -o Acquire::Languages=none)
+  apt-get "${options[@]}" update >&2 && apt-get "${options[@]}" download "$2" >&2 &&
+    dpkg-deb -x ./*.deb .. && dpkg-deb -f ./*.deb Version >../version && rm -rf "$PWD"
+)
+
 # PyPI
 
 can_build_extensions() {
@@ -130,7 +147,7 @@ make_environment() {
   make_venv "$venv"
 }
 
-install_builders() { pip_install "$venv" "nanobind>=3.1,<4" "scikit-build-core>=1.2" numpy; }
+install_builders() { pip_install "$venv" "nanobind>=3.1,<4" "scikit-build-core>=1.2" numpy cloudpickle; }
 
 # build_package install|wheel [PIP OPTION...]
 build_package() {

@@ -37,6 +37,7 @@ from ._base.errors import (
     TypeMismatchError,
 )
 from ._core import Tensor, __version__, remove_cache, remove_channel, remove_service, unpublish
+from ._install import install
 from ._process_pool.pool import ProcessPool
 
 __all__ = [
@@ -87,6 +88,7 @@ __all__ = [
     "__version__",
     "affinity_key",
     "current_call",
+    "install",
     "lookup",
     "move",
     "publish",

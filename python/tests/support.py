@@ -11,7 +11,7 @@ import select
 import subprocess
 import sys
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -99,6 +99,20 @@ def started(command: list[str]) -> Iterator[Any]:
             yield process
         finally:
             process.kill()
+
+
+def mebibytes(children: Iterable[Any] = ()) -> int:
+    """The memory of this process and those children, with the files in memory that it has open."""
+    private = 0
+    for pid in "self", *(child.pid for child in children):
+        with open(f"/proc/{pid}/smaps_rollup") as lines:
+            private += sum(int(line.split()[1]) for line in lines if line.startswith("Pss_Anon"))
+    files = {}
+    for link in Path("/proc/self/fd").iterdir():
+        with contextlib.suppress(OSError):
+            if os.readlink(link).startswith("/memfd:"):
+                files[link.stat().st_ino] = link.stat().st_blocks // 2
+    return (private + sum(files.values())) >> 10
 
 
 def open_pidfd(pid: int) -> int:

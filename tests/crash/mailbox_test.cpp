@@ -1,20 +1,22 @@
 // Kills and stops at each step of the queue under Python's stand-ins for `multiprocessing`.
 
 #include <tensorhop/detail/mailbox/mailbox.hpp>
+#include <tensorhop/detail/mailbox/reserve.hpp>
 
 #include "crash/stage.hpp"
 
 namespace crash {
 namespace {
 
+using hop::detail::Enclosed;
 using hop::detail::MailboxHead;
 
 // Processes that share a mailbox must agree on these.
 static_assert(offsetof(MailboxHead, arrived) == 64 && offsetof(MailboxHead, states) == 112 &&
-              offsetof(MailboxHead, current) == 192 && offsetof(MailboxHead, max_count) == 200 &&
-              offsetof(MailboxHead, pool) == 232 && offsetof(MailboxHead, keeper) == 248 &&
-              offsetof(MailboxHead, polled) == 256 && offsetof(MailboxHead, taken) == 264);
-static_assert(offsetof(hop::detail::Enclosure, lease) == 8 &&
+              offsetof(MailboxHead, current) == 208 && offsetof(MailboxHead, max_count) == 216 &&
+              offsetof(MailboxHead, pool) == 248 && offsetof(MailboxHead, keeper) == 264 &&
+              offsetof(MailboxHead, polled) == 272 && offsetof(MailboxHead, taken) == 352);
+static_assert(offsetof(hop::detail::Enclosure, lease) == 16 &&
               offsetof(hop::detail::Envelope, enclosures) == 16 &&
               offsetof(hop::detail::LogState, count) == 16);
 
@@ -28,19 +30,27 @@ class Letters {
 
   const std::chrono::nanoseconds patience = support::patience();
 
-  explicit Letters(const hop::Pool& pool)
-      : mailbox_(&hop::detail::attachment_of(pool), false, 0, 0) {
-    mailbox_.need_keeper(hop::detail::attachment_of(pool));
+  explicit Letters(const hop::Pool& pool) : mailbox_(&hop::detail::attachment_of(pool), 0, 0) {
+    EXPECT_TRUE(mailbox_.need_keeper(hop::detail::attachment_of(pool), true));
     hop::detail::Deadline deadline(patience);
     EXPECT_EQ(mailbox_.start_bell(deadline), true);
   }
 
   [[nodiscard]] MailboxHead& head() const { return mailbox_.head(); }
+  [[nodiscard]] const hop::detail::Mailbox& mailbox() const { return mailbox_; }
 
-  void put(const hop::Pool& pool, const Note& note) const {
-    hop::detail::Posting letter(
-        &hop::detail::attachment_of(pool), note.id, note.padding,
-        {{note.first, note.first.size(), true}, {note.second, note.second.size(), false}});
+  /// The note's padding goes as a part in the log. `second_is_value` lets any reader take it.
+  void put(const hop::Pool& pool, const Note& note, bool second_is_value = false) const {
+    const auto share = [&](const hop::Buffer& buffer) {
+      return Enclosed::share(hop::detail::attachment_of(pool), Enclosed::block_of(buffer),
+                             buffer.size());
+    };
+    Enclosed first = share(note.first);
+    Enclosed second = share(note.second);
+    hop::detail::Posting letter(note.id, "text");
+    letter.enclose(first, true);
+    letter.enclose(note.padding);
+    letter.enclose(second, second_is_value);
     hop::detail::Deadline deadline(patience);
     EXPECT_EQ(mailbox_.put(letter, false, deadline), true);
   }
@@ -48,19 +58,27 @@ class Letters {
   std::optional<Note> get(const hop::Pool& pool, std::optional<std::size_t> as = {}) const {
     hop::detail::Letter letter;
     hop::detail::Deadline at_once(hop::detail::over);
-    const auto found = mailbox_.get(&hop::detail::attachment_of(pool), as, letter, at_once);
+    const auto found =
+        mailbox_.get(&hop::detail::attachment_of(pool), nullptr, as, letter, at_once);
     EXPECT_TRUE(found.has_value()) << "the mutex is held";
     look();
     if (found != true) return std::nullopt;
-    return Note{letter.tag, 0, letter.blocks.at(0).buffer, letter.blocks.at(1).buffer,
-                letter.bytes};
+    EXPECT_EQ(letter.bytes, "text");
+    last_tag = letter.tag;
+    const Enclosed& padding = letter.parts.at(1).bytes;
+    return Note{letter.tag & ~hop::detail::Envelope::withdrawn, 0,
+                std::move(letter.parts.at(0).bytes).to_buffer(),
+                std::move(letter.parts.at(2).bytes).to_buffer(),
+                std::string(padding.heap(), padding.size())};
   }
+
+  mutable std::uint64_t last_tag = 0;
 
   /// Returns false if every letter had been finished.
   bool finish_one() const {
     bool counted = false;
     hop::detail::Deadline deadline(patience);
-    EXPECT_EQ(mailbox_.finish_one(counted, deadline), true);
+    EXPECT_EQ(mailbox_.count_unfinished(false, counted, deadline), true);
     return counted;
   }
 
@@ -170,6 +188,88 @@ CRASH_TEST(CrashMailbox, Repair, .unnoticed = true) {
   const Tags got = letters.drain(stage.pool);
   EXPECT_TRUE(got == Tags({2}) ||
               (got.empty() && letters.head().taken.at(Letters::reader).load() == 2));
+}
+
+CRASH_TEST(CrashMailbox, GetFromOutsideThePool, .unnoticed = true) {
+  const Letters letters(stage.pool);
+  for (const std::uint64_t id : {1U, 2U}) letters.put(stage.pool, Note::make(stage.pool, id), true);
+  const hop::detail::File& file = hop::detail::attachment_of(stage.pool).region.file();
+  stage.play(
+      [&] {
+        stage.trial.watch([&] {
+          hop::detail::Letter letter;
+          hop::detail::Deadline deadline(letters.patience);
+          EXPECT_EQ(letters.mailbox().get(nullptr, &file, {}, letter, deadline), true);
+          EXPECT_NE(letter.parts.at(0).bytes.heap(), nullptr);
+          stage.trial.mark() = 1;
+        });
+      },
+      [&] { letters.look(); });
+  const Tags got = letters.drain(stage.pool);
+  EXPECT_TRUE(got == Tags({2}) || (got == Tags({1, 2}) && stage.trial.mark() == 0));
+}
+
+CRASH_TEST(CrashMailbox, Recall, .unnoticed = true) {
+  const Letters letters(stage.pool);
+  hop::detail::BlockId block = 0;
+  {
+    const Note note = Note::make(stage.pool, 1);
+    block = Enclosed::block_of(note.first);
+    letters.put(stage.pool, note);
+  }
+  stage.play(
+      [&] {
+        const hop::Pool pool = stage.open();
+        stage.trial.watch([&] {
+          std::vector<Enclosed> recalled;  // more than a block has side leases for
+          while (recalled.size() <= hop::detail::side_leases) {
+            recalled.push_back(
+                letters.mailbox().recall(hop::detail::attachment_of(pool), 0, block, 1).value());
+          }
+        });
+      },
+      [&] { letters.look(); });
+  EXPECT_EQ(letters.drain(stage.pool), Tags({1}));
+  EXPECT_FALSE(letters.mailbox().recall(hop::detail::attachment_of(stage.pool), 0, block, 1));
+}
+
+CRASH_TEST(CrashMailbox, Withdraw, .unnoticed = true) {
+  const Letters letters(stage.pool);
+  for (const std::uint64_t id : {1U, 2U, 3U}) letters.put(stage.pool, Note::make(stage.pool, id));
+  stage.play(
+      [&] {
+        stage.trial.watch([&] {
+          hop::detail::Deadline deadline(letters.patience);
+          EXPECT_EQ(letters.mailbox().withdraw({1, 3}, deadline), true);
+          stage.trial.mark() = 1;
+        });
+      },
+      [&] { letters.look(); });
+  for (const std::uint64_t id : {1U, 2U, 3U}) {
+    EXPECT_EQ(letters.get(stage.pool).value().check(), id);
+    const bool is_withdrawn = letters.last_tag != id;
+    EXPECT_TRUE(id == 2 ? !is_withdrawn : is_withdrawn || stage.trial.mark() == 0);
+  }
+}
+
+CRASH_TEST(CrashMailbox, Shed, .unnoticed = true) {
+  using hop::detail::cold_reserve;
+  const hop::detail::AttachmentRef lean = hop::detail::create_lean();
+  const std::string address =
+      hop::detail::Access::make<hop::Pool>(hop::detail::AttachmentRef(lean)).address();
+  const std::optional<Enclosed> kept = Enclosed::allocate(*lean, 1);
+  hop::detail::transfer(lean->region.file(), "x", 1, kept.value().place(), ::pwrite);
+  ASSERT_TRUE(Enclosed::allocate(*lean, 2 * cold_reserve));
+  stage.play([&] {
+    const hop::Pool pool = hop::Pool::open(address);
+    stage.trial.watch([&] { hop::detail::shed(hop::detail::attachment_of(pool)); });
+  });
+  lean->participants.probe_all();
+  lean->header().reserve.since.store(0);  // as if a warm spell had passed
+  EXPECT_FALSE(hop::detail::shed(*lean));
+  EXPECT_LE(lean->region.file().committed_bytes(), cold_reserve);
+  EXPECT_EQ(*Enclosed::copied_from(lean->region.file(), kept.value().place(), 1).heap(), 'x');
+  EXPECT_EQ(lean->region.payload(), nullptr);
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <list>
+#include <tensorhop/detail/mailbox/enclosed.hpp>
 #include <tensorhop/detail/mailbox/keeper.hpp>
 #include <unordered_map>
 
@@ -16,17 +17,15 @@ class Exported {
   explicit Exported(Buffer buffer);
   Exported(const Exported&) = delete;
   Exported& operator=(const Exported&) = delete;
-  virtual ~Exported();
+  ~Exported();
 
   [[nodiscard]] const Buffer& buffer() const noexcept { return buffer_; }
-
-  /// It runs inside `fork`, with the GIL.
-  virtual void before_fork() noexcept {}
 
  private:
   friend class Forks;
 
   Buffer buffer_;
+  detail::BlockId kept_ = 0;  // its block, from the first fork on
   Exported* previous_ = nullptr;
   Exported* next_ = nullptr;
 };
@@ -63,18 +62,41 @@ class Forks {
     changed_ = true;
   }
 
+  struct Inherited {
+    detail::BlockId block;
+    std::ptrdiff_t offset;
+  };
+
+  /// The block that is kept for this process at an address, which lies in an ancestor's mapping.
+  [[nodiscard]] std::optional<Inherited> find_inherited(const std::byte* address) {
+    const std::lock_guard lock(mutex_);
+    for (const Exported* one = first_; one != nullptr; one = one->next_) {
+      const detail::Hold& hold = *detail::Access::hold(one->buffer());
+      if (one->kept_ != 0 && address >= hold.data && address < hold.data + hold.size) {
+        return Inherited{one->kept_, address - hold.data};
+      }
+    }
+    return std::nullopt;
+  }
+
+  /// It runs first inside `fork`, with the GIL.
+  void (*before_all)() noexcept = nullptr;
+
  private:
   /// A fork by a thread without the GIL is a library's, whose child runs no Python.
   void prepare() noexcept {
     const bool by_python = has_python_to_itself();
-    if (by_python) keepers_.drop_unused();
+    if (by_python) {
+      if (before_all != nullptr) before_all();
+      keepers_.drop_unused();
+    }
     mutex_.lock();
     if (!by_python) return;
     std::vector<detail::Hold*> holds;
     for (Exported* one = first_; one != nullptr; one = one->next_) {
       detail::Hold* hold = detail::Access::hold(one->buffer());
       if (hold->data == nullptr || hold->attachment->birthplace.inherited()) continue;
-      one->before_fork();
+      one->kept_ = detail::Enclosed::block_of(one->buffer());
       holds.push_back(hold);
     }
     keepers_.before_fork(std::move(holds), std::exchange(changed_, false));

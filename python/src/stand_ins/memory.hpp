@@ -1,196 +1,160 @@
 #pragma once
 
-#include "../api/tensors.hpp"
+#include "store.hpp"
 
 /// The bytes under the arrays that the stand-ins send.
 ///
-/// A value has a block to itself, in whole pages, and only one process holds it at a time. It is
-/// read and written in place, through a mapping of the pool that `Pool::find` does not know, so all
-/// else takes it for ordinary memory. Just before a fork its pages are mapped again, privately.
-/// From then on parent and child each have their own, and the block does not change.
+/// A value has whole pages of the pool, or the heap's if there is no room. Its receiver maps them
+/// by themselves, so all else takes them for ordinary memory. It writes to them in place if no
+/// other message has the same block, and otherwise to copies that the kernel makes. Just before a
+/// fork all the pages are copied in that way, and the block is released.
 namespace tensorhop::python {
 
-inline std::size_t whole_pages(std::size_t bytes) noexcept {
-  return detail::round_up(bytes, detail::page_size());
-}
+/// Where a copy that a sender has made can be found again.
+struct Whereabouts {
+  struct Queued {
+    std::uint64_t number;
+    detail::BlockId block;
+    std::uint64_t size;
+  };
 
-/// Puts another mapping of the same bytes of the pool in the place of whole pages.
-inline bool remap(const detail::Attachment& pool, std::byte* at, std::size_t size,
-                  std::size_t offset, int flags) noexcept {
-  return ::mmap(at, size, PROT_READ | PROT_WRITE, flags | MAP_FIXED | MAP_NORESERVE,
-                pool.region.file().descriptor(), static_cast<off_t>(offset)) != MAP_FAILED &&
-         ::madvise(at, size, MADV_DONTDUMP) == 0;
-}
-
-class Memory;
-
-/// One pool as the stand-ins of this process use it. It needs the GIL.
-class Store {
- public:
-  explicit Store(Pool pool) : pool_(std::move(pool)), inside_(&detail::attachment_of(pool_)) {}
-
-  /// The store of a pool, which `open()` gives if there is none yet.
-  template <class Open>
-  static std::shared_ptr<Store> of(std::uint64_t id, Open open) {
-    static auto* const stores = new std::map<std::uint64_t, std::weak_ptr<Store>>;
-    std::erase_if(*stores, [](const auto& entry) { return entry.second.expired(); });
-    std::shared_ptr<Store> store = (*stores)[id].lock();
-    if (!store || store->inherited()) (*stores)[id] = store = std::make_shared<Store>(open());
-    return store;
-  }
-
-  [[nodiscard]] const Pool& pool() const noexcept { return pool_; }
-  [[nodiscard]] detail::Attachment& inside() const noexcept { return *inside_; }
-  [[nodiscard]] bool inherited() const noexcept { return inside_->birthplace.inherited(); }
-
-  /// Where the pool is mapped for values; null if there is no address space left.
-  [[nodiscard]] std::byte* alias() {
-    try {
-      if (alias_.data() == nullptr)
-        alias_ = {inside_->region.file(), inside_->region.layout().size};
-    } catch (const Error&) {
-      return nullptr;
-    }
-    return alias_.data();
-  }
-
-  /// Past this, values are copied out as they arrive. After a fork each costs two of the kernel's
-  /// 65,530 mappings, and senders need room.
-  [[nodiscard]] bool may_keep(std::size_t bytes) const noexcept {
-    constexpr std::size_t most_values = 8192;
-    return values < most_values && kept_bytes + bytes <= inside_->region.layout().capacity / 2;
-  }
-
-  /// Gives the system back what has been dropped, in a pool that the user does not manage.
-  void tidy() noexcept {
-    constexpr std::size_t worth_it = std::size_t{4} << 20;
-    if (!automatic || dropped_bytes < worth_it || inherited()) return;
-    dropped_bytes = 0;
-    try {
-      detail::trim(*inside_, Deadline(detail::over), false);
-    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the pages only stay longer
-    }
-  }
-
-  static inline std::size_t values = 0;  // in all stores
-  std::size_t kept_bytes = 0;
-  std::size_t dropped_bytes = 0;
-  std::size_t mailboxes = 0;
-  bool automatic = false;
-
- private:
-  Pool pool_;
-  detail::Attachment* inside_;
-  detail::Mapping alias_;
+  std::weak_ptr<Enclosed> unsent;
+  std::optional<Queued> queued;
 };
 
-/// A block, or for a value the whole pages within one, as a Python buffer.
+/// A value. It is *open* while Python can reach its bytes. Until then, several may have one block.
 class Memory {
  public:
-  /// With a size it is a value, and the store's alias has been mapped. Without, it is shared.
-  Memory(std::shared_ptr<Store> store, Buffer buffer, std::optional<std::size_t> size)
-      : store_(std::move(store)), size_(size.value_or(buffer.size())), is_value_(size) {
-    const detail::Hold& hold = *detail::Access::hold(buffer);
-    data_ = hold.data;
-    pages_.emplace(std::move(buffer), *this);
-    if (!is_value_) {
-      opening_.emplace(pages_->buffer());
-      return;
-    }
-    const auto start = static_cast<std::size_t>(data_ - hold.attachment->region.at<std::byte>(0));
-    offset_ = whole_pages(start);
-    data_ = store_->alias() + offset_;
-    by_address().emplace(data_, this);
-    ++Store::values;
+  /// `store` may be null for bytes on the heap. With `window` it is open.
+  Memory(std::shared_ptr<Store> store, std::shared_ptr<Enclosed> bytes, Window window = {},
+         bool is_private = false)
+      : store_(std::move(store)),
+        bytes_(std::move(bytes)),
+        window_(std::move(window)),
+        size_(bytes_->size()),
+        private_(is_private) {
+    if (window_.data() == nullptr) return;
+    Forks::instance().before_all = leave_pool_all;
+    mapped().emplace(window_.data(), this);
     store_->kept_bytes += size_;
   }
   Memory(const Memory&) = delete;
   Memory& operator=(const Memory&) = delete;
 
   ~Memory() {
-    if (!is_value_) return;
     const Alone alone;
-    by_address().erase(data_);
-    --Store::values;
-    store_->kept_bytes -= size_;
-    store_->dropped_bytes += size_;
-    if (private_ && !remap(store_->inside(), data_, whole_pages(size_), offset_, MAP_SHARED)) {
-      Buffer never_released = buffer();  // This process would not see the block's next contents.
-      detail::Access::disown(never_released);
-    }
-    pages_.reset();
-    if (store_->mailboxes == 0) store_->tidy();
+    close();
+    release();
   }
 
-  static std::size_t block_for(std::size_t size) noexcept {
-    return whole_pages(size) + detail::page_size() - detail::unit;
+  /// The value that starts at an address, if that is mapped from a pool.
+  static Memory* at(const void* address) {
+    const auto found = mapped().find(address);
+    return found == mapped().end() ? nullptr : found->second;
   }
 
-  /// The value that starts at an address, if any.
-  static Memory* value_at(const std::byte* address) {
-    const auto found = by_address().find(address);
-    return found == by_address().end() ? nullptr : found->second;
+  /// Past this, values are copied out as they arrive. Each costs one of the kernel's 65,530
+  /// mappings, and senders need room.
+  static bool may_keep(const Store& store, std::size_t bytes) noexcept {
+    constexpr std::size_t most_values = 8192;
+    return mapped().size() < most_values &&
+           store.kept_bytes + bytes <= store.attached()->region.layout().capacity / 2;
   }
 
-  /// Whether a sender in this process still has the block. A second value would share its mapping.
-  static bool has_value_in(Store& store, const Buffer& buffer) {
-    const auto offset =
-        static_cast<std::size_t>(buffer.data() - store.inside().region.at<std::byte>(0));
-    return value_at(store.alias() + whole_pages(offset)) != nullptr;
-  }
-
-  [[nodiscard]] const Store& store() const noexcept { return *store_; }
-  [[nodiscard]] const Buffer& buffer() const noexcept { return pages_->buffer(); }
-  [[nodiscard]] std::byte* data() const noexcept { return data_; }
+  [[nodiscard]] const std::shared_ptr<Store>& store() const noexcept { return store_; }
   [[nodiscard]] std::size_t size() const noexcept { return size_; }
-  [[nodiscard]] bool is_value() const noexcept { return is_value_; }
 
-  /// Whether the block may no longer hold what this process sees.
-  [[nodiscard]] bool is_private() const noexcept { return private_; }
-
-  /// A read maps the pages around it too, where a write would fault for each.
-  void map_pages() const noexcept {
-    constexpr std::size_t fault_around = std::size_t{64} << 10;
-    for (std::size_t at = 0; at < size_; at += fault_around) {
-      [[maybe_unused]] const std::byte seen = *static_cast<const volatile std::byte*>(data_ + at);
-    }
+  /// Null if it lies in a block that is not mapped here.
+  [[nodiscard]] char* data() const noexcept {
+    return window_.data() != nullptr ? window_.data() : bytes_ ? bytes_->heap() : nullptr;
   }
+
+  /// Whether a block of the pool holds what this process would see.
+  [[nodiscard]] bool is_in_pool() const noexcept {
+    return !private_ && bytes_ && bytes_->heap() == nullptr;
+  }
+
+  /// Unmaps it. No array may be left over it.
+  void close() noexcept {
+    if (window_.data() == nullptr) return;
+    mapped().erase(window_.data());
+    if (bytes_) store_->kept_bytes -= size_;
+    Window window = std::move(window_);
+    if (!private_) store_->keep(std::move(window));
+  }
+
+  void release() noexcept {
+    const bool had_block = bytes_ && bytes_.use_count() == 1 && bytes_->heap() == nullptr;
+    bytes_.reset();
+    if (had_block) store_->note_dropped(size_);
+  }
+
+  /// It is null once it has been sent.
+  [[nodiscard]] std::shared_ptr<Enclosed>& bytes() noexcept { return bytes_; }
+
+  std::shared_ptr<Whereabouts> whereabouts;
 
  private:
-  struct Pages final : Exported {
-    Pages(Buffer buffer, Memory& memory) : Exported(std::move(buffer)), of(&memory) {}
-
-    void before_fork() noexcept override {
-      if (!of->is_value_ || std::exchange(of->private_, true)) return;
-      if (remap(of->store_->inside(), of->data_, whole_pages(of->size_), of->offset_, MAP_PRIVATE))
-        return;
-      std::perror("tensorhop: an array stays shared across fork(), since mmap failed");
-    }
-
-    Memory* of;
-  };
-
-  static std::map<const std::byte*, Memory*>& by_address() {
-    static auto* const values = new std::map<const std::byte*, Memory*>;
+  static std::map<const void*, Memory*>& mapped() {
+    static auto* const values = new std::map<const void*, Memory*>;
     return *values;
   }
 
+  static void leave_pool_all() noexcept {
+    for (const auto& [address, memory] : mapped()) {
+      if (memory->bytes_) memory->leave_pool();
+    }
+  }
+
+  void leave_pool() noexcept {
+    try {
+      private_ = private_ || window_.make_private(*bytes_);
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): it is reported below
+    }
+    if (!private_) return std::perror("tensorhop: an array stays shared across fork()");
+    window_.copy_pages();
+    store_->kept_bytes -= size_;
+    release();
+  }
+
   std::shared_ptr<Store> store_;
-  std::optional<Pages> pages_;
-  std::optional<Opening> opening_;
-  std::byte* data_ = nullptr;
+  std::shared_ptr<Enclosed> bytes_;
+  Window window_;
   std::size_t size_;
-  std::size_t offset_ = 0;  // in the pool's file
-  bool is_value_;
-  bool private_ = false;
+  bool private_;
 };
 
-inline nb::object make_memory(std::shared_ptr<Store> store, Buffer buffer,
-                              std::optional<std::size_t> size = {}) {
-  nb::object object = nb::inst_alloc(nb::type<Memory>());
-  new (nb::inst_ptr<Memory>(object)) Memory(std::move(store), std::move(buffer), size);
+/// A buffer of the pool that its holders share on purpose.
+class SharedMemory {
+ public:
+  explicit SharedMemory(Buffer buffer) : exported_(std::move(buffer)), opening_(this->buffer()) {}
+
+  [[nodiscard]] const Buffer& buffer() const noexcept { return exported_.buffer(); }
+  [[nodiscard]] std::byte* data() const noexcept { return detail::Access::hold(buffer())->data; }
+  [[nodiscard]] std::size_t size() const noexcept {
+    return data() != nullptr ? detail::Access::hold(buffer())->size : 0;
+  }
+
+ private:
+  Exported exported_;
+  Opening opening_;
+};
+
+/// Makes the Python object of a class that cannot be moved.
+template <class T, class... Arguments>
+nb::object make_object(Arguments&&... arguments) {
+  nb::object object = nb::inst_alloc(nb::type<T>());
+  new (nb::inst_ptr<T>(object)) T(std::forward<Arguments>(arguments)...);
   nb::inst_mark_ready(object);
   return object;
+}
+
+/// Another for the same bytes, which are not open and have not been sent.
+inline nb::object another_of(Memory& memory) {
+  if (!memory.bytes()) fail(Errc::invalid_argument, {"this value has been sent already."});
+  nb::object other = make_object<Memory>(memory.store(), memory.bytes());
+  nb::inst_ptr<Memory>(other)->whereabouts = memory.whereabouts;
+  return other;
 }
 
 /// Another process is to write to the buffer, so no later send can promise that it stays as it is.
@@ -200,7 +164,7 @@ inline void share_on_purpose(const Buffer& buffer) noexcept {
 }
 
 /// The opposite of `Mailbox.share`.
-inline TensorObject tensor_over(const Memory& memory, nb::handle name, nb::handle dtype,
+inline TensorObject tensor_over(const SharedMemory& memory, nb::handle name, nb::handle dtype,
                                 nb::handle shape, nb::handle strides, std::size_t byte_offset,
                                 bool writable) {
   Tensor tensor;
@@ -218,19 +182,25 @@ inline TensorObject tensor_over(const Memory& memory, nb::handle name, nb::handl
   return {std::move(tensor)};
 }
 
-inline void bind_memory(Module& module) {
+/// Binds a class whose `data()` and `size()` are a writable Python buffer.
+template <class T>
+Class<T> bind_bytes(Module& module, const char* name) {
   constexpr auto fill = [](PyObject* self, Py_buffer* view, int flags) noexcept {
-    const Memory& memory = *nb::inst_ptr<Memory>(self);
+    const T& memory = *nb::inst_ptr<T>(self);
     const auto size = static_cast<Py_ssize_t>(memory.data() != nullptr ? memory.size() : 0);
     return PyBuffer_FillInfo(view, self, memory.data(), size, 0, flags);
   };
   static const std::array<PyType_Slot, 2> entries{
       {{Py_bf_getbuffer, reinterpret_cast<void*>(+fill)}, {0, nullptr}}};
-  Class<Memory>(module, "Memory", nb::type_slots(entries.data()))
+  return Class<T>(module, name, nb::type_slots(entries.data()));
+}
+
+inline void bind_memory(Module& module) {
+  bind_bytes<SharedMemory>(module, "SharedMemory").def("tensor", tensor_over);
+  bind_bytes<Memory>(module, "Memory")
       .def_prop_ro("nbytes", &Memory::size)
-      .def_prop_ro("is_value", &Memory::is_value)
-      .def_prop_ro("is_private", &Memory::is_private)
-      .def("tensor", tensor_over);
+      .def_prop_ro("is_in_pool", &Memory::is_in_pool)
+      .def("another", another_of);
 }
 
 }  // namespace tensorhop::python

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import io
 import multiprocessing
 import multiprocessing.spawn
 import os
@@ -16,6 +17,7 @@ from typing import Any
 
 from .. import _core
 from .._base.errors import Error, InvalidArgumentError
+from .._pickling.functions import ByValue
 from .pool import Pool
 
 
@@ -26,19 +28,17 @@ def command_for(pool: Pool, function: Callable[[Pool], object], owner: object) -
     setting["authkey"] = bytes(setting["authkey"])
     if not had_method:  # Asking has just fixed it.
         multiprocessing.set_start_method(None, force=True)
-    remedy = "Define it at the top level of a file, and bind arguments with functools.partial."
+    pickled = io.BytesIO()
     try:
-        pickled = pickle.dumps(function)
+        ByValue.for_spawn().pickler(pickled, {}, None).dump(function)
     except Exception as error:
-        raise InvalidArgumentError(f"a worker cannot import {function!r}. {remedy}") from error
-    has_main = {"init_main_from_name", "init_main_from_path"} & setting.keys()
-    if (
-        not has_main
-        and getattr(getattr(function, "func", function), "__module__", "") == "__main__"
-    ):
-        raise InvalidArgumentError(f"a worker cannot import {function!r}. {remedy}")
+        raise InvalidArgumentError(
+            f"{function!r} cannot be pickled for a worker: {error}. Make such things in the worker."
+        ) from error
     name = f"tensorhop.function.{uuid.uuid4().hex}"
-    _core.publish(pool, name, {"setting": pickle.dumps(setting), "function": pickled}, True)
+    _core.publish(
+        pool, name, {"setting": pickle.dumps(setting), "function": pickled.getvalue()}, True
+    )
     weakref.finalize(owner, _withdraw, Pool(pool), name, os.getpid())
     flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
     # The package is found where this process found it, before the rest of sys.path has arrived.

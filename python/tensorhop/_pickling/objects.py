@@ -78,11 +78,15 @@ def _renamed(tensor: Tensor, name: str) -> Tensor:
     return tensor.renamed(name)
 
 
+def _raw(chunk: Any) -> Any:
+    return chunk.raw() if type(chunk) is pickle.PickleBuffer else chunk
+
+
 def encode(value: object) -> dict[str, object]:
     if type(value) in _ATOMS:
         return {_PICKLE: np.frombuffer(pickle.dumps(value, 5), np.uint8)}
     pickler = _MessagePickler()
-    data = np.frombuffer(pickler.dumps(value), np.uint8)
+    data = np.frombuffer(b"".join(map(_raw, *pickler.dumper()(value))), np.uint8)
     return {_PICKLE: data, **{str(index): part for index, part in enumerate(pickler.parts)}}
 
 

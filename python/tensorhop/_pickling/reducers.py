@@ -6,10 +6,13 @@ What it takes out of the pickle is a *part*, which stands there as an out-of-ban
 
 from __future__ import annotations
 
-import io
+import copyreg
+import mmap
 import pickle
 import sys
+from collections.abc import Callable
 from multiprocessing.reduction import ForkingPickler
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -23,6 +26,7 @@ Reduction = tuple[Any, ...]
 
 _TOKEN = bytearray(1)
 _SMALL_STORAGE = 4096
+_MAP_NORESERVE = 0x4000
 _BITS = {1: "i1", 2: "i2", 4: "i4", 8: "i8", 16: "c16"}
 
 
@@ -34,7 +38,7 @@ class Elements:
     """Shows the memory of a PyTorch storage to NumPy, and keeps that alive."""
 
     def __init__(self, owner: Any, address: int, dtype: str, shape: Any, strides: Any) -> None:
-        self.owner = owner
+        self.owner, self.address = owner, address
         self.__array_interface__ = {
             "version": 3,
             "data": (address, False),
@@ -44,9 +48,26 @@ class Elements:
         }
 
 
-class ArrayPickler:
-    """Pickles one value."""
+def standard_table() -> dict[type, Any]:
+    """The reducers that `multiprocessing` uses."""
+    return {**copyreg.dispatch_table, **ForkingPickler._extra_reducers}  # type: ignore[attr-defined]
 
+
+class Dialect:
+    """How all but arrays is pickled. This one does it as `multiprocessing` does."""
+
+    is_standard = True
+
+    def pickler(self, file: Any, table: dict[type, Any], is_inline: Any) -> pickle.Pickler:
+        pickler = pickle.Pickler(file, 5, buffer_callback=is_inline)
+        pickler.dispatch_table = table
+        return pickler
+
+
+class ArrayPickler:
+    """Pickles one value at a time."""
+
+    dialect = Dialect()
     keeps_shared_tensors = True
     """Whether a PyTorch tensor that is_shared() goes by PyTorch's reducer, and so stays shared."""
     is_standard = True
@@ -54,14 +75,31 @@ class ArrayPickler:
 
     def __init__(self) -> None:
         self.parts: list[Any] = []
-        self._storages: set[int] = set()
+        self.is_reusable = True
+        """False once PyTorch has shared something, which only one receiver may then take."""
+        self._storages: dict[int, _Views | None] = {}  # by address; None for one that went whole
 
-    def dumps(self, value: object) -> bytes:
-        file = io.BytesIO()
-        pickler: Any = ForkingPickler(file, 5, True, _is_inline)
-        self.add_reducers(pickler.dispatch_table)
-        pickler.dump(value)
-        return file.getvalue()
+    def dumper(self) -> Callable[..., list[list[Any]]]:
+        """A function that pickles each of its arguments, in chunks.
+
+        One pickle may refer to what is in those before it in the same call.
+        """
+        chunks: list[Any] = []
+        table = standard_table()
+        self.add_reducers(table)
+        pickler = self.dialect.pickler(SimpleNamespace(write=chunks.append), table, _is_inline)
+
+        def dump_each(*values: object) -> list[list[Any]]:
+            pickles = []
+            for value in values:
+                pickler.dump(value)
+                pickles.append(chunks[:])
+                chunks.clear()
+            pickler.memo = {}  # Clearing it would take as long as it has ever been.
+            self._storages.clear()
+            return pickles
+
+        return dump_each
 
     def add_reducers(self, table: dict[type, Any]) -> None:
         table.setdefault(np.ndarray, self._any_array)
@@ -90,44 +128,96 @@ class ArrayPickler:
             return array.__reduce__()
         return self.array(array)
 
+    def is_shared(self, array: NDArray[Any]) -> bool:
+        """Whether an array may reach its receiver with no copy, and as the same memory."""
+        return True
+
+    def _by_torch(self, reducer: str, value: object) -> Any:
+        self.is_reusable = False
+        return getattr(sys.modules["torch"].multiprocessing.reductions, reducer)(value)
+
     def _torch_storage(self, storage: Any) -> Any:
         on_cpu = storage.device.type == "cpu"
         if (self.keeps_shared_tensors and storage.is_shared()) if on_cpu else self.is_standard:
-            return sys.modules["torch"].multiprocessing.reductions.reduce_storage(storage)
+            return self._by_torch("reduce_storage", storage)
         if not on_cpu or not storage.nbytes():
             return storage.__reduce__() if not on_cpu else (type(storage), ())
-        elements = Elements(storage, storage.data_ptr(), "u1", (storage.nbytes(),), None)
-        return _storage_from, (np.asarray(elements),)
+        address = storage.data_ptr()
+        views, self._storages[address] = self._storages.get(address), None
+        elements = Elements(storage, address, "u1", (storage.nbytes(),), None)
+        return _storage_from, (np.asarray(elements), views)
 
     def _torch_tensor(self, tensor: Any) -> Any:
         torch = sys.modules["torch"]
         if not tensor.is_cpu or not tensor.is_leaf or tensor.is_quantized:
             if not self.is_standard or tensor.is_quantized:
                 return tensor.__reduce_ex__(5)
-            return torch.multiprocessing.reductions.reduce_tensor(tensor)
+            return self._by_torch("reduce_tensor", tensor)
         if tensor.layout is not torch.strided or tensor.is_nested:
             return torch.multiprocessing.reductions.reduce_tensor(tensor)
         kind = (type(tensor), tensor.dtype, tensor.requires_grad)
         if tensor.is_conj() or tensor.is_neg():
             tensor = tensor.detach().resolve_conj().resolve_neg()
         storage, shape, strides = tensor.untyped_storage(), tuple(tensor.shape), tensor.stride()
-        size = tensor.element_size()
-        # Tensors that share a storage still do on arrival, but a slice leaves the rest behind.
+        size, address = tensor.element_size(), storage.data_ptr()
+        place = (tensor.storage_offset(), shape, strides)
         if (
             storage.nbytes() <= max(tensor.numel() * size, _SMALL_STORAGE)
-            or storage.data_ptr() in self._storages
+            or self._storages.get(address, True) is None
             or (self.keeps_shared_tensors and storage.is_shared())
         ):
-            self._storages.add(storage.data_ptr())
-            return _tensor_on, (storage, tensor.storage_offset(), shape, strides, *kind)
+            return _tensor_on, (storage, *place, *kind)
         if not tensor.numel():
             return _tensor_on, (torch.UntypedStorage(), 0, shape, strides, *kind)
+        # A slice leaves the rest of its storage behind.
         axes = sorted(range(len(shape)), key=lambda axis: -strides[axis])
         extents = tuple(shape[axis] if strides[axis] else 1 for axis in axes)
         steps = tuple(strides[axis] * size for axis in axes)
-        elements = Elements(storage, tensor.data_ptr(), _BITS[size], extents, steps)
+        array = np.asarray(Elements(storage, tensor.data_ptr(), _BITS[size], extents, steps))
+        if address not in self._storages:
+            self._storages[address] = _Views(0 if self.is_shared(array) else storage.nbytes())
         back = sorted(range(len(axes)), key=axes.__getitem__)
-        return _tensor_from, (np.asarray(elements), back, shape, *kind)
+        return _slice_from, (self._storages[address], array, steps, back, place, *kind)
+
+
+class _Views:
+    """The slices of one storage that have arrived.
+
+    A lone one has a storage of its own size. When a second comes, or the whole storage, they move
+    to their old places in one. What no slice covers of that takes no memory. Slices that are still
+    the sender's memory have a `size` of 0, and move only to the whole.
+    """
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self.apart: list[tuple[Any, NDArray[Any], Any, Any]] = []
+        self.together: list[tuple[Any, Any]] = []
+        self.memory: NDArray[Any] | None = None
+        self.storage: Any = None
+
+    def __reduce__(self) -> Reduction:
+        return _Views, (self.size,)
+
+    def add(self, tensor: Any, array: NDArray[Any], steps: Any, place: Any) -> None:
+        self.apart.append((tensor, array, steps, place))
+        if self.size and len(self.apart) + len(self.together) > 1:
+            self._join()
+
+    def _join(self) -> None:
+        if self.memory is None:
+            pages = mmap.mmap(-1, self.size, mmap.MAP_PRIVATE | _MAP_NORESERVE)
+            self.memory = np.frombuffer(pages, np.uint8)
+            self.storage = _as_torch(self.memory).untyped_storage()
+        for tensor, array, steps, place in self.apart:
+            offset = place[0] * array.itemsize
+            np.ndarray(array.shape, array.dtype, self.memory, offset, steps)[...] = array
+            tensor.data = _on(self.storage, tensor.dtype, *place)
+            self.together.append((tensor, place))
+        self.apart.clear()
+
+    def move_to(self, storage: Any) -> None:
+        for tensor, *_, place in (*self.apart, *self.together):
+            tensor.data = _on(storage, tensor.dtype, *place)
 
 
 def inline(array: NDArray[Any]) -> Reduction:
@@ -157,8 +247,11 @@ def _as_torch(array: NDArray[Any]) -> Any:
     return tensor.clone() if array.flags.owndata else tensor  # A clone can be resized.
 
 
-def _storage_from(array: NDArray[Any]) -> Any:
-    return _as_torch(array).untyped_storage()
+def _storage_from(array: NDArray[Any], views: _Views | None) -> Any:
+    storage = _as_torch(array).untyped_storage()
+    if views is not None:
+        views.move_to(storage)
+    return storage
 
 
 def _finish(tensor: Any, kind: Any, requires_grad: bool) -> Any:
@@ -167,16 +260,23 @@ def _finish(tensor: Any, kind: Any, requires_grad: bool) -> Any:
     return tensor.requires_grad_() if requires_grad else tensor
 
 
+def _on(storage: Any, dtype: Any, offset: int, shape: Any, strides: Any) -> Any:
+    import torch
+
+    return torch.empty(0, dtype=dtype, device="cpu").set_(storage, offset, shape, strides)
+
+
 def _tensor_on(
     storage: Any, offset: int, shape: Any, strides: Any, kind: type, dtype: Any, grad: bool
 ) -> Any:
-    import torch
-
-    tensor = torch.empty(0, dtype=dtype, device="cpu").set_(storage, offset, shape, strides)
-    return _finish(tensor, kind, grad)
+    return _finish(_on(storage, dtype, offset, shape, strides), kind, grad)
 
 
-def _tensor_from(
-    array: NDArray[Any], axes: list[int], shape: Any, kind: type, dtype: Any, grad: bool
+def _slice_from(
+    views: _Views, array: Any, steps: Any, axes: Any, place: Any, kind: type, dtype: Any, grad: bool
 ) -> Any:
-    return _finish(_as_torch(array).view(dtype).permute(axes).expand(shape).detach(), kind, grad)
+    tensor = _finish(
+        _as_torch(array).view(dtype).permute(axes).expand(place[1]).detach(), kind, grad
+    )
+    views.add(tensor, array, steps, place)
+    return tensor

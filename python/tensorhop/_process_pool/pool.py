@@ -2,27 +2,15 @@
 
 from __future__ import annotations
 
-import contextlib
-import copyreg
-import io
-import multiprocessing
-import multiprocessing.connection
 import os
-import pickle
-import socket
-import uuid
 from collections.abc import Callable, Iterable
 from multiprocessing.context import BaseContext
 from typing import Any, TypeVar
 
-import numpy as np
-
 from .._api.pool import Pool
-from .._base.errors import ClosedError, InvalidArgumentError
-from .._base.signals import SIGNAL_POLL
-from .._stand_ins.lines import LARGE_ARRAY, pool_of
+from .._base.errors import ClosedError, InvalidArgumentError, check_count
+from .._pickling.functions import ByValue
 from ..multiprocessing.pool import Pool as StandardPool
-from ..multiprocessing.pool import chunks
 from .results import Results
 
 _Item = TypeVar("_Item")
@@ -30,13 +18,11 @@ _Result = TypeVar("_Result")
 
 
 class ProcessPool(StandardPool):
-    """Maps functions over items in other processes, as multiprocessing.Pool does.
+    """A multiprocessing.Pool whose imap() reads its input lazily, on the caller's thread.
 
-    It reads its input lazily, on the caller's thread. If a process dies, its item raises
+    It takes lambdas, closures and a notebook's functions. If a process dies, its item raises
     PeerLostError, and another process takes its place.
     """
-
-    _is_process_pool = True
 
     def __init__(
         self,
@@ -44,100 +30,89 @@ class ProcessPool(StandardPool):
         initializer: Callable[..., object] | None = None,
         initargs: Iterable[object] = (),
         maxtasksperchild: int | None = None,
-        *,
         context: str | BaseContext | None = None,
+        *,
         pool: Pool | None = None,
     ) -> None:
         count = len(os.sched_getaffinity(0)) if processes is None else processes
         if count < 1:
             raise InvalidArgumentError(f"`processes` is {processes}. Give 1 or more.")
-        pool = pool or pool_of(context) or Pool.create()
-        super().__init__(count, initializer, tuple(initargs), maxtasksperchild, context, pool=pool)
+        self._unread: dict[int, Results[Any]] = {}  # the maps that nobody has begun to read
         try:
+            arguments = tuple(initargs)
+            super().__init__(count, initializer, arguments, maxtasksperchild, context, pool=pool)
             self._crew.wait_until_ready()
         except BaseException:
-            self.terminate()
+            if hasattr(self, "_terminate"):
+                self.terminate()
             raise
 
     def imap(  # type: ignore[override]
-        self, function: Callable[[_Item], _Result], items: Iterable[_Item], chunksize: int = 1
+        self,
+        func: Callable[[_Item], _Result],
+        iterable: Iterable[_Item],
+        chunksize: int | None = 1,
+        *,
+        retries: int = 0,
+        window: int | None = None,
     ) -> Results[_Result]:
-        """The results, lazily and in order. It needs no `chunksize`, and ignores it."""
-        return Results(self, self._share(function), items, 4 * self._processes, True)
+        """The results, lazily and in order. It needs no `chunksize`, and ignores it.
+
+        An item whose process dies runs again, up to `retries` times. At most `window` items have
+        been read and not yet given back: by default, four for each process.
+        """
+        return self._lazily(func, iterable, retries, window, True)
 
     def imap_unordered(  # type: ignore[override]
-        self, function: Callable[[_Item], _Result], items: Iterable[_Item], chunksize: int = 1
+        self,
+        func: Callable[[_Item], _Result],
+        iterable: Iterable[_Item],
+        chunksize: int | None = 1,
+        *,
+        retries: int = 0,
+        window: int | None = None,
     ) -> Results[_Result]:
-        """The results, lazily and as they come."""
-        return Results(self, self._share(function), items, 4 * self._processes, False)
-
-    def map(
-        self,
-        function: Callable[[_Item], _Result],
-        items: Iterable[_Item],
-        chunksize: int | None = 1,
-    ) -> list[_Result]:
-        return self._map(function, items, chunksize, False)
-
-    def starmap(
-        self,
-        function: Callable[..., _Result],
-        items: Iterable[Iterable[Any]],
-        chunksize: int | None = 1,
-    ) -> list[_Result]:
-        return self._map(function, map(tuple, items), chunksize, True)
+        """Like imap(), but the results are given as they come."""
+        return self._lazily(func, iterable, retries, window, False)
 
     def close(self) -> None:
-        """Refuses new maps. Those that have begun can still be read."""
+        """Refuses new maps. The others can still be read."""
         if self._state == "RUN":
             self._state = "CLOSE"
 
     def join(self) -> None:
-        """Waits for the _async methods, and ends the processes. Read a map's results first."""
+        """Runs each map that nobody has begun to read, waits for all work, and ends the processes.
+
+        A map that is partly read gets no further items.
+        """
         self.close()
-        if self._state == "CLOSE":
-            for result in list(self._cache.values()):
-                while not result.ready():
-                    result.wait(SIGNAL_POLL)
-            self._crew.cancel(None)
-            if not self._crew.is_busy():
-                self._crew.close()
-                self._crew.join()
-        self.terminate()
+        maps = list(self._unread.values())  # Dropping one would cancel it.
+        for results in reversed(maps):
+            if id(results) in self._unread:  # unless a later one has read it
+                results.run()
+        super().join()
+
+    def terminate(self) -> None:
+        super().terminate()
+        self._unread.clear()
+
+    def _lazily(
+        self, function: object, items: Iterable[Any], retries: int, window: Any, ordered: bool
+    ) -> Results[Any]:
+        self._check_running()
+        most = 4 * self._processes if window is None else check_count("window", window)
+        if not most:
+            raise InvalidArgumentError("`window` is 0. Give 1 or more.")
+        self._name_tasks(function)
+        retries = check_count("retries", retries)
+        return Results(self, self._unread, function, items, retries, most, ordered)
+
+    def _dialect(self, context: Any) -> ByValue:
+        return ByValue.for_fork() if context.get_start_method() == "fork" else ByValue.for_spawn()
 
     def _check_running(self) -> None:
         if self._state != "RUN":
             raise ClosedError("this ProcessPool is closed. Use it inside its `with` block.")
-
-    def _map_async(self, func: Any, iterable: Any, mapper: Any, _: Any = None, *rest: Any) -> Any:
-        """In chunks of one, so that a failure keeps no other item from running."""
-        return super()._map_async(func, iterable, mapper, 1, *rest)
-
-    def _map(self, function: object, items: Iterable[Any], size: Any, spread: bool) -> list[Any]:
-        size = max(size or 1, 1)
-        results: Results[list[Any]] = Results(
-            self, self._share(function), chunks(items, size), None, True, (size, spread)
-        )
-        with contextlib.closing(results):
-            return [result for chunk in results for result in chunk]
-
-    def _share(self, function: object) -> object:
-        """Pickles the function once for a whole map, unless it holds a descriptor."""
-        self._check_running()
-        file = io.BytesIO()
-        pickler = pickle.Pickler(file, pickle.HIGHEST_PROTOCOL)
-        pickler.dispatch_table = {**copyreg.dispatch_table, **_DESCRIPTORS}
-        try:
-            pickler.dump(function)
-        except _HoldsDescriptor:
-            return function
-        pickled: Any = file.getvalue()
-        if len(pickled) >= LARGE_ARRAY and (
-            block := self._crew.tasks.mailbox.allocate(len(pickled), True)
-        ):
-            memoryview(block)[:] = pickled
-            pickled = np.frombuffer(block, np.uint8)
-        return _SharedFunction(pickled)
 
     def __del__(self) -> None:
         """It may be dropped while it runs, without the standard warning."""
@@ -145,37 +120,3 @@ class ProcessPool(StandardPool):
     def __repr__(self) -> str:
         method = self._ctx.get_start_method()
         return f"<tensorhop.ProcessPool by {method}, pids {[each.pid for each in self._pool]}>"
-
-
-class _HoldsDescriptor(Exception):
-    pass
-
-
-def _refuse(_: object) -> Any:
-    raise _HoldsDescriptor
-
-
-_DESCRIPTORS: dict[type, Any] = {
-    multiprocessing.connection.Connection: _refuse,
-    socket.socket: _refuse,
-}
-
-
-class _SharedFunction:
-    """Arrives as the function. A worker unpickles it only once."""
-
-    def __init__(self, data: object) -> None:
-        self._arguments = (uuid.uuid4().int, data)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickled, self._arguments
-
-
-_latest: dict[int, Any] = {}
-
-
-def _unpickled(key: int, data: Any) -> Any:
-    if key not in _latest:
-        _latest.clear()
-        _latest[key] = pickle.loads(data)
-    return _latest[key]

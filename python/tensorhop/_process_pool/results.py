@@ -1,19 +1,24 @@
-"""The iterator behind the maps of a ProcessPool."""
+"""The iterator behind the maps of a ProcessPool.
+
+Ctrl-C loses no item. Each is at all times in one place: the input, `_fresh`, `_tasks` or the
+caller's hands. It moves on by statements that no interrupt can part, as `_stand_ins/waiting.py`
+explains.
+"""
 
 from __future__ import annotations
 
-import multiprocessing
 import os
-import threading
 import time
-from collections.abc import Iterable
+import traceback
+from collections.abc import Iterable, Iterator
 from typing import Any, TypeVar
 
 from .._api.replies import Replies
-from .._base.errors import Error
-from .._base.signals import SIGNAL_POLL
-from .._stand_ins.crew import Crew, Outcome, Task
-from .._stand_ins.crew_member import call_each
+from .._base.errors import ClosedError, Error
+from .._stand_ins.crew import Outcome, Task
+from .._stand_ins.crew_member import call_one
+from .._stand_ins.values import Pickled
+from .._stand_ins.waiting import Bell, end_of
 from ..multiprocessing.pool import Pool as StandardPool
 
 _Result = TypeVar("_Result")
@@ -27,12 +32,14 @@ class _Arrivals:
 
     def __init__(self) -> None:
         self.outcomes: dict[int, Outcome] = {}
-        self.changed = threading.Condition()
+        self.bell = Bell()
 
     def deliver(self, number: int, outcome: Outcome) -> None:
-        with self.changed:
-            self.outcomes[number] = outcome
-            self.changed.notify()
+        succeeded, value = outcome
+        if not succeeded and isinstance(value, Error) and not _is_failed_item(value):
+            value.args = (f"item {number}: {value}",)
+        self.outcomes[number] = outcome
+        self.bell.ring()
 
 
 class Results(Replies[_Result]):
@@ -44,114 +51,169 @@ class Results(Replies[_Result]):
     def __init__(
         self,
         owner: StandardPool,
+        unread: dict[int, Results[Any]],
         function: object,
         items: Iterable[Any],
-        window: int | None,
+        retries: int,
+        window: int,
         ordered: bool,
-        chunking: tuple[int, bool] | None = None,
     ) -> None:
-        self._tags: dict[int, int] = {}  # of the items that have been read, and not yet given
-        super().__init__(items)
+        self._tasks: dict[int, Task] = {}  # of the items that have been read, and not yet given
+        super().__init__(())
+        self._input: Iterator[Any] | None = iter(items)
+        self._input_survives = isinstance(items, Results)  # an interrupt
+        self._input_in_doubt = False
+        self._fresh: list[Any] = []  # the item that has just been read
+        self._failure: Exception | None = None  # what the input has just raised
+        self._unsent: Task | None = None
         self._owner = owner  # so that the processes outlast the results
-        self._crew: Crew = owner._crew
+        self._crew = owner._crew
         self._host = os.getpid()
         self._function = function
-        self._most = window
-        self._ordered = ordered
-        self._chunking = chunking
+        self._packed: Pickled | None = None
+        self._retries, self._window, self._ordered = retries, window, ordered
         self._arrivals = _Arrivals()
-        self._next_number = 0
+        self._read_count = self._given_count = 0
         self._reading_time = 0.0
         self._left_at = time.monotonic()
+        self._unread = unread
+        unread[id(self)] = self
 
     def close(self) -> None:
-        tags = {tag for number, tag in self._tags.items() if number not in self._arrivals.outcomes}
+        self._unread.pop(id(self), None)
+        tasks, self._tasks, self._fresh = self._tasks, {}, []
+        self._input = self._failure = self._unsent = self._packed = None
         super().close()
-        self._tags.clear()
         self._arrivals = _Arrivals()
-        if tags and os.getpid() == self._host:
-            self._crew.cancel(tags)
+        if tasks and os.getpid() == self._host:
+            self._crew.cancel(tasks.values())
 
     def __del__(self) -> None:
-        if self._tags:
+        if self._tasks:
             self.close()
 
-    def __next__(self) -> _Result:
-        return self.next()
+    def run(self) -> None:
+        """Sends all the items, and keeps their results for later."""
+        self._window = 2**63
+        while self._read_ahead(None):
+            self._crew.tasks.has_room(_ROOM_POLL)
+        self._unread.pop(id(self), None)
 
     def next(self, timeout: float | None = None) -> _Result:
         """Raises multiprocessing.TimeoutError if no result comes in time. Ctrl-C loses no item."""
-        now = time.monotonic()
-        patience = max(_QUICK, now - self._left_at)
-        end = None if timeout is None else now + timeout
+        self._unread.pop(id(self), None)
+        patience = max(_QUICK, time.monotonic() - self._left_at)
+        end = end_of(timeout)
         while True:
             wants_room = self._read_ahead(patience)
-            if not self._tags and not wants_room:
+            if (number := self._number_due()) is not None:
+                break
+            if not self._tasks and not wants_room:
                 raise self._end()
-            if self._number_due() is not None:
-                return self._give()
-            left = SIGNAL_POLL if end is None else min(SIGNAL_POLL, end - time.monotonic())
-            if left <= 0:
-                raise multiprocessing.TimeoutError
-            if wants_room:
-                self._crew.tasks.mailbox.wait(True, _ROOM_POLL)
-                continue
-            with self._arrivals.changed:
-                self._arrivals.changed.wait_for(lambda: self._number_due() is not None, left)
-
-    def _number_due(self) -> int | None:
-        with self._arrivals.changed:
-            outcomes = self._arrivals.outcomes
-            if self._ordered:
-                return self._next_number if self._next_number in outcomes else None
-            return next(iter(outcomes), None)
-
-    def _give(self) -> _Result:
-        with self._arrivals.changed:
-            number = self._number_due()
-            assert number is not None
-            succeeded, value = self._arrivals.outcomes.pop(number)
-        del self._tags[number]
-        self._next_number += 1
+            if not wants_room:
+                self._arrivals.bell.wait(end)
+            elif not self._crew.tasks.has_room(_ROOM_POLL):
+                self._arrivals.bell.wait(end, 1e-6)
         self._left_at = time.monotonic()
+        succeeded, value = self._arrivals.outcomes[number]
+        del self._arrivals.outcomes[number], self._tasks[number]
+        self._given_count += 1
         if succeeded:
-            return value if self._chunking else value[0]  # type: ignore[no-any-return]
-        if isinstance(value, Error):
-            size = self._chunking[0] if self._chunking else 1
-            first = number * size
-            what = f"item {first}" if size == 1 else f"an item of {first} to {first + size - 1}"
-            value.args = (f"{what}: {value}",)
+            return value  # type: ignore[no-any-return]
         try:
             raise value
         finally:
             del value  # or its traceback would hold it, in a cycle
 
-    def _read_ahead(self, patience: float) -> bool:
+    __next__ = next
+
+    def _number_due(self) -> int | None:
+        outcomes = self._arrivals.outcomes
+        if self._ordered:
+            return self._given_count if self._given_count in outcomes else None
+        while True:
+            try:
+                return next(iter(outcomes), None)
+            except RuntimeError:  # One has just arrived.
+                continue
+
+    def _read_ahead(self, patience: float | None) -> bool:
         """Keeps the workers busy. Returns whether it stopped only because their queue is full.
 
-        A result that is ready does not wait for an input that is slower than the reader.
+        A result that is ready does not wait for an input that is slower than `patience`.
         """
-        while self._items is not None and (self._most is None or len(self._tags) < self._most):
-            if (
-                self._most is None or self._reading_time > patience
-            ) and self._number_due() is not None:
-                break
-            if not self._crew.tasks.mailbox.wait(True, 0.0) and self._owner._state != "TERMINATE":
+        while True:
+            self._send()
+            if self._input is None or len(self._tasks) >= self._window:
+                return False
+            is_slow = patience is not None and self._reading_time > patience
+            if is_slow and self._number_due() is not None:
+                return False
+            if not self._crew.is_closed and not self._crew.tasks.has_room(0.0):
                 return True
             started = time.monotonic()
-            self._read()
+            self._read_one()
             self._reading_time = time.monotonic() - started
-            if self._next is not None:
-                self._send(*self._next)
-        return False
 
-    def _send(self, number: int, item: Any) -> None:
-        arguments = (item, self._chunking[1]) if self._chunking else ((item,), False)
+    def _read_one(self) -> None:
+        assert self._input is not None
         try:
-            pickled = self._crew.tasks.pack((call_each, (self._function, *arguments), {}))
-            task = Task(pickled, self._arrivals.deliver, number)
-            self._tags[number] = self._crew.send(task, None, force=True) or 0
+            for item in self._input:
+                self._fresh += (item,)
+                self._input_in_doubt = False
+                return
         except Exception as error:  # noqa: BLE001 - raised in its turn
-            self._tags[number] = 0
-            self._arrivals.deliver(number, (False, error))
-        self._next = None
+            self._failure = error
+            return
+        except BaseException as interrupt:
+            if interrupt.__traceback__.tb_next and not self._input_survives:  # type: ignore[union-attr]
+                self._input_in_doubt = True  # An interrupt ends a generator.
+            raise
+        if self._input_in_doubt:
+            self._input_error = ClosedError(
+                f"an interrupt has ended this map's input after {self._read_count} items. "
+                "Start another map for the rest."
+            )
+        self._input = None
+
+    def _send(self) -> None:
+        """Sends the item that has just been read, if any. It goes on where it was interrupted."""
+        if self._failure is not None and not _is_failed_item(self._failure):
+            self._input_error, self._input, self._failure = self._failure, None, None
+        if self._fresh and self._crew.is_closed:
+            ended = ClosedError("its ProcessPool ended before this map did. Read it sooner.")
+            self._input_error, self._input, self._fresh = ended, None, []
+        if self._fresh or self._failure is not None:
+            task = self._next_task()
+            self._unsent = self._tasks[self._read_count] = task
+            self._read_count += 1
+            self._fresh, self._failure = [], None
+        if self._unsent is not None:
+            self._crew.send(self._unsent, None, force=True)
+            self._unsent = None
+
+    def _next_task(self) -> Task:
+        """The function is pickled once for the whole map, unless it holds a descriptor."""
+        place = self._arrivals.deliver, self._read_count
+        if self._failure is not None:
+            return Task(self._failure, *place)
+        function = self._function
+        if self._packed is None:
+            try:
+                function = self._packed = self._crew.tasks.pack(function)
+            except Exception as error:  # noqa: BLE001 - raised in its turn
+                return Task(error, *place)
+        if self._packed.is_reusable:
+            function = self._packed.another()
+        call: tuple[Any, ...] = (call_one, (function, self._fresh[0]), {})
+        task = self._crew.prepare(call, *place, keep=self._retries > 0)
+        if self._retries and not self._packed.is_reusable:
+            task.spare = (call_one, (self._function, self._fresh[0]), {})
+        task.retries = self._retries
+        return task
+
+
+def _is_failed_item(error: BaseException) -> bool:
+    """Whether a map has raised it. Then it stands for one item, and more may follow."""
+    frames = traceback.walk_tb(error.__traceback__)
+    return any(frame.f_code is Results.next.__code__ for frame, _ in frames)

@@ -15,8 +15,10 @@ import traceback
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
-from .._base.errors import RemoteError
-from .lines import Line, Pickled
+from .._base.errors import ClosedError, RemoteError
+from .._core import WITHDRAWN
+from .lines import Line
+from .values import Pickled
 
 NOTE = 0
 """The tag of a message that is no task and no result. To a worker it means the end."""
@@ -40,9 +42,10 @@ def work(orders: Orders, reader: int) -> None:
         # A terminal sends it to the host as well. Unlike SIG_IGN, a handler does not outlast exec.
         signal.signal(signal.SIGINT, lambda *_: None)
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
-        threading.Thread(target=_exit_with_host, daemon=True).start()
+        threading.Thread(target=_exit_with_host, args=(_Host(),), daemon=True).start()
     if orders.initializer is not None:
-        tasks.mailbox.reach()  # The initializer may give up the right to open the pool.
+        if (store := tasks.mailbox.store()) is not None:
+            store.reach()  # The initializer may give up the right to open the pool.
         orders.initializer(*orders.initargs)
     results.send(results.pack(reader), NOTE, force=True)
     host, done = _Host(), 0
@@ -55,12 +58,16 @@ def work(orders: Orders, reader: int) -> None:
             return
         waiting = [message[1]]
         del message
-        outcome = results.copy_kept(_run(waiting, orders))
+        if tag & WITHDRAWN:
+            outcome = _failure(ClosedError("the item was cancelled before it ran."), orders)
+        else:
+            outcome = results.copy_kept(_run(waiting, orders))
+            done += 1
         _flush()
-        while not results.send(outcome, tag, _HOST_POLL) and host.is_alive():
+        while not results.send(outcome, tag & ~WITHDRAWN, _HOST_POLL) and host.is_alive():
             pass
-        del outcome
-        done += 1
+        results.flush()
+        del outcome, waiting
 
 
 def _run(waiting: list[Pickled], orders: Orders) -> Pickled:
@@ -114,24 +121,33 @@ def _flush() -> None:
 
 class _Host:
     def __init__(self) -> None:
-        self._parent = os.getppid()
+        parent = multiprocessing.parent_process()
+        is_direct = parent is not None and parent.sentinel is None
+        self._parent = parent.pid if parent is not None and is_direct else os.getppid()
         self._next_look = 0.0
 
     def is_alive(self) -> bool:
         if time.monotonic() < self._next_look:
             return True
-        process = multiprocessing.parent_process()
+        process = _watched_parent()
         alive = os.getppid() == self._parent and (process is None or process.is_alive())
         if alive:
             self._next_look = time.monotonic() + _HOST_POLL / 2
         return alive
 
 
-def _exit_with_host() -> None:
-    host = multiprocessing.parent_process()
-    assert host is not None
+def _watched_parent() -> Any:
+    """None in a process that loky has started."""
+    parent = multiprocessing.parent_process()
+    return parent if parent is not None and parent.sentinel is not None else None
+
+
+def _exit_with_host(host: _Host) -> None:
     with contextlib.suppress(OSError):  # The program has closed the descriptor.
-        host.join()
+        if (parent := _watched_parent()) is not None:
+            parent.join()
+        while parent is None and host.is_alive():
+            time.sleep(_HOST_POLL)
         os._exit(1)
 
 

@@ -1,126 +1,26 @@
-"""Values on their way between the processes of a stand-in.
-
-A large array is copied into a block of its own, which the receiver then uses in place. A small one
-goes in the pickle, and so does any for which the pool has no room.
-"""
+"""Values on their way between the processes of a stand-in."""
 
 from __future__ import annotations
 
+import functools
 import multiprocessing.context
 import multiprocessing.reduction
 import os
 import pickle
 import sys
-from typing import TYPE_CHECKING, Any
+import time
+from multiprocessing.process import BaseProcess
+from typing import Any
 
 import numpy as np
 
-from .._api.pool import Pool
-from .._base.errors import Error, TypeMismatchError
-from .._core import Mailbox, Memory, Tensor
-from .._pickling.reducers import ArrayPickler, Reduction, inline, order_of, spelling
+from .._core import Mailbox, Store, Tensor, store_holding
+from .._pickling.reducers import Dialect, standard_table
+from .handover import Handover
+from .overflow import PAUSE, Overflow
+from .values import Packer, Pickled
 
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
-
-LARGE_ARRAY = 32 << 10
-_LARGE_PICKLE = 128 << 10
-_ATOMS = frozenset([int, float, bool, str, bytes, type(None)])
-_CROWD = 256  # participants; half of what a pool may have
-
-_automatic: dict[tuple[int, int], Pool] = {}
-
-
-def automatic_pool() -> Pool | None:
-    """The pool of this process's stand-ins. They share one, so kept results cost no descriptors."""
-    key = (os.getpid(), os.geteuid())
-    try:
-        pool = _automatic.get(key)
-        if pool is None or pool.stats().participants > _CROWD:
-            _automatic.clear()
-            pool = _automatic[key] = Pool.create()
-    except Error:  # The process's limits allow none, so everything is pickled.
-        return None
-    return pool
-
-
-def pool_of(context: object) -> Pool | None:
-    """The pool that get_context() was given, if any."""
-    pool = getattr(context, "_tensorhop_pool", None)
-    return pool if isinstance(pool, Pool) else None
-
-
-class Pickled:
-    """A pickled value. Within another value, it arrives as the value that it holds."""
-
-    __slots__ = ("data", "parts")
-
-    def __init__(self, data: bytes, parts: list[Any]) -> None:
-        self.data = data
-        self.parts = parts
-
-    def open(self) -> Any:
-        return _load(self.data, self.parts)
-
-
-def _load(data: bytes, parts: list[Any]) -> Any:
-    if not data:  # A large pickle is the last part.
-        return pickle.loads(parts[-1], buffers=parts)
-    return pickle.loads(data, buffers=parts)
-
-
-def _view(memory: Any, shape: Any, dtype: Any, offset: int, strides: Any, writable: bool) -> Any:
-    array: NDArray[Any] = np.ndarray(shape, dtype, memory, offset, strides)
-    array.flags.writeable = writable
-    return array
-
-
-def _whole(memory: Any, shape: Any, dtype: Any, order: Any) -> NDArray[Any]:
-    return np.ndarray(shape, dtype, memory, order=order)
-
-
-class _ValuePickler(ArrayPickler):
-    def __init__(self, mailbox: Mailbox, may_move: bool) -> None:
-        super().__init__()
-        self._mailbox = mailbox
-        self._may_move = may_move
-
-    def add_reducers(self, table: dict[type, Any]) -> None:
-        super().add_reducers(table)
-        table[Pickled] = self._nested
-
-    def array(self, array: NDArray[Any]) -> Reduction:
-        if not array.size:
-            return inline(array)
-        shape, dtype, order = array.shape, spelling(array.dtype), order_of(array)
-        found = self._mailbox.locate(array)
-        if found is not None:
-            memory, offset = found
-            if not memory.is_value:
-                place = (offset, array.strides, array.flags.writeable)
-                return _view, (self.take(memory), shape, dtype, *place)
-            whole = array.flags.forc and array.nbytes == memory.nbytes
-            if self._may_move and whole and memory not in self.parts:
-                return _whole, (self.take(memory), shape, dtype, order)
-        if array.nbytes < LARGE_ARRAY:
-            return inline(array)
-        block = self._mailbox.allocate(array.nbytes, False)
-        if block is None:
-            return inline(array)
-        np.copyto(_whole(block, shape, array.dtype, order), array, casting="no")
-        return _whole, (self.take(block), shape, dtype, order)
-
-    def tensor(self, tensor: Tensor) -> Reduction:
-        memory, *description = self._mailbox.share(tensor)
-        return _tensor_over, (self.take(memory), *description)
-
-    def _nested(self, pickled: Pickled) -> Reduction:
-        parts = [self.take(part) if type(part) is Memory else part for part in pickled.parts]
-        return _load, (pickled.data, parts)
-
-
-def _tensor_over(memory: Memory, *description: Any) -> Tensor:
-    return memory.tensor(*description)
+_STANDARD = Dialect()
 
 
 class Line:
@@ -130,42 +30,51 @@ class Line:
     """
 
     def __init__(
-        self, pool: Pool | None, max_count: int = 0, max_bytes: int = 0, *, standard: bool = True
+        self,
+        store: Store | None,
+        label: str,
+        max_count: int = 0,
+        max_bytes: int = 0,
+        dialect: Dialect = _STANDARD,
     ) -> None:
-        if pool is not None and not isinstance(pool, Pool):
-            raise TypeMismatchError(f"`pool` is {pool!r}. Give a tensorhop.Pool, or None.")
-        automatic = pool is None
-        self.mailbox = Mailbox(pool or automatic_pool(), automatic, max_count, max_bytes)
-        self._standard = standard
+        self.__setstate__((Mailbox(store, max_count, max_bytes), max_count, max_bytes, dialect))
+        self.mailbox.set_label(f"{label} at {_caller()}")
 
-    def pack(self, value: object, *, may_move: bool = False) -> Pickled:
-        """Takes a copy of the value. With `may_move`, drop the value and then call copy_kept()."""
-        if type(value) in _ATOMS:
-            return Pickled(pickle.dumps(value, 5), [])
-        pickler = _ValuePickler(self.mailbox, may_move)
-        pickler.is_standard = self._standard
-        return Pickled(pickler.dumps(value), pickler.parts)
+    def __getstate__(self) -> tuple[Any, ...]:
+        multiprocessing.context.assert_spawning(self)
+        mailbox = Handover.current().of(self.mailbox)
+        return mailbox, self._max_count, self._max_bytes, self._packer.dialect
 
-    def copy_kept(self, pickled: Pickled) -> Pickled:
-        """Copies each block of a value that this process still refers to. The rest can move."""
-        parts = pickled.parts
-        alone = _references([object()], 0)
-        for index in range(len(parts)):
-            if _references(parts, index) > alone and parts[index].is_value:
-                parts[index] = self._copy(parts[index])
-        return pickled
+    def __setstate__(self, state: tuple[Mailbox, int, int, Dialect]) -> None:
+        self.mailbox, self._max_count, self._max_bytes, dialect = state
+        self._packer = Packer(self.mailbox, dialect)
+        self.pack, self.copy_kept = self._packer.pack, self._packer.copy_kept
+        self._overflow: Overflow | None = None
+        self._delays_exit = False
+        keep_arguments_shared()
 
     def send(
-        self, pickled: Pickled, tag: int = 0, timeout: float | None = None, force: bool = False
+        self,
+        pickled: Pickled,
+        tag: int = 0,
+        timeout: float | None = None,
+        force: bool = False,
+        receipt: list[bool] | None = None,
     ) -> bool:
-        """Returns False if it is still full when the time is up."""
-        while True:
-            if pickled.parts or len(pickled.data) >= _LARGE_PICKLE:
-                self._put_in_pool(pickled)
-            try:
-                return self.mailbox.put(tag, pickled.data, pickled.parts, timeout, force)
-            except BufferError:  # Another thread has just forked.
-                continue
+        """Returns False if it is still full when the time is up. If it goes, `receipt` grows."""
+        receipt = [] if receipt is None else receipt
+        if self._overflow is None or not self.held():
+            sent = self.mailbox.put(tag, pickled.data, pickled.parts, timeout, force, receipt)
+            if sent is not None:
+                return sent
+        elif not force and not self.has_room(timeout):
+            return False
+        if self._overflow is None or self._overflow.owner != os.getpid():
+            self._overflow = Overflow(self.mailbox, self._packer)
+        self._overflow.delays_exit = self._delays_exit
+        self._overflow.add(tag, pickled)
+        receipt.append(True)
+        return True
 
     def receive(
         self, timeout: float | None = None, reader: int | None = None
@@ -173,40 +82,80 @@ class Line:
         message = self.mailbox.get(timeout, reader)
         return None if message is None else (message[0], Pickled(message[1], message[2]))
 
-    def _put_in_pool(self, pickled: Pickled) -> None:
-        """Leaves only parts that lie in the pool, and makes a large pickle one of them."""
-        parts = pickled.parts
-        for index, part in enumerate(parts):
-            if type(part) is Memory and part.is_private:
-                parts[index] = self._copy(part)
-        if any(type(part) is not Memory for part in parts):
-            outer = self.pack(pickled)
-            pickled.data, pickled.parts = outer.data, outer.parts
-        if len(pickled.data) >= _LARGE_PICKLE:
-            block = self.mailbox.allocate(len(pickled.data), False)
-            if block is not None:
-                memoryview(block)[:] = pickled.data
-                pickled.data = b""
-                pickled.parts.append(block)
+    def has_room(self, timeout: float | None) -> bool:
+        while self._overflow is not None and (held := self.held()):
+            if not self._max_bytes and not 0 < self._max_count <= self.mailbox.size() + held:
+                return True
+            if timeout is not None and (timeout := timeout - PAUSE) < 0:
+                return False
+            time.sleep(PAUSE)
+        return self.mailbox.wait(True, timeout)
 
-    def _copy(self, memory: Memory) -> Memory | bytearray:
-        block: Memory | None = self.mailbox.allocate(memory.nbytes, False)
-        if block is None:
-            return bytearray(memory)
-        np.copyto(np.asarray(block), np.asarray(memory))
-        return block
+    def held(self) -> int:
+        """How many messages of this process's have been sent, and are not in the mailbox yet."""
+        overflow = self._overflow
+        return len(overflow.waiting) if overflow and overflow.owner == os.getpid() else 0
 
-    def __getstate__(self) -> tuple[Any, ...]:
-        multiprocessing.context.assert_spawning(self)
-        duplicate = multiprocessing.reduction.DupFd
-        duplicates = [duplicate(each) if each >= 0 else None for each in self.mailbox.descriptors()]
-        return duplicates, self.mailbox.pool_name(), self._standard
+    def flush(self) -> None:
+        """Waits until this process's death would lose nothing that it has sent."""
+        if self._overflow is not None and self._overflow.owner == os.getpid():
+            self._overflow.flush()
 
-    def __setstate__(self, state: tuple[Any, ...]) -> None:
-        duplicates, name, self._standard = state
-        descriptors = [-1 if each is None else each.detach() for each in duplicates]
-        self.mailbox = Mailbox(*descriptors, name)
+    def flush_at_exit(self, wanted: bool) -> None:
+        self._delays_exit = wanted
+        if self._overflow is not None:
+            self._overflow.delays_exit = wanted
 
 
-def _references(parts: list[Any], index: int) -> int:
-    return sys.getrefcount(parts[index])
+def _caller() -> str:
+    """Where the program is making a stand-in."""
+    frame = sys._getframe()
+    ours = ("tensorhop.", "multiprocessing.")
+    while frame.f_back is not None and str(frame.f_globals.get("__name__")).startswith(ours):
+        frame = frame.f_back
+    return f"{os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno}"
+
+
+@functools.cache
+def keep_arguments_shared() -> None:
+    """From now on, what lies in a stand-in's pool stays shared in the arguments of a Process.
+
+    Under fork it does by itself. Spawn and forkserver pickle a process with `reduction.dump`.
+    """
+    standard = multiprocessing.reduction.dump
+    if standard.__module__ != "multiprocessing.reduction":
+        return  # The program has its own way.
+
+    def dump(value: object, file: Any, protocol: int | None = None) -> None:
+        if not isinstance(value, BaseProcess) or not multiprocessing.context.get_spawning_popen():
+            return standard(value, file, protocol)
+        table = standard_table()
+        addresses: dict[type, Any] = {
+            np.ndarray: lambda array: array.ctypes.data,
+            Tensor: lambda tensor: tensor.raw,
+        }
+        if (torch := sys.modules.get("torch")) is not None:
+            addresses[torch.UntypedStorage] = torch.UntypedStorage.data_ptr
+        for kind, address_of in addresses.items():
+            table[kind] = functools.partial(_reduce_argument, address_of, table.get(kind))
+        getattr(value, "_tensorhop_dialect", _STANDARD).pickler(file, table, None).dump(value)
+
+    multiprocessing.reduction.dump = dump  # type: ignore[assignment]
+
+
+def _reduce_argument(address_of: Any, standard: Any, value: object) -> Any:
+    store = store_holding(address_of(value))
+    if store is None:
+        return standard(value) if standard else value.__reduce_ex__(pickle.DEFAULT_PROTOCOL)
+    kept = Handover.current().kept
+    if store.id not in kept:
+        kept[store.id] = Line(store, "arguments")
+    line = kept[store.id]
+    line.send(line.pack(value))
+    return _next_of, (line,)
+
+
+def _next_of(line: Line) -> Any:
+    message = line.receive()
+    assert message is not None
+    return message[1].open()

@@ -12,7 +12,7 @@ from . import context, pool, queues  # noqa: F401
 
 __all__ = list(_standard.__all__)
 
-_default = context.Context(_standard.context._default_context)
+_default = context._default_context
 get_context = _default.get_context
 JoinableQueue = _default.JoinableQueue  # type: ignore[assignment, misc]
 Pool = _default.Pool

@@ -2,44 +2,34 @@
 
 from __future__ import annotations
 
+import copy
 import multiprocessing
+import weakref
 from collections.abc import Callable, Iterable
+from multiprocessing import context as standard
 from multiprocessing.context import BaseContext
 from typing import Any
 
 from .._api.pool import Pool as MemoryPool
+from .._stand_ins.lines import keep_arguments_shared
+from .._stand_ins.stores import store_for
 from . import queues
 from .pool import Pool as ProcessesPool
 
 
 def __getattr__(name: str) -> Any:
-    return getattr(multiprocessing.context, name)
+    return getattr(standard, name)
 
 
-class Context(BaseContext):
-    """Starts processes as `standard` does. Without a `pool`, it uses one for the whole process."""
-
-    def __init__(self, standard: BaseContext, pool: MemoryPool | None = None) -> None:
-        self._standard: Any = standard
-        self._tensorhop_pool = pool
-        self.Process: type[multiprocessing.Process] = standard.Process  # type: ignore[attr-defined]
-
-    @property
-    def _name(self) -> Any:
-        return self.get_start_method()
+class _StandIns(BaseContext):
+    _tensorhop_pool: MemoryPool | None = None
 
     def get_context(self, method: str | None = None, *, pool: MemoryPool | None = None) -> Any:
         """`pool` is the memory that arrays travel through."""
-        return context_of(self._standard.get_context(method), pool or self._tensorhop_pool)
+        return context_of(self._standard_context(method), pool or self._tensorhop_pool)
 
-    def get_start_method(self, allow_none: bool = False) -> Any:
-        return self._standard.get_start_method(allow_none)
-
-    def set_start_method(self, method: str | None, force: bool = False) -> None:
-        self._standard.set_start_method(method, force)
-
-    def get_all_start_methods(self) -> list[str]:
-        return multiprocessing.get_all_start_methods()
+    def _standard_context(self, method: str | None) -> Any:
+        return BaseContext.get_context(self, method)
 
     def Queue(self, maxsize: int = 0) -> queues.Queue:
         return queues.Queue(maxsize, ctx=self)
@@ -70,15 +60,61 @@ class Context(BaseContext):
         )
 
 
-_contexts: dict[BaseContext, Context] = {}
+class ForkContext(_StandIns, standard.ForkContext):
+    pass
 
 
-def context_of(given: str | BaseContext | None, pool: MemoryPool | None = None) -> Context:
-    """The stand-in for a context of either kind, or for a start method."""
-    if given is None or isinstance(given, str):
+class SpawnContext(_StandIns, standard.SpawnContext):
+    pass
+
+
+class ForkServerContext(_StandIns, standard.ForkServerContext):
+    pass
+
+
+class Context(_StandIns):
+    """Starts processes as another context does: the default one, or a program's own."""
+
+    def __init__(self, other: BaseContext) -> None:
+        self._other: Any = other
+        self.Process: type[multiprocessing.Process] = other.Process  # type: ignore[attr-defined]
+
+    @property
+    def _name(self) -> Any:
+        return self.get_start_method()
+
+    def _standard_context(self, method: str | None) -> Any:
+        return self._other.get_context(method)
+
+    def get_start_method(self, allow_none: bool = False) -> Any:
+        return self._other.get_start_method(allow_none)
+
+    def set_start_method(self, method: str | None, force: bool = False) -> None:
+        self._other.set_start_method(method, force)
+
+    def get_all_start_methods(self) -> list[str]:
+        return multiprocessing.get_all_start_methods()
+
+
+_default_context = Context(standard._default_context)
+_contexts: dict[type, _StandIns] = {
+    kind.__bases__[1]: kind() for kind in (ForkContext, SpawnContext, ForkServerContext)
+}
+# A context's pool is known as a stand-in's for as long as the context lasts.
+_stores: weakref.WeakKeyDictionary[_StandIns, object] = weakref.WeakKeyDictionary()
+
+
+def context_of(given: Any, pool: MemoryPool | None = None) -> _StandIns:
+    """The stand-in for a context of either kind, for a start method, or for the default."""
+    if isinstance(given, str):
         given = multiprocessing.get_context(given)
-    if isinstance(given, Context):
-        return given if pool is None else Context(given._standard, pool)
-    if pool is not None or not type(given).__module__.startswith("multiprocessing."):
-        return Context(given, pool)
-    return _contexts.setdefault(given, Context(given))
+    if given is None or isinstance(given, _StandIns):
+        context = given or _default_context
+    else:  # A program may have given a standard context another Process.
+        context = (not vars(given) and _contexts.get(type(given))) or Context(given)
+    if pool is not None and pool is not context._tensorhop_pool:
+        context = copy.copy(context)
+        context._tensorhop_pool = pool
+        _stores[context] = store_for(pool)
+        keep_arguments_shared()
+    return context

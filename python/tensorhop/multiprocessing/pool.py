@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import multiprocessing.pool
 import multiprocessing.util
@@ -9,32 +10,29 @@ import os
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from multiprocessing.context import BaseContext
-from multiprocessing.pool import (
-    ApplyResult,
-    AsyncResult,
-    IMapIterator,
-    IMapUnorderedIterator,
-    MapResult,
-    ThreadPool,
-)
+from multiprocessing.pool import ApplyResult, AsyncResult, IMapIterator, MapResult, ThreadPool
 from typing import Any
 
 from .._api.pool import Pool as MemoryPool
+from .._base.errors import LimitExceededError
+from .._pickling.reducers import Dialect
 from .._stand_ins.crew import Crew, Task
 from .._stand_ins.crew_member import call_each, call_one
-from .._stand_ins.lines import automatic_pool, pool_of
+from .._stand_ins.stores import pool_of, store_for
+from .._stand_ins.waiting import AsTheyCome, Flag, InOrder, items_of
 
 _Callback = Callable[[Any], object] | None
 __all__ = ["AsyncResult", "Pool", "ThreadPool"]
 
 _RUN, _CLOSE, _TERMINATE = "RUN", "CLOSE", "TERMINATE"
+_MACHINERY = {"_setup_queues", "_repopulate_pool", "_repopulate_pool_static", "_terminate_pool"}
 
 
 def __getattr__(name: str) -> Any:
     return getattr(multiprocessing.pool, name)
 
 
-def chunks(items: Iterable[Any], size: int) -> Iterator[tuple[Any, ...]]:
+def _chunks(items: Iterable[Any], size: int) -> Iterator[tuple[Any, ...]]:
     rest = iter(items)
     while chunk := tuple(itertools.islice(rest, size)):
         yield chunk
@@ -77,7 +75,15 @@ class Pool(multiprocessing.pool.Pool):
     `pool` is the memory that arrays travel through. An array from its empty() stays shared.
     """
 
-    _is_process_pool = False
+    _keeps_arguments = False
+    """Whether a task's copies last until it is done, for later tasks to share."""
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        """A subclass that replaces the standard machinery needs the rest of that."""
+        super().__init_subclass__(**options)
+        if _MACHINERY & vars(cls).keys():
+            standard = multiprocessing.pool.Pool
+            cls.__bases__ = tuple(standard if base is Pool else base for base in cls.__bases__)
 
     def __init__(
         self,
@@ -103,21 +109,34 @@ class Pool(multiprocessing.pool.Pool):
             raise TypeError("initializer must be a callable")
         if context is None or isinstance(context, str):
             context = multiprocessing.get_context(context)
-        pool = pool or pool_of(context)
-        memory = pool or automatic_pool()
-        if memory is not None:
-            self.pool = pool or MemoryPool(memory)
-            """An array from its empty() is passed with no copy."""
-        self._ctx = context
-        self._processes = processes
+        self._given_pool = pool or pool_of(context)
+        self._store = store_for(self._given_pool)
+        self._ctx, self._processes, self._host = context, processes, os.getpid()
+        self._initializer, self._initargs = initializer, initargs
+        self._maxtasksperchild = maxtasksperchild
         self._cache: dict[int, Any] = {}
+        new_process = functools.partial(self.Process, context)  # type: ignore[arg-type]
+        dialect = self._dialect(context)
         self._crew = Crew(
-            context, pool, processes, initializer, initargs, maxtasksperchild, self._is_process_pool
+            new_process, self._store, dialect, processes, initializer, initargs, maxtasksperchild
         )
-        self._crew.start()
-        self._pool = self._crew.processes
+        self._pool, self._taskqueue = self._crew.processes, self._crew.jobs
         self._terminate = multiprocessing.util.Finalize(self, self._crew.terminate, exitpriority=15)
+        try:
+            self._crew.start()
+        except BaseException:
+            Pool.terminate(self)
+            raise
         self._state = _RUN
+
+    @functools.cached_property
+    def pool(self) -> MemoryPool:
+        """An array from its empty() is passed with no copy."""
+        if self._store is None:
+            raise LimitExceededError(
+                "this process's limits leave no room for a pool. Raise `ulimit -v`, `-f` or `-n`."
+            )
+        return self._given_pool or MemoryPool(self._store.pool())
 
     def apply_async(
         self,
@@ -129,19 +148,16 @@ class Pool(multiprocessing.pool.Pool):
     ) -> AsyncResult[Any]:
         self._check_running()
         result: Any = ApplyResult(self, _guarded(callback), _guarded(error_callback))
-        try:
-            pickled = self._crew.tasks.pack((func, args, kwds))
-        except Exception as error:  # noqa: BLE001 - get() raises it
-            self._crew.submit([Task((_Unpicklable(error),), result._set, 0)])
-        else:
-            self._crew.submit_packed(Task(pickled, result._set, 0))
+        result._event = Flag()
+        task = self._crew.prepare((func, args, kwds), result._set, 0, self._keeps_arguments)
+        self._crew.submit_prepared(task)
         return result  # type: ignore[no-any-return]
 
     def imap(self, func: Any, iterable: Iterable[Any], chunksize: int | None = 1) -> Any:
-        return self._imap(IMapIterator, func, iterable, chunksize)
+        return self._imap(InOrder, func, iterable, chunksize)
 
     def imap_unordered(self, func: Any, iterable: Iterable[Any], chunksize: int | None = 1) -> Any:
-        return self._imap(IMapUnorderedIterator, func, iterable, chunksize)
+        return self._imap(AsTheyCome, func, iterable, chunksize)
 
     def close(self) -> None:
         if self._state == _RUN:
@@ -150,12 +166,26 @@ class Pool(multiprocessing.pool.Pool):
 
     def terminate(self) -> None:
         self._state = _TERMINATE
-        self._terminate()
+        if self._terminate.still_active() and os.getpid() == self._host:
+            self._crew.terminate()  # If this is interrupted, the finalizer is still there.
+            self._terminate.cancel()
 
     def join(self) -> None:
         if self._state == _RUN:
             raise ValueError("Pool is still running")
+        self._crew.close()
         self._crew.join()
+
+    def _repopulate_pool(self) -> None:
+        """The crew's watcher replaces a worker as soon as it ends."""
+
+    def _dialect(self, context: Any) -> Dialect:
+        return Dialect()
+
+    def _name_tasks(self, function: object) -> None:
+        """For `tensorhop show`."""
+        function = function.func if type(function) is functools.partial else function
+        self._crew.tasks.mailbox.set_label(f"tasks of {getattr(function, '__name__', 'a map')}")
 
     def _check_running(self) -> None:
         if self._state != _RUN:
@@ -165,10 +195,11 @@ class Pool(multiprocessing.pool.Pool):
         self._check_running()
         if size < 1:
             raise ValueError(f"Chunksize must be 1+, not {size!r}")
+        self._name_tasks(function)
         result = kind(self)
         calls = _calls(function, items, size if size > 1 else None, False)
         self._crew.submit(_tasks(calls, result))
-        return result if size == 1 else (item for chunk in result for item in chunk)
+        return result if size == 1 else items_of(result)
 
     def _map_async(
         self,
@@ -190,7 +221,8 @@ class Pool(multiprocessing.pool.Pool):
             self, chunksize, len(items), _guarded(callback), _guarded(error_callback)
         )
         if chunksize:
-            result._length = len(items)
+            self._name_tasks(func)
+            result._length, result._event = len(items), Flag()
             spread = mapper.__name__ == "starmapstar"
             self._crew.submit(_tasks(_calls(func, items, chunksize, spread), result))
         return result
@@ -202,14 +234,4 @@ def _calls(
     if size is None:
         yield from ((call_one, (function, item), {}) for item in items)
     else:
-        yield from ((call_each, (function, chunk, spread), {}) for chunk in chunks(items, size))
-
-
-class _Unpicklable:
-    """Raises an earlier error of pickling again, where the standard library would meet it."""
-
-    def __init__(self, error: Exception) -> None:
-        self._error = error
-
-    def __reduce__(self) -> Any:
-        raise self._error
+        yield from ((call_each, (function, chunk, spread), {}) for chunk in _chunks(items, size))

@@ -2,6 +2,7 @@
 
 import sys
 import textwrap
+import threading
 
 import numpy as np
 import pytest
@@ -65,6 +66,6 @@ def test_workers_run_a_function_of_the_main_script(tmp_path):
     assert run([sys.executable, str(script), "there"]) == "hello again there\n"
 
 
-def test_workers_refuse_a_function_that_they_cannot_import(pool):
-    with pytest.raises(hop.InvalidArgumentError, match="top level of a file"):
-        hop.Workers(pool, lambda _: None)
+def test_workers_refuse_a_function_that_cannot_be_pickled(pool):
+    with pytest.raises(hop.InvalidArgumentError, match="cannot be pickled"):
+        hop.Workers(pool, threading.Lock().acquire)

@@ -133,7 +133,8 @@ def test_the_stubs_name_what_the_extension_has() -> None:
 
     stub = ast.parse(Path(_core.__file__).with_name("_core.pyi").read_text())
     defined = {node.name: node for node in stub.body if hasattr(node, "name")}
-    assert public(defined) - {"_End"} == public(vars(_core))
+    defined |= {node.target.id: node for node in stub.body if isinstance(node, ast.AnnAssign)}
+    assert {name for name in defined if not name.startswith("_")} == public(vars(_core))
     for name in public(vars(_core)):
         if isinstance(defined[name], ast.ClassDef):
             classes = [defined[name], *(defined[base.id] for base in defined[name].bases)]

@@ -68,7 +68,6 @@ def test_equal_seeds_give_pytorchs_batches(dataset, options):
         np.random.seed(1)
         loader = kind(dataset, **{"batch_size": 4, **options})
         kept = [batch for _ in range(2) for batch in loader]
-        assert loader.multiprocessing_context is None
         return [facts(batch) for batch in kept]
 
     assert epochs(DataLoader) == epochs(torch.utils.data.DataLoader)

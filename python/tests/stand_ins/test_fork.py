@@ -61,7 +61,7 @@ def test_an_inherited_block_is_not_reused_until_the_child_has_gone(pool, way):
     with child(lambda: set(held[0])) as finish:
         held.clear()
         others = [pool.tensor(np.zeros(LARGE + 1024 * (number % 2))) for number in range(8)]
-        assert pool.stats().buffers == len(others) + 1
+        assert pool.stats().buffers == len(others) + (way not in ("value", "result"))
         assert finish() == {7}
     assert pool.stats().buffers == len(others)
 

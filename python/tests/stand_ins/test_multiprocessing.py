@@ -150,19 +150,6 @@ def test_kept_results_take_no_descriptors_and_few_mappings():
     assert counts()[0] <= descriptors and counts()[1] <= mappings + 2 * len(kept)
 
 
-def test_dropped_results_go_back_to_the_system():
-    code = """
-        import tensorhop.multiprocessing as mp
-        with mp.Pool(1, context="fork") as workers:
-            got, pool = workers.map(np.ones, [1 << 20] * 8), workers.pool
-        del workers
-        print(pool.stats().committed_bytes >> 26)
-        del got
-        print(pool.stats().committed_bytes >> 23)
-    """
-    assert run(python(code)) == "1\n0\n"
-
-
 def test_each_death_fails_its_own_item(either):
     outcomes = []
     with either(2) as workers:

@@ -5,6 +5,7 @@ import operator
 import os
 import signal
 import sys
+import threading
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -96,13 +97,13 @@ def test_what_no_tensor_can_hold_is_pickled(workers: hop.ProcessPool) -> None:
 
 
 def test_an_exception_keeps_its_type_and_traceback(workers: hop.ProcessPool) -> None:
-    results = workers.imap(obey, ["x", "odd", lambda: None, "3"])
+    results = workers.imap(obey, ["x", "odd", threading.Lock(), "3"])
     with pytest.raises(ValueError, match="invalid literal") as caught:
         next(results)
     assert ", in obey\n" in str(caught.value.__cause__)
     with pytest.raises(hop.RemoteError, match="Unpicklable: 1 and 2"):
         next(results)
-    with pytest.raises(Exception, match="lambda"):
+    with pytest.raises(TypeError, match="cannot pickle"):
         next(results)
     assert list(results) == [3]
 
@@ -172,3 +173,82 @@ def test_one_pool_serves_more_process_pools_than_it_has_services(pool: hop.Pool)
     for number in range(260):
         with hop.ProcessPool(1, context="fork", pool=pool) as workers:
             assert workers.map(abs, [-number]) == [number]
+
+
+def die_once(folder: Path, number: int) -> int:
+    if number % 4 == 1 and not (folder / str(number)).exists():
+        (folder / str(number)).touch()
+        os.kill(os.getpid(), signal.SIGKILL)
+    return number
+
+
+def outcomes_of(results: Iterator[Any]) -> list[Any]:
+    got: list[Any] = []
+    while True:
+        try:
+            got.extend(results)
+            return got
+        except Exception as error:  # noqa: BLE001 - it is the item's outcome
+            got.append(type(error))
+
+
+def test_a_retry_runs_the_item_as_it_was_read(workers: hop.ProcessPool, tmp_path: Path) -> None:
+    def frames() -> Iterator[np.ndarray]:
+        frame = np.zeros(1 << 14, int)
+        for number in range(8):
+            frame[:] = number
+            yield frame
+
+    def spoil(frame: np.ndarray) -> int:
+        frame += 100
+        return die_once(tmp_path, frame[0] - 100)
+
+    assert list(workers.imap(spoil, frames(), retries=1)) == list(range(8))
+    assert len(list(tmp_path.iterdir())) == 2
+    got = outcomes_of(workers.imap_unordered(obey, ["die", "x"], retries=2))
+    assert set(got) == {hop.PeerLostError, ValueError}
+
+
+def test_a_window_bounds_what_is_read_ahead(workers: hop.ProcessPool) -> None:
+    numbers = itertools.count()
+    results = workers.imap(same, numbers, window=3)
+    assert list(itertools.islice(results, 5)) == list(range(5)) and next(numbers) <= 7
+    with pytest.raises(ValueError, match="window"):
+        workers.imap(same, [], window=0)
+
+
+def test_a_failed_item_stays_one_along_a_chain(workers: hop.ProcessPool) -> None:
+    first = workers.imap(obey, ["1", "die", "3", "x", "5"])
+    chain = workers.imap(same, map(operator.neg, workers.imap(same, first)))
+    assert outcomes_of(chain) == [-1, hop.PeerLostError, -3, ValueError, -5]
+    assert outcomes_of(workers.imap(same, map(int, "1x3"))) == [1, ValueError]
+
+
+def test_join_runs_the_maps_that_nobody_has_begun(workers: hop.ProcessPool) -> None:
+    out = workers.pool.zeros(400)
+    workers.imap(lambda index: out.put(index, 1), range(400))
+    unread, begun = workers.imap(abs, workers.imap(same, range(30))), workers.imap(same, range(30))
+    assert next(begun) == 0
+    workers.close()
+    workers.join()
+    assert out.all() and list(unread) == list(range(30))
+    *got, last = outcomes_of(begun)
+    assert got == list(range(1, len(got) + 1)) and last is hop.ClosedError
+
+
+def test_closing_a_map_cancels_the_items_that_wait() -> None:
+    ours, theirs = multiprocessing.Pipe()
+    with hop.ProcessPool(1, context="fork") as workers:
+        out = workers.pool.zeros(4)
+        results = workers.imap(lambda index: (out.put(index, 1), theirs.recv()), range(4))
+        with pytest.raises(multiprocessing.TimeoutError):
+            results.next(0)
+        results.close()
+        ours.send(None)
+        assert workers.apply(abs, (-1,)) == 1 and not out[1:].any()
+
+
+def test_a_function_that_works_in_place_is_new_for_each_item(workers: hop.ProcessPool) -> None:
+    scratch = np.zeros(1 << 14)
+    results = workers.imap(lambda number: operator.iadd(scratch, number)[0], range(9))
+    assert list(results) == list(range(9))

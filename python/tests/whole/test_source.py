@@ -18,17 +18,8 @@ HEADERS = "\n".join(path.read_text() for path in (ROOT / "include/tensorhop").gl
 
 # Lowest first. A module imports only from its own layer and from lower ones.
 LAYERS = [
-    *(
-        "_base",
-        "_core",
-        "_command",
-        "_pickling",
-        "_asyncio",
-        "_api",
-        "_stand_ins",
-        "multiprocessing",
-    ),
-    *("multiprocessing", "_process_pool", "futures", "torch", "this_worker"),
+    *("_base", "_core", "_command", "_pickling", "_asyncio", "_api", "_stand_ins"),
+    *("multiprocessing", "_process_pool", "futures", "torch", "joblib", "_install", "this_worker"),
     *("__init__", "__main__"),
 ]
 

@@ -265,10 +265,10 @@ class Inspection {
 
   [[nodiscard]] bool kernel_knows(std::uint64_t id) const {
     struct flock lock {};
-    lock.l_type = F_RDLCK;
+    lock.l_type = F_WRLCK;  // A keeper has a read lock.
     lock.l_start = static_cast<off_t>(id / inner::max_participants);
     lock.l_len = 1;
-    return fcntl(region_.file().descriptor(), F_OFD_GETLK, &lock) == 0 && lock.l_type == F_WRLCK;
+    return fcntl(region_.file().descriptor(), F_OFD_GETLK, &lock) == 0 && lock.l_type != F_UNLCK;
   }
 
   template <class Visit>

@@ -15,6 +15,14 @@ inline Owner enter_keeper(const Attachment& pool, std::uint64_t serial) {
   return owner::participant(keeper.self());
 }
 
+/// Keepers leave half of the participants to processes, where they can.
+inline bool has_crowd(const Attachment& pool) noexcept {
+  std::size_t participants = 0;
+  pool.participants.refresh();
+  pool.participants.for_each([&](ParticipantId) { ++participants; });
+  return participants >= max_participants / 2;
+}
+
 /// Keeps blocks for the children of `fork`, which inherit views of them and no lease.
 ///
 /// Just before a fork, the parent gives a keeper a lease on each. The keeper's lock hangs on a
@@ -88,19 +96,18 @@ class ForkKeepers {
     return true;
   }
 
-  /// Keepers leave half of the participants, and half of the leases, to processes.
+  /// They leave half of the leases too.
   static bool is_crowded(const Attachment& pool, std::size_t leases) {
-    std::size_t participants = 0;
-    pool.participants.refresh();
-    pool.participants.for_each([&](ParticipantId) { ++participants; });
+    const bool crowd = has_crowd(pool);
     const auto lacks_leases = [&] {
-      return pool.header().further_live.load() + leases > max_further_leases / 2;
+      return pool.header().further_live.load() + leases >
+             pool.region.layout().most.further_leases / 2;
     };
     if (lacks_leases()) {
       Deadline brief(tick);
       if (const PoolLock lock{pool, brief}) pool.reclaim();
     }
-    return lacks_leases() || participants >= max_participants / 2;
+    return crowd || lacks_leases();
   }
 
   void hold_for_child(std::span<Hold* const> holds, std::uint64_t serial) {

@@ -2,51 +2,11 @@
 
 #include <sys/eventfd.h>
 
-#include <tensorhop/detail/mailbox/robust_mutex.hpp>
-#include <tensorhop/pool.hpp>
+#include <tensorhop/detail/mailbox/enclosed.hpp>
+#include <tensorhop/detail/mailbox/head.hpp>
 #include <unordered_set>
 
 namespace tensorhop::detail {
-
-/// One block of a message.
-struct Enclosure {
-  std::uint64_t size;
-  LeaseId lease;
-  std::uint32_t is_value;
-};
-static_assert(sizeof(Enclosure) == 16);
-
-/// How a message begins in the log. Its enclosures follow, and then its bytes.
-struct Envelope {
-  std::uint64_t tag, weight, enclosures, bytes;
-
-  [[nodiscard]] std::uint64_t size() const noexcept {
-    return sizeof(Envelope) + enclosures * sizeof(Enclosure) + bytes;
-  }
-};
-static_assert(sizeof(Envelope) == 32);
-
-struct LogState {
-  std::uint64_t first, end;  // offsets in the log
-  std::uint64_t count, weight, unfinished;
-};
-static_assert(sizeof(LogState) == 40);
-
-/// How a mailbox's file begins. Its plain members are written before another process has it.
-struct MailboxHead {
-  RobustMutex mutex;
-  Event arrived, left, finished;
-  std::array<LogState, 2> states;
-  Shared<std::uint64_t> current;
-  std::uint64_t max_count, max_weight;
-  Shared<std::uint64_t> freed, reached;  // the part of the log that may have pages
-  std::uint64_t pool, serial;            // the pool's id, and the keeper's byte
-  Shared<Owner> keeper;
-  Shared<bool> polled, in_doubt;
-  bool automatic_pool;  // No user manages the pool, so the mailbox's users trim it.
-  std::array<Shared<std::uint64_t>, 8192> taken;  // the last tag that each reader took
-};
-static_assert(sizeof(MailboxHead) == 65856);
 
 /// The messages of a mailbox, end to end in a file, under its mutex.
 ///
@@ -59,7 +19,8 @@ class Log {
       : file_(std::move(file)), bell_(std::move(bell)), mapping_(file_, start) {}
 
   static Log create() {
-    File file = File::checked(::memfd_create("queue", MFD_CLOEXEC), {"cannot create a queue"});
+    File file =
+        File::checked(::memfd_create(mailbox_file_name, MFD_CLOEXEC), {"cannot create a queue"});
     file.resize(start);
     Log log(std::move(file),
             File::checked(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), {"cannot create a queue"}));
@@ -93,6 +54,11 @@ class Log {
     return __atomic_load_n(&state().count, __ATOMIC_SEQ_CST);
   }
 
+  /// Whether the message that had `number` before it was still there a moment ago. Nor does this.
+  [[nodiscard]] bool is_queued(std::uint64_t number) const noexcept {
+    return number >= __atomic_load_n(&state().removed, __ATOMIC_SEQ_CST);
+  }
+
   // The rest needs the mutex.
 
   [[nodiscard]] const LogState& state() const noexcept {
@@ -109,23 +75,38 @@ class Log {
     return state().count >= head().max_count || state().weight >= head().max_weight;
   }
 
-  /// Adds a message, and moves the enclosures' leases to the keeper. Only they need `pool`.
-  void append(const Attachment* pool, const Envelope& envelope, std::vector<Enclosure>& enclosures,
-              std::string_view bytes) const {
+  /// Adds a message, and moves the enclosures' leases to the keeper. Only they need `pool`. Returns
+  /// false if this process may not write that far into a file.
+  [[nodiscard]] bool append(const Attachment* pool, const Envelope& envelope,
+                            std::span<const Enclosure> enclosures,
+                            std::span<const std::string_view> pieces) const {
     LogState next = state();
-    head().reached.store(std::max(head().reached.load(), next.end + envelope.size()));
+    const std::uint64_t end = next.end + envelope.size();
+    if (end > start / 2 && start + end > file_size_limit()) return false;
+    head().reached.store(std::max(head().reached.load(), end));
     std::array<char, 512> front;  // NOLINT(cppcoreguidelines-pro-type-member-init)
-    if (enclosures.empty() && envelope.size() <= front.size()) {
-      std::memcpy(front.data(), &envelope, sizeof envelope);
-      std::memcpy(front.data() + sizeof envelope, bytes.data(), bytes.size());
-      write(front.data(), envelope.size(), next.end);
-    } else {
-      write(&envelope, sizeof envelope, next.end);
-      write(enclosures.data(), enclosures.size() * sizeof(Enclosure), next.end + sizeof envelope);
-      write(bytes.data(), bytes.size(), next.end + envelope.size() - bytes.size());
-    }
-    for (const Enclosure& enclosure : std::exchange(enclosures, {})) {
-      pool->leases.unchecked_owner_of(enclosure.lease).exchange(head().keeper.load());
+    std::uint64_t at = next.end;
+    std::size_t gathered = 0;
+    const auto flush = [&] {
+      if (gathered != 0) write(front.data(), gathered, at - gathered);
+      gathered = 0;
+    };
+    const auto add = [&](const void* from, std::size_t size) {
+      if (gathered + size > front.size()) flush();
+      if (size > front.size()) {
+        write(from, size, at);
+      } else if (size != 0) {
+        std::memcpy(front.data() + std::exchange(gathered, gathered + size), from, size);
+      }
+      at += size;
+    };
+    add(&envelope, sizeof envelope);
+    add(enclosures.data(), enclosures.size_bytes());
+    for (const std::string_view piece : pieces) add(piece.data(), piece.size());
+    flush();
+    for (const Enclosure& each : enclosures) {
+      if (each.lease != 0)
+        pool->leases.unchecked_owner_of(each.lease).exchange(head().keeper.load());
     }
     next.end += envelope.size();
     next.weight += envelope.weight;
@@ -133,9 +114,14 @@ class Log {
     ++next.unfinished;
     commit(next);
     if (next.count == 1) ring();  // only now, or a reader could wait for a dead writer's message
+    return true;
   }
 
-  /// Reads the message at an offset. `bytes` may be null.
+  void read(void* to, std::uint64_t size, std::uint64_t at) const {
+    transfer(file_, static_cast<char*>(to), size, start + at, ::pread);
+  }
+
+  /// Reads the message at an offset, without its enclosures' bytes. `bytes` may be null.
   Envelope read(std::uint64_t at, std::vector<Enclosure>& enclosures, std::string* bytes) const {
     std::array<char, 512> front;  // NOLINT(cppcoreguidelines-pro-type-member-init)
     const std::uint64_t left = state().end - at;
@@ -154,9 +140,15 @@ class Log {
     };
     enclosures.resize(envelope.enclosures);
     fetch(enclosures.data(), envelope.enclosures * sizeof(Enclosure), sizeof envelope);
+    std::uint64_t own = envelope.bytes;
+    for (const Enclosure& each : enclosures) {
+      if (each.lease != 0) continue;
+      if (each.size > own || each.is_value == 0) fail_corrupt("a part leaves its message");
+      own -= each.size;
+    }
     if (bytes != nullptr) {
-      bytes->resize(envelope.bytes);
-      fetch(bytes->data(), envelope.bytes, envelope.size() - envelope.bytes);
+      bytes->resize(own);
+      fetch(bytes->data(), own, envelope.size() - envelope.bytes);
     }
     return envelope;
   }
@@ -167,6 +159,7 @@ class Log {
     LogState next = state();
     next.first += envelope.size();
     next.weight -= envelope.weight;
+    ++next.removed;
     if (--next.count == 0) next.first = next.end = 0;  // It starts again, on the pages it keeps.
     commit(next);
     if (next.count == 0) silence();
@@ -179,11 +172,24 @@ class Log {
   }
 
   /// Takes a block of the message that has just been removed.
-  [[nodiscard]] Buffer take(Attachment& pool, const Enclosure& enclosure) const {
+  [[nodiscard]] Enclosed take(Attachment& pool, const Enclosure& enclosure) const {
     if (!pool.leases.owner_of(enclosure.lease).replace(head().keeper.load(), pool.self())) {
       fail_corrupt("a queue has lost an array");
     }
-    return Access::buffer(pool.hold(enclosure.lease));
+    return {pool, enclosure.lease, enclosure.size};
+  }
+
+  /// Each mark changes one byte, so a death leaves it made or not made.
+  void withdraw(const std::unordered_set<std::uint64_t>& tags) const {
+    std::vector<Enclosure> enclosures;
+    for (std::uint64_t at = state().first; at < state().end;) {
+      Envelope envelope = read(at, enclosures, nullptr);
+      if (tags.contains(envelope.tag)) {
+        envelope.tag |= Envelope::withdrawn;
+        write(&envelope.tag, sizeof envelope.tag, at);
+      }
+      at += envelope.size();
+    }
   }
 
   /// From now on the bell is kept up to date.
@@ -228,23 +234,9 @@ class Log {
     step();
   }
 
-  template <class Byte, class Call>
-  void transfer(Byte* bytes, std::uint64_t size, std::uint64_t at, Call call) const {
-    while (size != 0) {
-      const ssize_t done = call(file_.descriptor(), bytes, size, static_cast<off_t>(start + at));
-      if (done < 0 && errno == EINTR) continue;
-      if (done <= 0) fail_system(done < 0 ? errno : EIO, {"cannot use a queue's memory"});
-      bytes += done;
-      at += static_cast<std::uint64_t>(done);
-      size -= static_cast<std::uint64_t>(done);
-    }
-  }
   void write(const void* from, std::uint64_t size, std::uint64_t at) const {
-    transfer(static_cast<const char*>(from), size, at, ::pwrite);
+    transfer(file_, static_cast<const char*>(from), size, start + at, ::pwrite);
     step();
-  }
-  void read(void* to, std::uint64_t size, std::uint64_t at) const {
-    transfer(static_cast<char*>(to), size, at, ::pread);
   }
 
   File file_;

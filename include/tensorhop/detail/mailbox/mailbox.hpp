@@ -8,121 +8,138 @@
 /// Their contract rules a channel out: a queue has no limit, takes pickles while the pool is full,
 /// and lasts for as long as any process has its descriptors, whether or not that process has used
 /// it yet. So a mailbox is a log in a file of its own. The blocks of a queued message belong to a
-/// keeper, whose lock is on a descriptor that goes wherever the mailbox goes. The mutex is never
+/// keeper, whose lock hangs on a mapping that goes wherever the mailbox goes. The mutex is never
 /// held while the pool lock is waited for.
 namespace tensorhop::detail {
 
-/// A block that goes with a letter. A value counts towards the mailbox's weight.
-struct Enclosed {
-  Buffer buffer;
-  std::uint64_t size;
-  bool is_value;
-};
-
 struct Letter {
+  struct Part {
+    Enclosed bytes;
+    bool is_value;  // If not, all its holders are to see each other's writes.
+  };
+
   std::uint64_t tag = 0;
   std::string bytes;
-  std::vector<Enclosed> blocks;
-  bool needs_pool = false;  // It has blocks and its reader gave no pool, so it is still queued.
+  std::vector<Part> parts;
+  bool needs_pool = false;  // Its reader cannot reach its blocks, so it is still queued.
 };
 
-/// A letter on its way in. From its first try until it is queued, it has a lease on each block.
+/// A letter on its way in. What it is given must outlast it.
 class Posting {
  public:
-  /// Only blocks need `pool`, and a mailbox that has entered its keeper.
-  Posting(const Attachment* pool, std::uint64_t tag, std::string_view bytes,
-          std::vector<Enclosed> blocks)
-      : pool_(pool),
-        envelope_{tag, bytes.size(), blocks.size(), bytes.size()},
-        bytes_(bytes),
-        blocks_(std::move(blocks)) {}
-  Posting(const Posting&) = delete;
-  Posting& operator=(const Posting&) = delete;
-  ~Posting() {
-    for (const Enclosure& enclosure : enclosures_) pool_->leases.release(enclosure.lease);
+  Posting(std::uint64_t tag, std::string_view bytes)
+      : envelope_{tag, bytes.size(), 0, bytes.size()}, pieces_{bytes} {}
+
+  /// These bytes go in the log.
+  void enclose(std::string_view bytes) {
+    add({bytes.size(), 0, 0, 1});
+    pieces_.push_back(bytes);
+    envelope_.bytes += bytes.size();
   }
+
+  /// The block's lease goes with the letter, once that is queued. The mailbox must have a keeper.
+  void enclose(Enclosed& block, bool is_value) {
+    add({block.size(), block.place(), block.lease_, is_value});
+    blocks_.push_back(&block);
+  }
+
+  /// How many letters came before it. It is empty if the limit on a file's size kept it out.
+  [[nodiscard]] std::optional<std::uint64_t> number() const noexcept { return number_; }
 
  private:
   friend class Mailbox;
 
-  /// Returns false if the pool lock is held and it may not wait.
-  bool take_leases(bool may_wait) {
-    if (blocks_.empty()) return true;
-    Deadline deadline(may_wait ? pool_->allocate_timeout() : over);
-    const PoolLock lock(*pool_, deadline);
-    if (!lock && !may_wait) return false;
-    lock.require(*pool_);
-    pool_->make_room_for_leases(blocks_.size());
-    enclosures_.reserve(blocks_.size());
-    for (const Enclosed& each : blocks_) {
-      const BlockId block = pool_->leases.block_of(Access::hold(each.buffer)->lease);
-      enclosures_.push_back(
-          {each.size, pool_->leases.add_lease(block, pool_->self()), each.is_value});
-      if (each.is_value) envelope_.weight += each.size;
-    }
-    blocks_.clear();
-    return true;
+  void add(const Enclosure& enclosure) {
+    enclosures_.push_back(enclosure);
+    ++envelope_.enclosures;
+    if (enclosure.is_value != 0) envelope_.weight += enclosure.size;
   }
 
-  const Attachment* pool_;
+  void append_to(const Log& log) {
+    const Attachment* pool = blocks_.empty() ? nullptr : &blocks_.front()->pool();
+    if (pool != nullptr) log.repair(*pool);
+    const std::uint64_t number = log.state().removed + log.state().count;
+    if (!log.append(pool, envelope_, enclosures_, pieces_)) return;
+    for (Enclosed* block : blocks_) block->lease_ = 0;
+    number_ = number;
+  }
+
   Envelope envelope_;
-  std::string_view bytes_;
-  std::vector<Enclosed> blocks_;
   std::vector<Enclosure> enclosures_;
+  std::vector<std::string_view> pieces_;
+  std::vector<Enclosed*> blocks_;
+  std::optional<std::uint64_t> number_;
 };
 
 class Mailbox {
  public:
   /// Whether a verb did its work before its deadline. With a deadline of zero it does not wait for
-  /// the mutex either, and the outcome is empty if it found a lock held.
+  /// the mutex either, and the outcome is empty if it found that held.
   using Outcome = std::optional<bool>;
 
   /// Without a pool it carries no blocks. It is full at either limit, of which 0 is none.
-  Mailbox(const Attachment* pool, bool automatic_pool, std::uint64_t max_count,
-          std::uint64_t max_weight)
+  Mailbox(const Attachment* pool, std::uint64_t max_count, std::uint64_t max_weight)
       : log_(Log::create()) {
     head().max_count = max_count != 0 ? max_count : UINT64_MAX;
     head().max_weight = max_weight != 0 ? max_weight : UINT64_MAX;
-    head().automatic_pool = automatic_pool;
     if (pool == nullptr) return;
-    token_ = pool->region.file().reopen();
-    head().pool = pool->region.identity().id;
-    head().serial = pool->participants.lock_new_byte(token_);
+    try {
+      const File own = pool->region.file().reopen();
+      head().serial = pool->participants.lock_new_byte(own);
+      hold_keeper(own);
+      head().pool = pool->region.identity().id;
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): at a limit, it does without blocks
+    }
   }
 
-  /// Takes over what `descriptors()` gave in another process.
-  Mailbox(int file, int bell, int token) : log_(File(file), File(bell)), token_(token) {
+  /// Takes over what `descriptors()` gave in another process. `carrier` has been through `carry`
+  /// there, unless the mailbox has no pool.
+  Mailbox(File file, File bell, const File* carrier) : log_(std::move(file), std::move(bell)) {
     for (const int descriptor : descriptors()) ::fcntl(descriptor, F_SETFD, FD_CLOEXEC);
+    if (carrier == nullptr) return;
+    try {
+      hold_keeper(carrier->reopen());
+      static_cast<void>(carrier->try_lock(head().serial, F_UNLCK));
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the carrier keeps the lock instead
+    }
   }
 
-  [[nodiscard]] std::array<int, 3> descriptors() const noexcept {
-    return {log_.file().descriptor(), log_.bell().descriptor(), token_.descriptor()};
+  [[nodiscard]] std::array<int, 2> descriptors() const noexcept {
+    return {log_.file().descriptor(), log_.bell().descriptor()};
   }
   [[nodiscard]] const Log& log() const noexcept { return log_; }
   [[nodiscard]] MailboxHead& head() const noexcept { return log_.head(); }
 
-  /// A description of the pool's file, with the keeper's lock. It is empty if there is no pool.
-  [[nodiscard]] File& token() noexcept { return token_; }
+  /// Keeps the keeper alive through a description of the pool's file, which can carry any number.
+  void carry(const File& carrier) const {
+    if (!carrier.try_lock(head().serial, F_RDLCK)) fail_corrupt("a queue's keeper is locked");
+  }
 
-  /// Only a mailbox that carries blocks takes a participant for its keeper. If two processes race,
-  /// the loser's keeper holds nothing and ends with the winner's.
-  void need_keeper(const Attachment& pool) const {
-    if (head().keeper.load() == 0) head().keeper.replace(0, enter_keeper(pool, head().serial));
+  /// If this process is the mailbox's last user, its unread blocks can now be swept.
+  void let_go() noexcept { token_ = Mapping(); }
+
+  /// Only a mailbox that carries blocks takes a participant for its keeper, and for mere values
+  /// only while the pool is not crowded. Returns whether it has one. If two processes race, the
+  /// loser's keeper holds nothing and ends with the winner's.
+  [[nodiscard]] bool need_keeper(const Attachment& pool, bool for_value) const {
+    if (head().keeper.load() != 0) return true;
+    if (for_value && has_crowd(pool)) return false;
+    head().keeper.replace(0, enter_keeper(pool, head().serial));
+    return true;
   }
 
   /// Waits for room, unless it is to `force` the letter in.
   Outcome put(Posting& letter, bool force, Deadline& deadline) const {
-    if (!letter.take_leases(deadline.timeout() != over)) return std::nullopt;
     return when(head().left, deadline, &head().arrived, [&] {
-      if (letter.pool_ != nullptr) log_.repair(*letter.pool_);
       if (!force && log_.is_full()) return false;
-      log_.append(letter.pool_, letter.envelope_, letter.enclosures_, letter.bytes_);
+      letter.append_to(log_);
       return true;
     });
   }
 
-  /// The tag is noted under `reader`, so that others can tell which letter a dead one had.
-  Outcome get(Attachment* pool, std::optional<std::size_t> reader, Letter& letter,
+  /// The tag is noted under `reader`, so that others can tell which letter a dead one had. A reader
+  /// that is not in the pool may give the pool's `file`, and then gets copies of the values.
+  Outcome get(Attachment* pool, const File* file, std::optional<std::size_t> reader, Letter& letter,
               Deadline& deadline) const {
     return when(head().arrived, deadline, &head().left, [&] {
       if (pool != nullptr) log_.repair(*pool);
@@ -130,14 +147,43 @@ class Mailbox {
       std::vector<Enclosure> enclosures;
       const Envelope envelope = log_.read(log_.state().first, enclosures, &letter.bytes);
       letter.tag = envelope.tag;
-      letter.needs_pool = pool == nullptr && !enclosures.empty();
+      letter.needs_pool = pool == nullptr && std::ranges::any_of(enclosures, [&](const auto& each) {
+                            return each.lease != 0 && (file == nullptr || each.is_value == 0);
+                          });
       if (letter.needs_pool) return true;
+      std::vector<Enclosed> copies = copy_out(envelope, enclosures, letter, pool ? nullptr : file);
+      letter.parts.reserve(enclosures.size());
       log_.pop(envelope, reader);
+      auto copy = copies.begin();
       for (const Enclosure& each : enclosures) {
-        letter.blocks.push_back({log_.take(*pool, each), each.size, each.is_value != 0});
+        const bool takes = each.lease != 0 && pool != nullptr;
+        letter.parts.push_back(
+            {takes ? log_.take(*pool, each) : std::move(*copy++), each.is_value != 0});
       }
       return true;
     });
+  }
+
+  /// A new lease on a block that went with a letter, if that is still queued. Its reader then finds
+  /// that it does not have the block to itself.
+  [[nodiscard]] std::optional<Enclosed> recall(Attachment& pool, std::uint64_t number,
+                                               BlockId block, std::uint64_t size) const {
+    if (!log_.is_queued(number)) return std::nullopt;
+    LeaseId lease = 0;
+    log_.locked(tick, [&] {
+      if (!log_.is_queued(number)) return true;
+      lease = pool.leases.try_share(block, pool.self());
+      if (lease == 0) {
+        lease = pool.leases.try_share_further(block, pool.self(), pool.participants.own_slot());
+      }
+      return true;
+    });
+    return lease == 0 ? std::nullopt : std::optional(Enclosed(pool, lease, size));
+  }
+
+  /// Adds `Envelope::withdrawn` to the tag of each queued letter that has one of these.
+  Outcome withdraw(const std::unordered_set<std::uint64_t>& tags, Deadline& deadline) const {
+    return at_once(deadline, [&] { log_.withdraw(tags); });
   }
 
   /// Waits until there is room, or a letter. It takes nothing, so it passes its wake on.
@@ -147,14 +193,15 @@ class Mailbox {
                 [&] { return for_room ? !log_.is_full() : log_.state().count != 0; });
   }
 
-  /// Counts one letter as finished. `counted` is false if every one had been.
-  Outcome finish_one(bool& counted, Deadline& deadline) const {
-    return when(head().finished, deadline, nullptr, [&] {
+  /// Counts one letter more or less as unfinished. `counted` is false if there was none to finish.
+  Outcome count_unfinished(bool more, bool& counted, Deadline& deadline) const {
+    return at_once(deadline, [&] {
       LogState next = log_.state();
-      counted = next.unfinished-- != 0;
-      if (counted) log_.commit(next);
+      counted = more || next.unfinished != 0;
+      if (!counted) return;
+      next.unfinished = more ? next.unfinished + 1 : next.unfinished - 1;
+      log_.commit(next);
       if (next.unfinished == 0) head().finished.notify_all();
-      return true;
     });
   }
 
@@ -164,16 +211,54 @@ class Mailbox {
 
   /// From now on the log's bell is readable while there is a letter.
   Outcome start_bell(Deadline& deadline) const {
+    return at_once(deadline, [&] { log_.poll(); });
+  }
+
+  /// The tag that a reader took last, which is then forgotten.
+  [[nodiscard]] std::uint64_t taken_by(std::size_t reader) const {
+    return head().taken.at(reader).exchange(0);
+  }
+
+  /// For `tensorhop show`.
+  void set_label(std::string_view label) const noexcept {
+    std::array<char, sizeof head().label> text{};
+    label.copy(text.data(), text.size());
+    head().label.write(0, text.data(), text.size());
+  }
+
+ private:
+  void hold_keeper(const File& own) {
+    carry(own);
+    token_ = Mapping(own, 1);
+  }
+
+  /// The first letter's parts that lie in the log, and with the pool's `file` the others too. The
+  /// leases of those stay with the keeper, until a reader that is in the pool repairs the log.
+  std::vector<Enclosed> copy_out(const Envelope& envelope, const std::vector<Enclosure>& enclosures,
+                                 const Letter& letter, const File* file) const {
+    std::vector<Enclosed> copies;
+    std::uint64_t at = log_.state().first + envelope.size() - envelope.bytes + letter.bytes.size();
+    for (const Enclosure& each : enclosures) {
+      if (each.lease == 0) {
+        log_.read(copies.emplace_back(each.size).heap(), each.size, at);
+        at += each.size;
+      } else if (file != nullptr) {
+        copies.push_back(Enclosed::copied_from(*file, each.place, each.size));
+        head().in_doubt.store(true);
+      }
+    }
+    return copies;
+  }
+
+  /// Does work that needs only the mutex.
+  template <class Work>
+  Outcome at_once(Deadline& deadline, Work work) const {
     return when(head().finished, deadline, nullptr, [&] {
-      log_.poll();
+      work();
       return true;
     });
   }
 
-  /// The tag that a reader took last, which is then forgotten.
-  std::uint64_t taken_by(std::size_t reader) const { return head().taken.at(reader).exchange(0); }
-
- private:
   /// Repeats `attempt()` under the mutex until it returns true, and then wakes a sleeper on `next`.
   template <class Attempt>
   Outcome when(Event& event, Deadline& deadline, Event* next, Attempt attempt) const {
@@ -188,7 +273,7 @@ class Mailbox {
   }
 
   Log log_;
-  File token_;
+  Mapping token_;  // of a description of the pool's file that has the keeper's lock
 };
 
 }  // namespace tensorhop::detail
