@@ -30,7 +30,8 @@ foreach(header IN ITEMS CLI/CLI.hpp nlohmann/json.hpp)
   target_include_directories(_command SYSTEM PRIVATE ${${folder}})
 endforeach()
 
-install(TARGETS _core _command LIBRARY DESTINATION tensorhop)
+install(TARGETS _core LIBRARY DESTINATION tensorhop)
+install(TARGETS _command LIBRARY DESTINATION tensorhop OPTIONAL) # for a build of _core alone
 
 if(TENSORHOP_PYTHON_DEVELOP)
   include(../cmake/Development.cmake)

@@ -1,42 +1,46 @@
 """Runs CPython's own tests of Pool, the queues and the executor against the stand-ins.
 
-cpython.py [METHOD SUITE [PATTERN]]. It needs an interpreter that has its `test` package, as
-Debian's has with libpython3.11-testsuite. Without arguments it runs all in parallel, but the
-executor's only under fork: they take over a minute for each start method.
+cpython.py [METHOD SUITE [PATTERN]]. Without arguments it runs all of them, several at a time.
+`python/test --cpython` gives it an interpreter that has its `test` package, and in which every
+process starts with tensorhop.install().
 """
 
-import concurrent.futures
+import concurrent.futures.process
 import importlib
-import multiprocessing
-import multiprocessing.pool
 import multiprocessing.queues
 import re
 import subprocess
 import sys
 import unittest
 
-import tensorhop.futures
-import tensorhop.multiprocessing as stand_in
+import tensorhop.multiprocessing
 
-METHODS = ["fork", "spawn", "forkserver"]
+METHODS = ["spawn", "forkserver", "fork"]
+EXECUTOR_FILES = ["process_pool", "shutdown", "wait", "as_completed", "deadlock", "init"]
+
+# Each suite's modules and classes.
 SUITES = {
-    "pool": r"WithProcessesTestPool|TestPoolNotLeak",
-    "queues": r"WithProcessesTestQueue|TestSimpleQueue",
-    "executor": r"ProcessPool{method}[A-Z]",
+    **{
+        f"executor.{name}": ([f"concurrent_futures.test_{name}"], r"ProcessPool{method}[A-Z]")
+        for name in EXECUTOR_FILES
+    },
+    "pool": (
+        ["multiprocessing_{method}.test_processes", "multiprocessing_{method}.test_misc"],
+        r"WithProcessesTestPool|TestPoolNotLeak",
+    ),
+    "queues": (
+        ["multiprocessing_{method}.test_processes", "multiprocessing_{method}.test_misc"],
+        r"WithProcessesTestQueue|TestSimpleQueue",
+    ),
 }
 
-# These read private attributes that the stand-ins do not have.
-PRIVATE = {
-    "test_closed",  # a SimpleQueue's _reader.closed and _writer
-    "test_pool_worker_lifetime",  # a Pool's _repopulate_pool()
+LEFT_OUT = {
+    # It expects the executor to break when its queue cannot start a thread, and ours needs none.
+    "test_python_finalization_error",
 }
 
-# A spawned child imports this file too, and so gets the same names.
-for name in "Pool", "Queue", "JoinableQueue", "SimpleQueue":
-    setattr(multiprocessing, name, getattr(stand_in, name))
-multiprocessing.pool.Pool = stand_in.pool.Pool
-multiprocessing.queues.Queue = stand_in.queues.Queue
-concurrent.futures.ProcessPoolExecutor = tensorhop.futures.ProcessPoolExecutor
+# One test makes a subclass, which install() would leave on the standard queue.
+multiprocessing.queues.Queue = tensorhop.multiprocessing.queues.Queue
 
 
 def flatten(suite):
@@ -45,18 +49,30 @@ def flatten(suite):
 
 
 def run(method, suite, pattern=""):
-    source = "concurrent_futures" if suite == "executor" else f"multiprocessing_{method}"
-    module = importlib.import_module(f"test.test_{source}")
-    classes = SUITES[suite].format(method=method.capitalize())
+    names, classes = SUITES[suite]
+    modules = [importlib.import_module(f"test.test_{name.format(method=method)}") for name in names]
     tests = [
         test
+        for module in modules
         for test in flatten(unittest.defaultTestLoader.loadTestsFromModule(module))
-        if re.match(classes, type(test).__name__)
-        and test._testMethodName not in PRIVATE
+        if re.match(classes.format(method=method.capitalize()), type(test).__name__)
+        and test._testMethodName not in LEFT_OUT
         and re.search(pattern, test.id())
     ]
     result = unittest.TextTestRunner(sys.stdout).run(unittest.TestSuite(tests))
     return 0 if result.wasSuccessful() and result.testsRun > len(result.skipped) else 1
+
+
+def check_that_children_get_the_stand_ins():
+    from test.support.script_helper import assert_python_ok
+
+    code = """if True:
+        import concurrent.futures, multiprocessing
+        with multiprocessing.Pool(1) as pool, concurrent.futures.ProcessPoolExecutor(1) as executor:
+            for made in pool, executor, multiprocessing.Queue():
+                assert type(made).__module__.startswith("tensorhop."), made
+    """
+    assert_python_ok("-c", code)
 
 
 def run_all():
@@ -68,11 +84,9 @@ def run_all():
         print(*words, f"FAILED:\n{done.stdout}" if done.returncode else summary, flush=True)
         return done.returncode
 
-    # The executor's mostly sleep, so they are split by the first letter of their names.
-    letters = "^e-z", "e-h", "i-m", "n-r", "s-z"
-    parts = [("fork", "executor", rf"\.test_[{some}]\w*$") for some in letters]
-    parts += [(method, suite) for suite in ("pool", "queues") for method in METHODS]
-    with concurrent.futures.ThreadPoolExecutor(7) as threads:
+    check_that_children_get_the_stand_ins()
+    parts = [(method, suite) for suite in SUITES for method in METHODS]
+    with concurrent.futures.ThreadPoolExecutor(4) as threads:  # The tests mostly sleep.
         return int(any(list(threads.map(one, parts))))
 
 
