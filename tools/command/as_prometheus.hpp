@@ -206,6 +206,7 @@ inline std::string show(const Json& report) {
   add(fields::batches, report.at("services"));
   add(fields::call, rows_within(report.at("services"), "running"));  // The oldest come first.
   add(fields::cache, report.at("caches"));
+  add(fields::queue, report.at("queues"));
   return metrics.text();
 }
 

@@ -225,6 +225,7 @@ inline std::string show(const Json& report) {
   add(exits(report.at("worker_exits")));
   add(table(fields::publication, report.at("publications")));
   add(table(fields::cache, report.at("caches")));
+  add(table(fields::queue, report.at("queues")));
   if (count(participants, "dead") + count(participants, "alive") != 0) {
     add("A pid in brackets is what that process called itself. Here it may be another's.\n");
   }

@@ -179,6 +179,15 @@ inline const Fields cache{
     {"/ttl_seconds", time, "TTL"},
     {"/type", type, "TYPE"}};
 
+inline const Fields queue{
+    {"/number", number, none, "number"},
+    {"/name", type, "QUEUE", "queue"},
+    {"/queued", number, "QUEUED", "queue_queued", "Messages in a queue of Python's stand-ins."},
+    {"/held_back", number, "HELD BACK", "queue_held_back", "Calls and maps that wait to enter it."},
+    {"/bytes", bytes, "HOLDS", "queue_bytes", "Bytes of the messages in a queue."},
+    {"/received", number, "RECEIVED", "queue_received_total", "Messages taken from a queue."},
+    {"/participant", participant, "PID"}};
+
 }  // namespace fields
 
 struct Lock {

@@ -7,6 +7,7 @@
 
 #include "census.hpp"
 #include "claims.hpp"
+#include "queues.hpp"
 #include "workers.hpp"
 
 namespace tensorhop::command {
@@ -40,7 +41,8 @@ class Survey {
                {"workers", list_workers(*pool_, census_)},
                {"worker_exits", count_exits(*pool_)},
                {"publications", describe_all("publication", publications)},
-               {"caches", describe_all("cache", caches)}};
+               {"caches", describe_all("cache", caches)},
+               {"queues", list_queues(pool_->region.identity().id, census_.all())}};
     const Claims claims(*pool_, [this](Owner owner) { return holder_of(owner); });
     guarded([&] { claims.check(); });
     Json memory = measure(claims, Arena::payload);

@@ -11,6 +11,7 @@ OUTPUTS = {
     "quickstart.py": (ROOT / "python/tests/quickstart.txt").read_text(),
     "batches.py": "HELLO!!!\nA! B! C!\n",
     "broadcast.py": "[0, 1, 2] [0, 1, 2]\n",
+    "install.py": "tensorhop.multiprocessing.pool 8294400\n",
     "process_pool.py": "[0, 1, 2]\n",
     "channel_host.py": "<tensorhop.Tensor float32[3, 224, 224]> starts with 0.2\n",
     "service_host.py": "[0.0, 4.0, 8.0, 12.0]\n",
