@@ -16,7 +16,8 @@ from support import python, run
 import tensorhop.joblib  # noqa: F401
 
 LEFT_OUT = [
-    "test_backend_context_manager",  # These two check the name of the backend's class.
+    "test_backend_context_manager",  # These three check the name of a class or of a process.
+    "test_parallel_with_interactively_defined_bound_method_loky",
     "test_nested_parallelism_limit",
     "test_auto_memmap",  # These two expect temporary files.
     "test_memmapping_leaks",
