@@ -89,7 +89,7 @@ class Results(Replies[_Result]):
             self._crew.cancel(tasks.values())
 
     def __del__(self) -> None:
-        if self._tasks:
+        if getattr(self, "_tasks", None):  # An interrupt may have ended the constructor.
             self.close()
 
     def run(self) -> None:
@@ -109,7 +109,8 @@ class Results(Replies[_Result]):
             if (number := self._number_due()) is not None:
                 break
             if not self._tasks and not wants_room:
-                raise self._end()
+                error, self._input_error, self._packed = self._input_error, None, None
+                raise StopIteration if error is None else error
             if not wants_room:
                 self._arrivals.bell.wait(end)
             elif not self._crew.tasks.has_room(_ROOM_POLL):

@@ -14,7 +14,6 @@ import itertools
 import multiprocessing.connection
 import multiprocessing.pool
 import os
-import queue
 import signal
 import threading
 import time
@@ -28,7 +27,7 @@ from .._pickling.reducers import Dialect
 from .crew_member import NOTE, Orders, work
 from .lines import Line
 from .values import Pickled
-from .waiting import Flag
+from .waiting import Bell, Flag
 
 Outcome = tuple[bool, Any]
 """Whether a task succeeded, and its result or its exception."""
@@ -108,7 +107,7 @@ class Crew:
         self._signalled: set[BaseProcess] = set()
         self._pending: dict[int, Task] = {}
         self.jobs = Jobs()  # The first stays here until the feeder has finished it.
-        self._wakes: queue.SimpleQueue[None] = queue.SimpleQueue()
+        self._bell = Bell()
         self._ready: set[int] = set()
         self._started, self._ended = Flag(), Flag()
         self._failed_starts = 0
@@ -146,7 +145,7 @@ class Crew:
     def submit(self, job: Iterable[Task]) -> None:
         """The feeder reads the job's tasks, after those of earlier jobs, as there is room."""
         self.jobs.append(job)
-        self._wakes.put(None)
+        self._bell.ring()
         self.tasks.mailbox.hold_back(len(self.jobs))
 
     def submit_prepared(self, task: Task) -> None:
@@ -180,7 +179,7 @@ class Crew:
     def close(self) -> None:
         """Lets the workers end once everything that was submitted is done."""
         self.is_closed = True
-        self._wakes.put(None)
+        self._bell.ring()
 
     def join(self) -> None:
         if threading.current_thread() in self._threads:
@@ -258,7 +257,8 @@ class Crew:
             elif is_idle:
                 return self._dismiss()
             else:
-                self._wakes.get()
+                # Without the GIL, the tasks that this thread made are freed only when it runs.
+                self._bell.wait(None)
 
     def _feed_one(self, task: Task) -> None:
         try:
@@ -351,7 +351,7 @@ class Crew:
             task.spare = None
             task.deliver(task.number, outcome)
         if self.is_closed and not self._pending:
-            self._wakes.put(None)
+            self._bell.ring()
 
     def _read_note(self, note: int | _Exit | tuple[int, str]) -> None:
         if isinstance(note, _Exit) and self._store is not None:

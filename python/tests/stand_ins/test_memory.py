@@ -115,7 +115,7 @@ def test_dropped_values_go_back_at_once(way, size):
     code = """
         import tensorhop.multiprocessing as mp
         size, box = int(sys.argv[2]), mp.Queue()
-        with mp.Pool(1, context="fork") as workers:
+        with mp.Pool(2, context="fork") as workers:
             pool, calls = workers.pool, [(size // 8, n) for n in range((96 << 20) // size)]
             if sys.argv[1] == "Queue":
                 for call in calls:
@@ -126,6 +126,7 @@ def test_dropped_values_go_back_at_once(way, size):
                 workers.apply_async(signal.pause)
             print(pool.stats().committed_bytes >> 20)
             del got
+            workers.apply(int)  # The pool's threads have now let go of the results too.
             print(pool.stats().committed_bytes >> 20)
     """
     full, left = map(int, run(python(code, way, str(size))).split())
