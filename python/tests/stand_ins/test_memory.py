@@ -101,11 +101,11 @@ def test_arguments_that_are_shared_keep_their_identities():
 
 
 def test_tasks_share_an_argument_for_which_the_pool_has_no_room():
-    table, before = np.ones(1 << 19), mebibytes()
     with waiting_tasks("Pool", hop.Pool.create(capacity=1 << 20)) as (submit, finish):
+        table, before = np.ones(1 << 19), mebibytes(mp.active_children())
         for row in range(30):
             submit(None, table, row)
-        assert mebibytes() - before < 40  # of 120
+        assert mebibytes(mp.active_children()) - before < 40  # of 120
         assert finish() == [1] * 30
 
 
