@@ -257,7 +257,7 @@ class Survey {
 
   static Json trace_of(const detail::CallRecord& call) {
     const auto size = std::to_integer<std::size_t>(*call.trace.data()) % sizeof call.trace;
-    if (!detail::CallTraits::unpack(call.traits.load()).annotated || size == 0) return nullptr;
+    if ((call.traits.load() & detail::CallTraits::annotated) == 0 || size == 0) return nullptr;
     return std::string(reinterpret_cast<const char*>(call.trace.data()) + 1, size);
   }
 

@@ -30,7 +30,14 @@ class Sending {
     Enclosed& bytes = *memory.bytes();
     Taken& taken = taken_.emplace_back(Taken{&memory, bytes.block(), std::move(memory.bytes())});
     if (taken.bytes.use_count() != 1) {
-      return letter.enclose(share(bytes.pool(), taken.block, bytes.size()), true);
+      try {
+        return letter.enclose(share(bytes.pool(), taken.block, bytes.size()), true);
+      } catch (const Error&) {  // With no lease to be had, it goes through the log.
+        const Enclosed& copy = shares_.emplace_back(
+            Enclosed::copied_from(bytes.pool().region.file(), bytes.place(), bytes.size()));
+        taken.block = 0;
+        return letter.enclose({copy.heap(), copy.size()});
+      }
     }
     if (memory.whereabouts) memory.whereabouts->unsent.reset();
     letter.enclose(bytes, true);
@@ -45,7 +52,7 @@ class Sending {
   void sent(std::uint64_t number) noexcept {
     for (Taken& each : taken_) {
       each.bytes.reset();
-      if (each.memory->whereabouts) {
+      if (each.memory->whereabouts && each.block != 0) {
         each.memory->whereabouts->queued = {number, each.block, each.memory->size()};
       }
     }

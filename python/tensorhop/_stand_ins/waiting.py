@@ -140,4 +140,9 @@ def items_of(chunks: Iterator[list[Any]]) -> Iterator[Any]:
         raise StopIteration
 
     lined_up.append(map(refill, itertools.repeat(None)))
-    return itertools.chain.from_iterable(iter(lined_up.popleft, None))
+    return _Items.from_iterable(iter(lined_up.popleft, None))
+
+
+class _Items(itertools.chain):  # type: ignore[type-arg]
+    def close(self) -> None:
+        """The standard one is a generator, which programs close."""

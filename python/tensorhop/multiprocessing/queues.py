@@ -186,22 +186,27 @@ class Queue(_Base, multiprocessing.queues.Queue):  # type: ignore[type-arg]
         return self._maxsize <= self.qsize()
 
     _last_size = 0
+    _unflushed: Line | None = None  # It had items that `ulimit -f` kept out, when it was closed.
 
     def close(self) -> None:
         self._closed = True
         if self._has_put:  # Only then does the standard one close its descriptors.
             self._last_size = self.qsize()
+            if not self._writer.closed and self._writer.line.held():
+                self._unflushed = self._writer.line
             self._reader.close()
             self._writer.close()
 
     def join_thread(self) -> None:
         assert self._closed, f"Queue {self!r} not closed"
+        if self._unflushed is not None and not self._joincancelled:
+            self._unflushed.flush()
 
     def cancel_join_thread(self) -> None:
         """An exit waits only for items that `ulimit -f` has kept out of the queue."""
         self._joincancelled = True
-        if not self._writer.closed:
-            self._writer.line.flush_at_exit(False)
+        if (line := self._writer._open_line or self._unflushed) is not None:
+            line.flush_at_exit(False)
 
     def _terminate_broken(self) -> None:
         self.cancel_join_thread()

@@ -92,6 +92,35 @@ def test_a_backlog_or_an_item_may_be_larger_than_any_file():
     assert output_of(code) == ["True"] * 3
 
 
+def test_a_closed_queue_flushes_or_gives_up_what_its_file_had_no_room_for():
+    code = """
+        limit("FSIZE", 1 << 20)
+
+        def produce(box, end):
+            for _ in range(100):
+                box.put(bytes(20_000))
+            box.close()
+            end(box)
+
+        read, unread = fork.Queue(), fork.Queue()
+        ends = {read: lambda box: (box.join_thread(), os._exit(0))}
+        ends[unread] = lambda box: box.cancel_join_thread()
+        children = [fork.Process(target=produce, args=each) for each in ends.items()]
+        for child in children:
+            child.start()
+        print(sum(len(read.get()) for _ in range(100)))
+        print(*(child.join() or child.exitcode for child in children))
+    """
+    assert output_of(code) == ["2000000", "0", "0"]
+
+
+def test_a_backlog_may_share_an_array_more_often_than_the_pool_has_leases():
+    box, item = mp.Queue(), [np.ones(8192) for _ in range(64)]
+    for _ in range(1200):
+        box.put(item)
+    assert sum(box.get(timeout=PATIENCE)[-1][-1] for _ in range(1200)) == 1200
+
+
 def test_a_queue_takes_as_many_descriptors_as_a_standard_one():
     code = """
         limit("NOFILE", len(os.listdir("/proc/self/fd")) + 2 * 100 + 4)

@@ -35,7 +35,8 @@ class HttpSession {
 
   void run() {
     try {
-      for (auto idle = brief(); await_request(idle) && serve_request();) {
+      for (auto idle = brief();
+           await_request(idle) && !draining_.stop_requested() && serve_request();) {
         idle = options_.stall_timeout;
       }
     } catch (const Broken&) {  // NOLINT(bugprone-empty-catch): nobody is left to tell
@@ -55,7 +56,7 @@ class HttpSession {
     for (;;) {
       // Some clients put an empty line after a body.
       inbox_.drop(std::min(inbox_.bytes().find_first_not_of("\r\n"), inbox_.bytes().size()));
-      if (!inbox_.bytes().empty()) return !draining_.stop_requested();
+      if (!inbox_.bytes().empty()) return true;
       if (!inbox_.fill()) return false;
     }
   }

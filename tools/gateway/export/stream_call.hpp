@@ -47,6 +47,15 @@ class StreamCall : public std::enable_shared_from_this<StreamCall> {
     return unsent_bytes_ >= backlog_bytes || outbox_.size() >= backlog_messages;
   }
 
+  /// Whether the responses that wait for an earlier one take much of what the client may have.
+  [[nodiscard]] bool holds_much() const {
+    std::size_t bytes = 0;
+    for (const Request& request : requests_) {
+      for (const Outgoing& response : request.held) bytes += response.message.Length();
+    }
+    return bytes != 0 && bytes >= rpc_->exports.options.max_memory / 16;
+  }
+
   /// Starts whatever can start. Every callback ends with this.
   void advance() {
     if (rpc_->over || finished_) return;
@@ -55,7 +64,8 @@ class StreamCall : public std::enable_shared_from_this<StreamCall> {
       if (!has_backlog()) resume();
     } while (turns_may_change_);
     if (!writing_ && !outbox_.empty()) write();
-    if (!arrival_ && !read_all_ && !has_backlog() && requests_.size() < max_stream_calls) read();
+    const bool has_room = !has_backlog() && requests_.size() < max_stream_calls;
+    if (!arrival_ && !read_all_ && has_room && !holds_much()) read();
     if (read_all_ && requests_.empty() && outbox_.empty()) {
       finished_ = true;
       rpc_->stream.Finish(grpc::Status::OK, rpc_->loop.then([rpc = rpc_](bool) {}));

@@ -146,12 +146,13 @@ class RemoteCall : public std::enable_shared_from_this<RemoteCall> {
     if (failure_ && failure_->why.find("START flag") != std::string::npos) {
       return Ending::sequence_over;
     }
+    if (failure_) return Ending::failed;
     const Parameters& given = call_->parameters();
     const auto last = given.find("sequence_end");
     if (last != given.end() && last->second == Parameters::mapped_type(true)) {
       return Ending::sequence_over;
     }
-    return failure_ ? Ending::failed : Ending::answered;
+    return Ending::answered;
   }
 
   bool opens_sequence_;

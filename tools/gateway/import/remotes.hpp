@@ -69,12 +69,19 @@ class Remotes {
     return {home->second.link, home->second.takes_sequences && !in_sequence};
   }
 
-  /// After a loss, the key's next call chooses an address afresh.
+  /// After a loss, the key's next call chooses an address afresh. But an open sequence stays while
+  /// its server can be reached, since a new start would wipe its state.
   void note(std::uint64_t key, Ending ending) {
     const std::lock_guard lock(mutex_);
-    if (ending == Ending::lost) forget(key);
     const auto home = homes_.find(key);
     if (home == homes_.end() || ending == Ending::failed) return;
+    if (ending == Ending::lost) {
+      const auto remote = remotes_.find(home->second->address);
+      const bool open =
+          home->second->in_sequence && remote != remotes_.end() && remote->second.takes_sequences;
+      if (!open) forget(key);
+      return;
+    }
     home->second->in_sequence = ending == Ending::answered;
   }
 

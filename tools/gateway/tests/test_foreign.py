@@ -104,7 +104,7 @@ class Mock(service_pb2_grpc.GRPCInferenceServiceServicer):
         """Returns a shape, or the statuses and the reason of a refusal."""
         self.seen.append(parameters)
         key = parameters.get("sequence_id")
-        if model == "full" or not self.ready:
+        if model == "full" or parameters.get("full") or not self.ready:
             return grpc.StatusCode.UNAVAILABLE, 503, "the queue is full"
         if self.config and self.config.HasField("sequence_batching"):
             if key and parameters.get("sequence_start"):
@@ -214,6 +214,7 @@ def test_sequences_start_and_end_as_triton_requires(world, way):
 
     seven, yes = {"int64_param": 7}, {"bool_param": True}
     assert [starts(sequence_id=seven) for _ in range(3)] == [True, False, False]
+    assert "is full" in refusal(starts, sequence_id=seven, sequence_end=yes, full=yes)
     assert not starts(sequence_id=seven, sequence_end=yes) and not mock.sequences
     assert starts(sequence_id=seven) and starts(sequence_id=seven, sequence_start=yes)
     mock.sequences.clear()  # Triton does so when a sequence has been idle.

@@ -53,7 +53,7 @@ inline void ClientCall::set_terms(const CallOptions& options, CallKind kind) {
   retries_ = options.retries;
   if (!options.parameters.empty() || !options.trace.empty()) [[unlikely]] {
     annotations_ = std::make_unique<Annotations>(Annotations{options.parameters, options.trace});
-    terms_.traits.annotated = true;
+    terms_.traits.marks = CallTraits::annotated;
   }
 }
 
@@ -139,7 +139,7 @@ inline void ClientCall::enqueue(Deadline& deadline, OnTimeout on_timeout) {
       Outgoing request = encode_again_();
       if (!request.prepare(Transfer::share, CallRecord::room, at_once, OnTimeout::give_up)) return;
       --retries_;
-      terms_.traits.repeated = true;
+      terms_.traits.marks |= CallTraits::repeated;
       reservation_.end_attempt(state);
       next_item_.store(nullptr, std::memory_order_relaxed);
       reservation_.fill_in(terms_, request);

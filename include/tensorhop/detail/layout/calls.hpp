@@ -51,16 +51,19 @@ struct CallTraits {
   std::uint32_t level = 0;   // its priority, from 0 for the lowest
   bool keyed = false;        // It has an affinity.
   bool patient = false;      // It belongs to a map, which waits where another call is refused.
-  bool annotated = false;    // Its parcel has parameters and a trace, before the request.
-  bool repeated = false;     // An earlier attempt's server died.
+  std::uint8_t marks = 0;
+
+  static constexpr std::uint8_t annotated = 16;  // Its parcel starts with parameters and a trace.
+  static constexpr std::uint8_t repeated = 32;   // An earlier attempt's server died.
+
+  [[nodiscard]] constexpr bool is(std::uint8_t mark) const noexcept { return (marks & mark) != 0; }
 
   static constexpr CallTraits unpack(std::uint32_t word) noexcept {
-    return {word >> 6,       word % 4 % priority_levels, (word & 4) != 0,
-            (word & 8) != 0, (word & 16) != 0,           (word & 32) != 0};
+    return {word >> 6, word % 4 % priority_levels, (word & 4) != 0, (word & 8) != 0,
+            static_cast<std::uint8_t>(word & (annotated | repeated))};
   }
   [[nodiscard]] constexpr std::uint32_t pack() const noexcept {
-    return window << 6 | (repeated ? 32U : 0U) | (annotated ? 16U : 0U) | (patient ? 8U : 0U) |
-           (keyed ? 4U : 0U) | level;
+    return window << 6 | marks | (patient ? 8U : 0U) | (keyed ? 4U : 0U) | level;
   }
 };
 

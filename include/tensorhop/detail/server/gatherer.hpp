@@ -42,7 +42,7 @@ class Gatherer {
     advertise(inside(first).service());
     for (std::optional<Call> call(std::move(first)); call;) {
       const ServerCall& taken = inside(*call);
-      const bool alone = taken.traits().repeated;
+      const bool alone = taken.traits().is(CallTraits::repeated);
       const std::string key = key_of(taken.annotations().parameters);
       if (taken.deadline() != over) until = std::min(until, now() + (taken.deadline() - now()) / 4);
       const auto found = alone ? keys.end() : std::ranges::find(keys, key);

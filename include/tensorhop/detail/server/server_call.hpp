@@ -65,7 +65,7 @@ class ServerCall {
 
   [[nodiscard]] const Annotations& annotations() const {
     static const Annotations none;
-    return facts_.traits.annotated && extras_ ? extras_->annotations : none;
+    return facts_.traits.is(CallTraits::annotated) && extras_ ? extras_->annotations : none;
   }
 
   /// For a call that this one's handler makes.

@@ -71,7 +71,7 @@ bool ServerCall::take(Request& request) {
     return false;
   }
   try {
-    if (facts_.traits.annotated) [[unlikely]] {
+    if (facts_.traits.is(CallTraits::annotated)) [[unlikely]] {
       take_annotated(request);
     } else {
       take_message(pool(), record().parcel.data(), CallRecord::room, facts_.attempt, request);
