@@ -44,7 +44,7 @@ void use_a_named_pool() {
   require(!in.try_receive(std::chrono::milliseconds(200)), "a quiet peer is alive");
   require(peer > 0 && kill(peer, SIGKILL) == 0 && loses_its_peer(in), "a death is seen");
   waitpid(peer, nullptr, 0);
-  require(frame.at<int>(0) == 7 && pool.stats().buffers == 1, "only the frame is left");
+  require(frame.at<const int>(0) == 7 && pool.stats().buffers == 1, "only the frame is left");
 
   const std::size_t before = pool.stats().committed_bytes;
   const std::size_t trimmed = pool.trim();
