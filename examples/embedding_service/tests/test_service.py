@@ -17,6 +17,8 @@ from model import Problem, load_model
 from numpy.typing import NDArray
 from plain import Plain, download, sample
 
+import tensorhop as hop
+
 EMBED = Path(__file__).parents[1] / "embed"
 SPY = str(Path(os.environ["EMBED_WORKER"]).with_name("libspy.so"))
 LINES = sample(300)
@@ -121,7 +123,7 @@ def test_the_runtime_works_on_the_callers_own_bytes(monkeypatch: pytest.MonkeyPa
     monkeypatch.setenv("SPY_LOG", "bound")
     with service.start(load_model(str(download())), workers=1) as embedder:
         request = embedder.tokenize("Written once, and read in place.")
-        hidden = embedder.client.call(request)["hidden"].numpy()
+        hidden = embedder.client.call(hop.move(request))["hidden"].numpy()
         ours = {
             name: offset_in_pool(os.getpid(), array.ctypes.data)
             for name, array in {**request, "last_hidden_state": hidden}.items()

@@ -23,8 +23,9 @@ inline ClientCall::~ClientCall() {
 inline bool ClientCall::may_be_ready() const noexcept {
   const CallRecord& record = *reservation_.record();
   if (terms_.streaming()) {
+    // Another thread's cancel may have freed the ring. The call is then settled, and so ready.
     const auto* next = next_item_.load(std::memory_order_relaxed);
-    if (next != nullptr ? next->load() == items_read_.load(std::memory_order_relaxed) + 1
+    if (next != nullptr ? next->load_hint() == items_read_.load(std::memory_order_relaxed) + 1
                         : record.items.load() != 0) {
       return true;
     }

@@ -32,6 +32,14 @@ class Shared {
   [[nodiscard, gnu::always_inline]] T load() const noexcept {
     return __atomic_load_n(&value_, __ATOMIC_SEQ_CST);
   }
+  /// For a word whose memory may have been given to another use, where any value is harmless.
+#ifdef __clang__
+  [[clang::disable_sanitizer_instrumentation]]
+#endif
+  [[nodiscard, gnu::no_sanitize("thread")]] T
+  load_hint() const noexcept {
+    return __atomic_load_n(&value_, __ATOMIC_SEQ_CST);
+  }
   [[gnu::always_inline]] void store(T value) noexcept {
     __atomic_store_n(&value_, value, __ATOMIC_RELEASE);
     step(this, sizeof(T));
