@@ -62,6 +62,10 @@ inline std::optional<nanoseconds> shed(const Attachment& pool) {
   const auto unused = [&](std::uint64_t bytes) {
     return bytes - std::min(bytes, arena.used_units.load() * unit);
   };
+  // Each block that is in use keeps at most two granules from being trimmed.
+  const auto untrimmable = [&](std::uint64_t free) {
+    return pages(std::min(free, arena.used_blocks.load() * 2 * pool.region.layout().granule));
+  };
   try {
     Deadline at_once(over);
     if (const PoolLock lock{pool, at_once}) {
@@ -71,7 +75,7 @@ inline std::optional<nanoseconds> shed(const Attachment& pool) {
       return tick;
     }
     const std::uint64_t free = unused(committed);
-    if (pages(free) < state.untrimmable.load()) state.untrimmable.store(pages(free));
+    if (untrimmable(free) < state.untrimmable.load()) state.untrimmable.store(untrimmable(free));
     if (free <= state.untrimmable.load() * Layout::page + reserve(committed - free)) return again;
     if (!file.can_punch()) return std::nullopt;
     trim_arena(pool, Arena::payload, at_once, true);
@@ -81,8 +85,7 @@ inline std::optional<nanoseconds> shed(const Attachment& pool) {
   }
   // What others have allocated or dropped meanwhile must not pass for a piece too small to trim.
   const std::uint64_t left = file.committed_bytes();
-  const std::uint64_t pieces = arena.used_blocks.load() * 2 * pool.region.layout().granule;
-  state.untrimmable.store(pages(std::min(unused(left), pieces)));
+  state.untrimmable.store(untrimmable(unused(left)));
   if (is_warm) return again;
   state.trimmed_to.store(pages(left));
   state.since.store(time.count());
