@@ -36,7 +36,7 @@ class Shared {
 #ifdef __clang__
   [[clang::disable_sanitizer_instrumentation]]
 #endif
-  [[nodiscard, gnu::no_sanitize("thread")]] T
+  [[nodiscard, gnu::no_sanitize_thread]] T
   load_hint() const noexcept {
     return __atomic_load_n(&value_, __ATOMIC_SEQ_CST);
   }
