@@ -16,6 +16,7 @@ option(TENSORHOP_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(TENSORHOP_BUILD_EXAMPLES "Build the examples and the demo" ${PROJECT_IS_TOP_LEVEL})
 option(TENSORHOP_BUILD_TOOLS "Build the tensorhop command" ${PROJECT_IS_TOP_LEVEL})
 option(TENSORHOP_BUILD_GATEWAY "Build tensorhop-gateway, which needs gRPC and protobuf" OFF)
+option(TENSORHOP_BUILD_C "Build libtensorhop_c, the C interface, which needs dlpack.h" OFF)
 option(TENSORHOP_BUILD_BENCHMARKS "Build the benchmarks" OFF)
 option(TENSORHOP_INSTALL "Install the headers and the CMake package" ${PROJECT_IS_TOP_LEVEL})
 
@@ -45,6 +46,9 @@ include(cmake/tensorhop-compiled.cmake)
 
 if(TENSORHOP_INSTALL)
   include(cmake/Install.cmake)
+endif()
+if(TENSORHOP_BUILD_C)
+  add_subdirectory(c)
 endif()
 
 if(TENSORHOP_BUILD_TESTS OR TENSORHOP_BUILD_EXAMPLES OR TENSORHOP_BUILD_BENCHMARKS OR

@@ -2,6 +2,9 @@
 
 // The whole library.
 
+#if __cplusplus <= 201703L
+#error "tensorhop needs -std=c++20. Older C++ can use the C interface, <tensorhop/tensorhop.h>."
+#else
 #include <tensorhop/batcher.hpp>
 #include <tensorhop/broadcast.hpp>
 #include <tensorhop/buffer.hpp>
@@ -21,3 +24,4 @@
 #include <tensorhop/wait.hpp>
 #include <tensorhop/wait_set.hpp>
 #include <tensorhop/workers.hpp>
+#endif

@@ -1,5 +1,5 @@
 # cmake -DROOT=CHECKOUT -P check_docs.cmake
-# Fails unless each C++ block in the README and docs/ stands, line for line, in a file that CI
+# Fails unless each C or C++ block in the README and docs/ stands, line for line, in a file that CI
 # compiles. Indentation may differ. A block must name its language, so that none slips past.
 cmake_minimum_required(VERSION 3.21)
 
@@ -12,7 +12,7 @@ endfunction()
 
 set(compiled "")
 foreach(folder IN ITEMS examples include bench)
-  file(GLOB_RECURSE sources ${ROOT}/${folder}/*.[chi]pp)
+  file(GLOB_RECURSE sources ${ROOT}/${folder}/*.[chi]pp ${ROOT}/${folder}/*.c)
   foreach(source IN LISTS sources)
     read_unindented(${source} text)
     string(APPEND compiled "${text}")

@@ -86,7 +86,7 @@ foreach(write "pool.leases.release(id)" "auto& table = pool->leases;" "record.ow
   endforeach()
 endforeach()
 
-foreach(folder python tools bench examples)
+foreach(folder c python tools bench examples)
   file(GLOB_RECURSE sources RELATIVE ${ROOT} ${ROOT}/${folder}/*.[chi]pp ${ROOT}/${folder}/*.cu)
   list(FILTER sources EXCLUDE REGEX "/tests/")
   foreach(source IN LISTS sources)
