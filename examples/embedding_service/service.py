@@ -41,7 +41,7 @@ class Embedder:
         tokens = b"".join(array.tobytes() for array in request.values())
         if self.store and (kept := self.store.find(tokens)) is not None:
             return kept
-        reply = await self.client.submit(hop.move(request))
+        reply = await self.client.submit(request)
         row: Row = reply["hidden"].numpy()[0].mean(axis=0)
         row /= max(float(np.linalg.norm(row)), 1e-12)
         if self.store:

@@ -17,8 +17,6 @@ from model import Problem, load_model
 from numpy.typing import NDArray
 from plain import Plain, download, sample
 
-import tensorhop as hop
-
 EMBED = Path(__file__).parents[1] / "embed"
 SPY = str(Path(os.environ["EMBED_WORKER"]).with_name("libspy.so"))
 LINES = sample(300)
@@ -118,12 +116,12 @@ def offset_in_pool(pid: int, address: int) -> tuple[str, int]:
     raise AssertionError(f"process {pid} has not mapped {address:#x}")
 
 
-def test_the_runtime_works_on_the_callers_own_bytes(monkeypatch: pytest.MonkeyPatch) -> None:
+def test_the_runtime_writes_the_callers_own_reply(monkeypatch: pytest.MonkeyPatch) -> None:
     monkeypatch.setenv("LD_PRELOAD", SPY)
     monkeypatch.setenv("SPY_LOG", "bound")
     with service.start(load_model(str(download())), workers=1) as embedder:
         request = embedder.tokenize("Written once, and read in place.")
-        hidden = embedder.client.call(hop.move(request))["hidden"].numpy()
+        hidden = embedder.client.call(request)["hidden"].numpy()
         ours = {
             name: offset_in_pool(os.getpid(), array.ctypes.data)
             for name, array in {**request, "last_hidden_state": hidden}.items()
@@ -132,7 +130,11 @@ def test_the_runtime_works_on_the_callers_own_bytes(monkeypatch: pytest.MonkeyPa
             name: offset_in_pool(int(pid), int(address, 16))
             for pid, name, address in map(str.split, Path("bound").read_text().splitlines())
         }
-    assert theirs == ours
+    # The batcher copies the inputs within the pool, since it may have to retry them.
+    assert theirs["last_hidden_state"] == ours["last_hidden_state"]
+    assert {name: place[0] for name, place in theirs.items()} == {
+        name: place[0] for name, place in ours.items()
+    }
     assert hidden.shape == (1, 10, 384) and hidden.std() > 0.1
 
 
