@@ -22,10 +22,11 @@ class Batcher {
   Batcher(const Pool& pool, std::string_view service, std::string_view model_service,
           BatchOptions options = {});
 
+  /// Its figures so far.
   [[nodiscard]] BatchStats stats() const;
 
-  /// Its entries, hits and misses are rows. All is 0 without `cache_bytes`, and once it has
-  /// stopped.
+  /// The figures of its cache, whose entries, hits and misses are rows. All is 0 without
+  /// `cache_bytes`, and once it has stopped.
   [[nodiscard]] CacheStats cache_stats() const;
 
   /// Forgets the cached rows, for when the model's servers stay and their answers change.
@@ -39,6 +40,7 @@ class Batcher {
   /// an error such as a damaged pool ended it.
   void wait() const { static_cast<void>(try_wait(Wait::unlimited())); }
 
+  /// Like `wait`, but returns false if the wait runs out.
   [[nodiscard]] bool try_wait(const Wait& wait = {}) const;
 
  private:

@@ -10,25 +10,31 @@
 
 namespace tensorhop {
 
-/// What a send does when a subscriber's queue is full. With `drop_oldest`, its unread messages also
-/// give way to an allocation that finds the pool full.
+/// What a send does when a subscriber's queue is full. With `block` it waits. With `drop_oldest` it
+/// drops that subscriber's oldest message, and the unread messages also give way to an allocation
+/// that finds the pool full.
 enum class WhenFull { block, drop_oldest };
 
+/// The options of a topic, as a `Broadcaster` gives them.
 struct BroadcastOptions {
   /// How many earlier messages a new subscriber gets. A topic keeps the most that is asked for.
   std::size_t history = 0;
-  /// How many broadcasters must `close()` to end the stream, as `ChannelOptions::producers`.
+  /// How many broadcasters must `close()` to end the stream. The default is 1, and it works as
+  /// `ChannelOptions::producers` does.
   std::optional<std::size_t> broadcasters{};
 };
 
+/// The options of one `Subscriber`.
 struct SubscribeOptions {
   /// How many messages this subscriber may be behind.
   std::size_t depth = 64;
+  /// What a send does once it is that far behind.
   WhenFull when_full = WhenFull::block;
 };
 
-/// Sends each message to every subscriber of a topic, with no copy. Threads may share it. Its
-/// destructor only detaches: without `close()`, subscribers see a loss and not the end.
+/// Sends each message to every subscriber of a topic, with no copy. It can be moved, and threads
+/// may share it. Its destructor only detaches: without `close()`, subscribers see a loss and not
+/// the end.
 template <Message T>
 class Broadcaster {
  public:
@@ -46,7 +52,8 @@ class Broadcaster {
   /// The same, but the sender keeps its tensors, which are read-only from then on.
   void send(const T& message) { detail::send_shared(detail::checked(end_), message, nullptr); }
 
-  /// False leaves the message untouched, and nobody has it.
+  /// Like `send`, but returns false if the wait runs out. The message is then untouched, and nobody
+  /// has it.
   [[nodiscard]] bool try_send(T&& message, const Wait& wait = {}) {
     return detail::send_moved(detail::checked(end_), message, &wait);
   }
@@ -60,12 +67,14 @@ class Broadcaster {
   /// Says that this broadcaster has finished. It never waits, and a second call does nothing.
   void close() { detail::checked(end_).close(); }
 
+  /// How many subscribers the topic has now.
   [[nodiscard]] std::size_t subscribers() const { return detail::checked(end_).subscribers(); }
 
   /// Waits until the topic has at least this many subscribers. Throws `closed` after `close()`.
   void wait_for_subscribers(std::size_t count) {
     static_cast<void>(try_wait_for_subscribers(count, Wait::unlimited()));
   }
+  /// The same, but returns false if the wait runs out.
   [[nodiscard]] bool try_wait_for_subscribers(std::size_t count, const Wait& wait = {}) {
     detail::Deadline deadline(wait);
     return detail::checked(end_).wait_for_subscribers(count, deadline);
@@ -79,7 +88,7 @@ class Broadcaster {
 };
 
 /// Gets every message of a topic from now on, with read-only tensors. All subscribers see one
-/// order. Threads may share it, and each message then goes to one of them.
+/// order. It can be moved. Threads may share it, and each message then goes to one of them.
 template <Message T>
 class Subscriber {
  public:
@@ -95,7 +104,7 @@ class Subscriber {
   /// failed and another has opened since, it throws that once, and the stream then goes on.
   [[nodiscard]] Received<T> receive() { return detail::receive<T>(detail::checked(end_), nullptr); }
 
-  /// Empty also when the wait runs out; `done()` tells which.
+  /// Like `receive`, but also empty when the wait runs out; `done()` tells which.
   [[nodiscard]] Received<T> try_receive(const Wait& wait = {}) {
     return detail::receive<T>(detail::checked(end_), &wait);
   }

@@ -7,13 +7,14 @@
 #include <utility>
 
 namespace tensorhop {
-/// Names a buffer in a way that holds in every process. It keeps nothing alive.
+/// Names a buffer in a way that holds in every process. It keeps nothing alive. Once its buffer is
+/// released it is stale for good, even if the bytes are used again.
 struct Handle {
-  std::uint64_t offset = 0;  ///< from the start of the pool's payload
-  std::uint64_t size = 0;
-  std::uint64_t pool = 0;
-  std::uint64_t record = 0;
-  std::uint64_t generation = 0;
+  std::uint64_t offset = 0;      ///< Bytes from the start of the pool's payload.
+  std::uint64_t size = 0;        ///< The buffer's size in bytes.
+  std::uint64_t pool = 0;        ///< The pool's identity.
+  std::uint64_t record = 0;      ///< The buffer's entry in the pool's table.
+  std::uint64_t generation = 0;  ///< It tells this buffer from others that have had that entry.
 
   friend bool operator==(const Handle&, const Handle&) = default;
 };
@@ -21,6 +22,7 @@ struct Handle {
 /// Bytes in a pool, aligned to 256. Copies share them, and the last one releases them.
 class Buffer {
  public:
+  /// Makes an empty buffer, or one that shares or takes another's bytes.
   Buffer() noexcept = default;
   Buffer(const Buffer& other) noexcept : hold_(other.hold_) {
     if (hold_ != nullptr) hold_->references.increment();
@@ -35,7 +37,7 @@ class Buffer {
   /// Whether it refers to any bytes: false when default-made, moved from, sent or reset.
   explicit operator bool() const noexcept { return hold_ != nullptr; }
 
-  /// Null if it is empty. Throws `invalid_argument` for GPU memory.
+  /// The first byte, or null if it is empty. Throws `invalid_argument` for GPU memory.
   [[nodiscard]] std::byte* data() const {
     if (hold_ == nullptr) return nullptr;
     hold_->attachment->birthplace.check();
@@ -44,9 +46,10 @@ class Buffer {
     return hold_->data;
   }
 
+  /// The number of bytes, which is 0 if it is empty.
   [[nodiscard]] std::size_t size() const noexcept { return hold_ != nullptr ? hold_->size : 0; }
 
-  /// For `Pool::acquire`, in any process, for as long as somebody holds the buffer.
+  /// A name that `Pool::acquire` takes in any process, for as long as somebody holds the buffer.
   [[nodiscard]] Handle handle() const {
     if (hold_ == nullptr) return {};
     const detail::Attachment& pool = *hold_->attachment;

@@ -9,7 +9,8 @@
 
 namespace tensorhop {
 
-/// Named tensors in order. A copy has its own list, and shares the tensors' bytes.
+/// A range of named tensors, in the order added. A copy has its own list, and shares the tensors'
+/// bytes.
 class Bundle {
   /// A braced list is const and lasts to the end of its statement, so it would keep its tensors.
   struct Listed {
@@ -30,8 +31,9 @@ class Bundle {
   using const_iterator = std::vector<Tensor>::const_iterator;
   using iterator = const_iterator;
 
+  /// Makes an empty bundle.
   Bundle() noexcept = default;
-  /// `{a, std::move(b)}` shares `a` and takes `b`.
+  /// Adds each tensor of the list: `{a, std::move(b)}` shares `a` and takes `b`.
   Bundle(std::initializer_list<Listed> tensors) {
     inside_.reserve(tensors.size());
     for (const Listed& listed : tensors) add(std::move(listed.tensor));
@@ -43,7 +45,7 @@ class Bundle {
     for (const Tensor& tensor : tensors) add(tensor);
   }
 
-  /// Throws `invalid_argument` if the name is taken.
+  /// Appends a tensor. Throws `invalid_argument` if its name is taken.
   [[gnu::flatten]] void add(Tensor tensor) {
     if (contains(tensor.name())) [[unlikely]]
       fail_taken(tensor.name());
@@ -53,7 +55,7 @@ class Bundle {
     lookup_.add_last(inside_);
   }
 
-  /// Throws `not_found`, listing the names that there are.
+  /// The tensor of that name. Throws `not_found`, listing the names that there are.
   [[nodiscard]] const Tensor& at(std::string_view name) const& {
     if (const auto found = find(name); found != end()) return *found;
     std::string names;
@@ -75,8 +77,11 @@ class Bundle {
     return *this;
   }
 
+  /// Whether it has a tensor of that name.
   [[nodiscard]] bool contains(std::string_view name) const noexcept { return find(name) != end(); }
+  /// The number of tensors.
   [[nodiscard]] std::size_t size() const noexcept { return inside_.size(); }
+  /// Whether it has no tensors.
   [[nodiscard]] bool empty() const noexcept { return inside_.empty(); }
   [[nodiscard]] const_iterator begin() const noexcept { return inside_.begin(); }
   [[nodiscard]] const_iterator end() const noexcept { return inside_.end(); }

@@ -27,13 +27,14 @@ class Cache {
       : cache_(new detail::OpenCache(detail::attachment_of(pool), name, detail::signature_of<T>(),
                                      options)) {}
 
-  /// The value, with its tensors read-only and uncopied. They stay valid after an eviction.
+  /// The value, or empty if there is no such key. Its tensors are read-only and uncopied, and stay
+  /// valid after an eviction.
   [[nodiscard]] Received<T> find(std::string_view key) const {
     detail::Deadline deadline = open().patience();
     return find(key, deadline, detail::OnTimeout::fail);
   }
 
-  /// Also empty if the wait for the lock ends first.
+  /// Like `find`, but also empty if the wait for the lock ends first.
   [[nodiscard]] Received<T> try_find(std::string_view key, const Wait& wait = {}) const {
     detail::Deadline deadline(wait);
     return deadline.stopped() ? Received<T>() : find(key, deadline, detail::OnTimeout::give_up);
@@ -47,6 +48,7 @@ class Cache {
     static_cast<void>(open().put(key, value, deadline, detail::OnTimeout::fail));
   }
 
+  /// Like `put`, but returns false if the wait runs out.
   [[nodiscard]] bool try_put(std::string_view key, const T& value, const Wait& wait = {}) const {
     detail::Deadline deadline(wait);
     return !deadline.stopped() && open().put(key, value, deadline, detail::OnTimeout::give_up);
@@ -61,7 +63,8 @@ class Cache {
     return *try_find_or_compute(key, std::move(compute), Wait::unlimited());  // NOLINT: never empty
   }
 
-  /// Empty if the wait ends while another is computing. It does not bound `compute` itself.
+  /// The same, but empty if the wait ends while another is computing. The wait does not bound
+  /// `compute` itself.
   template <std::invocable Compute>
   [[nodiscard]] Received<T> try_find_or_compute(std::string_view key, Compute compute,
                                                 const Wait& wait = {}) const {
@@ -76,10 +79,12 @@ class Cache {
     return value;
   }
 
-  /// Does nothing if there is no such key.
+  /// Removes the entry, if there is such a key.
   void erase(std::string_view key) const { open().erase(key); }
+  /// Removes every entry. Readers keep what they have found.
   void clear() const { open().clear(); }
 
+  /// Its figures so far.
   [[nodiscard]] CacheStats stats() const { return open().stats(); }
 
  private:

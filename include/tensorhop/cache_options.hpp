@@ -7,22 +7,23 @@
 
 namespace tensorhop {
 
-/// The first process to give an option chooses it for all. Later ones leave it out, or must agree.
+/// The options of a `Cache`. The first process to give one chooses it for all. Later ones leave it
+/// out, or must agree.
 struct CacheOptions {
-  /// In bytes of the pool, for keys and values together. 0 is a quarter of the pool.
+  /// The bytes of the pool that keys and values may take together. 0 is a quarter of the pool.
   std::size_t capacity = 0;
-  /// How long an entry lasts after its `put`, however often it is found.
+  /// How long an entry lasts after its `put`, however often it is found. Unset, it does not expire.
   std::optional<std::chrono::nanoseconds> ttl{};
 };
 
-/// For all processes together, since the cache was made.
+/// A cache's figures, for all processes together, since it was made.
 struct CacheStats {
-  std::size_t entries = 0;
-  std::size_t bytes = 0;  ///< A buffer counts whole, and once, however many entries refer to it.
-  std::uint64_t hits = 0;
-  std::uint64_t misses = 0;     ///< `find_or_compute` counts one only when it computes.
-  std::uint64_t evictions = 0;  ///< for want of room, in the cache or in the pool
-  std::size_t capacity = 0;
+  std::size_t entries = 0;      ///< The entries that it has now.
+  std::size_t bytes = 0;        ///< Their size, with each buffer counted whole and once.
+  std::uint64_t hits = 0;       ///< Look-ups that found their key.
+  std::uint64_t misses = 0;     ///< The others, and for `find_or_compute` only if it computes.
+  std::uint64_t evictions = 0;  ///< Entries dropped for want of room, in the cache or in the pool.
+  std::size_t capacity = 0;     ///< The most that `bytes` may be.
 };
 
 }  // namespace tensorhop

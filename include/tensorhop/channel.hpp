@@ -10,7 +10,8 @@
 
 namespace tensorhop {
 
-/// An unset option adopts the channel's. Two explicit values that differ are `incompatible`.
+/// The options of a channel. An unset one adopts the channel's. Two explicit values that differ are
+/// `incompatible`.
 struct ChannelOptions {
   /// How many messages it holds. The default of 64 gives way until the first send.
   std::optional<std::size_t> depth{};
@@ -36,8 +37,8 @@ std::unique_ptr<Endpoint> open_endpoint(const Pool& pool, std::string_view name,
 
 }  // namespace detail
 
-/// The sending end of a named channel. Threads may share it. Its destructor only detaches: without
-/// `close()`, consumers see a loss and not the end.
+/// The sending end of a named channel. It can be moved, and threads may share it. Its destructor
+/// only detaches: without `close()`, consumers see a loss and not the end.
 template <Message T>
 class Producer {
  public:
@@ -46,14 +47,15 @@ class Producer {
   Producer(const Pool& pool, std::string_view name, const ChannelOptions& options = {})
       : endpoint_(detail::open_endpoint<T>(pool, name, detail::Role::producer, options)) {}
 
-  /// Waits for room, and moves the message's buffers to the receiver. Throws `closed`, or
-  /// `peer_lost` if it would wait and all consumers have gone; the message is then untouched.
+  /// Waits for room, and hands the message's buffers over to the receiver. A first consumer is
+  /// waited for. Throws `closed` after `close()`, or `peer_lost` if it would wait and all consumers
+  /// have gone; the message is then untouched, and those in the queue are kept.
   void send(T&& message) { detail::send_moved(detail::checked(endpoint_), message, nullptr); }
 
   /// The same, but shares the buffers: the sender keeps its tensors, and both sides' are read-only.
   void send(const T& message) { detail::send_shared(detail::checked(endpoint_), message, nullptr); }
 
-  /// False leaves the message untouched.
+  /// Like `send`, but returns false if the wait runs out. The message is then untouched.
   [[nodiscard]] bool try_send(T&& message, const Wait& wait = {}) {
     return detail::send_moved(detail::checked(endpoint_), message, &wait);
   }
@@ -64,7 +66,9 @@ class Producer {
   /// After `peer_lost`: sends wait for another consumer, and do not throw until that is lost too.
   void expect_replacement() { detail::checked(endpoint_).expect_replacement(); }
 
-  /// Says that this producer has finished. It never waits, and a second call does nothing.
+  /// Says that this producer has finished. It never waits. It counts once for an endpoint, and once
+  /// for a worker across its restarts. The stream ends when `producers` have closed and no open one
+  /// is attached.
   void close() { detail::checked(endpoint_).close(); }
 
   /// How many messages are queued.
@@ -77,7 +81,8 @@ class Producer {
   std::unique_ptr<detail::Endpoint> endpoint_;
 };
 
-/// The receiving end of a named channel. Each message goes to one consumer. Threads may share it.
+/// The receiving end of a named channel. Each message goes to one consumer. It can be moved, and
+/// threads may share it.
 template <Message T>
 class Consumer {
  public:
@@ -86,13 +91,14 @@ class Consumer {
       : endpoint_(detail::open_endpoint<T>(pool, name, detail::Role::consumer, options)) {}
 
   /// Waits for a message; empty at the clean end of the stream. Once the channel is drained, throws
-  /// `peer_lost` if no producer is attached and one left without closing. If one died or
-  /// failed and another has opened since, it throws that once, and the stream then goes on.
+  /// `peer_lost` if no producer is attached and one left without closing. If one died or failed and
+  /// another has opened since, it throws that once, and the stream then goes on. It waits for a
+  /// first producer, and for a worker that `Workers` is due to restart.
   [[nodiscard]] Received<T> receive() {
     return detail::receive<T>(detail::checked(endpoint_), nullptr);
   }
 
-  /// Empty also when the wait runs out; `done()` tells which.
+  /// Like `receive`, but also empty when the wait runs out; `done()` tells which.
   [[nodiscard]] Received<T> try_receive(const Wait& wait = {}) {
     return detail::receive<T>(detail::checked(endpoint_), &wait);
   }

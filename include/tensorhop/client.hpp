@@ -28,14 +28,15 @@ class Future {
   /// Waits until `get()` would not. It does not throw the call's error.
   void wait() const { static_cast<void>(try_wait(Wait::unlimited())); }
 
-  /// False leaves the call running.
+  /// The same, but returns false if the wait runs out. The call then goes on.
   [[nodiscard]] bool try_wait(const Wait& wait = {}) const {
     detail::ClientCall& call = detail::checked(call_);
     detail::Deadline deadline(wait);
     return !deadline.stopped() && call.wait(deadline);
   }
 
-  /// Never waits, and any thread may call it. An answer that has already come stands.
+  /// Cancels the call. It never waits, and any thread may call it. An answer that has already come
+  /// stands.
   void cancel() { detail::checked(call_).cancel(); }
 
   /// Runs `callback` once `get()` would not wait, on a thread that the client starts when first
@@ -65,14 +66,16 @@ class Client {
       : caller_(detail::open_caller(detail::attachment_of(pool), service,
                                     detail::service_signature<Request, Reply>())) {}
 
-  /// `submit`, then `Future::get`. Move the request in, or its tensors are shared, and so become
-  /// read-only on both sides. So they do with `retries`.
+  /// Makes the call and waits for its reply, as `submit` and then `Future::get` do. Move the
+  /// request in, or its tensors are shared, and so become read-only on both sides. So they do with
+  /// `retries`.
   Reply call(Request request, const CallOptions& options = detail::no_options) const {
     return detail::ClientCall(caller(), request, options).get<Reply>();
   }
 
-  /// Never waits for a server or for room in the queue. Throws `invalid_argument` inside a handler
-  /// of the same service, or if the request does not fit `inputs()`.
+  /// Makes the call, and never waits for a server or for room in the queue. Throws
+  /// `invalid_argument` inside a handler of the same service, or if the request does not fit
+  /// `inputs()`.
   [[nodiscard]] Future<Reply> submit(Request request,
                                      const CallOptions& options = detail::no_options) const {
     return detail::Access::make<Future<Reply>>(detail::make_call(caller(), request, options));
@@ -98,8 +101,8 @@ class Client {
   }
 
   /// A lazy range of the replies, in the order of `input`, which may be endless. It owns an rvalue
-  /// input. A failed item throws when dereferenced, naming its index, and iteration may go on.
-  /// Dropping the range cancels what is in flight.
+  /// input, and hands over the items of such a container. A failed item throws when dereferenced,
+  /// naming its index, and iteration may go on. Dropping the range cancels what is in flight.
   template <class Input>
   [[nodiscard]] auto map(Input&& input, MapOptions options = {}) const {
     return detail::MapRange<Request, Reply, Input, true>(caller(), std::forward<Input>(input),
@@ -116,13 +119,16 @@ class Client {
   /// The figures of the whole service, whichever processes made and served its calls.
   [[nodiscard]] ServiceStats stats() const { return detail::stats_of(caller()->service()); }
 
-  /// What the service's servers have declared in `ServiceOptions`. Empty if that is nothing.
+  /// The tensors of a request, as the servers have declared them in `ServiceOptions`. It is empty
+  /// if they have declared none.
   [[nodiscard]] std::vector<TensorSpec> inputs() const {
     return caller()->declaration().get()->inputs;
   }
+  /// The same for a reply.
   [[nodiscard]] std::vector<TensorSpec> outputs() const {
     return caller()->declaration().get()->outputs;
   }
+  /// Whether the service's handlers may write several replies to a call.
   [[nodiscard]] bool streams() const { return caller()->service().state().streams.load() != 0; }
 
  private:

@@ -95,6 +95,7 @@ inline void pin(const Pool& pool, int device = 0) {
 /// tensor that it sends, publishes, names, releases or copies has finished.
 class NoWait {
  public:
+  /// Turns the waits off for this thread. One may be nested in another.
   [[nodiscard]] NoWait() noexcept { ++detail::gpu::no_wait_depth; }
   NoWait(const NoWait&) = delete;
   NoWait& operator=(const NoWait&) = delete;

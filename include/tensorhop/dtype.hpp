@@ -8,6 +8,17 @@
 
 namespace tensorhop {
 
+/// The type of a tensor's elements. `Tensor::data<T>` takes this `T` for each:
+///
+/// - `boolean`: `bool`
+/// - `int8`, `int16`, `int32`, `int64`, `uint8`, `uint16`, `uint32`, `uint64`: the integer of that
+///   size and sign
+/// - `float8_e4m3fn`, `float8_e5m2`: `std::uint8_t`
+/// - `float16`: `_Float16` where the compiler has it, or `std::uint16_t`
+/// - `bfloat16`: `std::uint16_t`
+/// - `float32`, `float64`: `float`, `double`
+/// - `complex64`, `complex128`: `std::complex<float>`, `std::complex<double>`
+/// - `string`: none; use `Tensor::string_at`
 enum class DType : std::uint8_t {
   boolean,
   int8,
@@ -31,10 +42,11 @@ enum class DType : std::uint8_t {
 
 /// Where a tensor's bytes are.
 struct Device {
+  /// Host memory is `cpu`, and a GPU's is `cuda`.
   enum Kind : std::uint8_t { cpu, cuda };
 
-  Kind kind = cpu;
-  std::int32_t index = 0;
+  Kind kind = cpu;         ///< Which kind of memory it is.
+  std::int32_t index = 0;  ///< This process's number for the GPU.
 
   friend bool operator==(const Device&, const Device&) = default;
 };

@@ -8,23 +8,41 @@
 
 namespace tensorhop {
 
-/// Why an operation failed. Compare with `error.code() == Errc::timeout`.
+/// Why an operation failed. Compare with `error.code() == Errc::timeout`, which holds across shared
+/// libraries too.
 enum class Errc {
+  /// An argument makes no sense, the object has been moved from, or the tensor is read-only.
   invalid_argument = 1,
+  /// The element type or the message type is not the one in use.
   type_mismatch,
+  /// There is no such pool, publication, tensor or program.
   not_found,
+  /// A live pool or a foreign file has that name.
   already_exists,
+  /// The file is no pool of this layout version, the pool is more open than was asked, or options
+  /// disagree.
   incompatible,
+  /// A limit of the library or of the system was reached.
   limit_exceeded,
+  /// The pool, its folder or the system has no room.
   out_of_memory,
+  /// Nobody holds that buffer any more.
   stale_handle,
+  /// Shared memory failed a check.
   corrupt,
+  /// The producer is closed, the stream has ended, or the channel, service or cache was removed.
   closed,
+  /// The other end died or left, or a worker failed.
   peer_lost,
+  /// A call ran out of time, a worker was not ready in time, or a stopped process holds a lock.
   timeout,
+  /// The call was cancelled, or a stop was requested.
   cancelled,
+  /// The service has `max_queue` calls waiting, or a server refused the call for lack of room.
   overloaded,
+  /// A handler threw something other than an `Error`, or dropped the call.
   remote,
+  /// The object was inherited through `fork`.
   forked
 };
 
@@ -67,14 +85,16 @@ inline bool operator==(const std::error_code& code, Errc expected) noexcept {
          std::string_view(code.category().name()) == "tensorhop";
 }
 
-/// What the library throws. `what()` names the object, the numbers and the way out.
+/// What the library throws. `code()` compares with an `Errc`.
 class __attribute__((visibility("default"))) Error : public std::system_error {
  public:
+  /// Makes an error. One that a handler throws reaches the caller with its code.
   Error(Errc code, const std::string& what) : system_error(make_error_code(code)), text_(what) {}
   Error(detail::FromHandler, Errc code, const std::string& what) : Error(code, what) {
     remote_ = true;
   }
 
+  /// A text that names the object, the numbers and the way out.
   [[nodiscard]] const char* what() const noexcept override { return text_.what(); }
 
   /// Whether it was thrown in a server's handler.

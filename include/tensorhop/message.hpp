@@ -16,6 +16,12 @@ namespace tensorhop {
 ///
 /// For any other type, the compiler's error shows the part at fault, such as
 /// `InField<2, Sample, CannotSend<float*>>`.
+///
+/// Types are compared by structure and not by name, so programs from different compilers agree. A
+/// time's unit and clock are part of its type, and a steady time is shifted in a process that has
+/// its own time namespace. `_Float16` and `std::complex` are numbers. Either kind of map receives
+/// the other, but a message with two keys that the receiver's map finds equal is dropped with
+/// `type_mismatch`. A buffer of another pool, or a variant with no value, is `invalid_argument`.
 template <class T>
 concept Message = detail::Blameless<decltype(detail::culprit<T>())>;
 

@@ -14,23 +14,27 @@
 
 namespace tensorhop {
 
+/// A pool's figures, for all its processes together.
 struct PoolStats {
-  std::size_t capacity = 0;
-  std::size_t committed_bytes = 0;  ///< the memory that it takes, its own tables too
-  std::size_t used_bytes = 0;       ///< held, queued or published; each buffer rounded up to 256
-  std::size_t buffers = 0;
-  std::size_t participants = 0;  ///< each `create`, `open` and `inherit` makes one
+  std::size_t capacity = 0;         ///< As `PoolOptions::capacity`, once it has been chosen.
+  std::size_t committed_bytes = 0;  ///< The memory that it takes, its own tables too.
+  std::size_t used_bytes = 0;  ///< Bytes held, queued or published, each buffer rounded up to 256.
+  std::size_t buffers = 0;     ///< The buffers that make up `used_bytes`.
+  std::size_t participants = 0;  ///< Its live attachments.
 };
 
 /// Memory that several processes share. It lasts until the last of them has let go or died.
-/// Copies are cheap, and any thread may use one.
+///
+/// Each `create`, `open` or `inherit` makes an attachment, which the copies of that `Pool` share.
+/// Copies are cheap, and any thread may use one. Two attachments to one pool are the same pool.
 class Pool {
  public:
   /// Creates an unnamed pool, for `Workers` or for those who are told its `address()`.
   [[nodiscard]] static Pool create(PoolOptions options = {});
 
-  /// Creates /dev/shm/`name`, in the place of a dead pool if need be. Throws `already_exists`.
-  /// A name that starts with a slash is a path, on any tmpfs.
+  /// Creates the file /dev/shm/`name`, in the place of a dead pool if need be. A live pool or
+  /// another file there is `already_exists`. A name has no slash, unless it starts with one: then
+  /// it is a path, on any tmpfs.
   template <class = void>  // so that create({}) means the overload above
   [[nodiscard]] static Pool create(std::string_view name, PoolOptions options = {}) {
     return create_named(name, options);
@@ -46,7 +50,7 @@ class Pool {
   /// Another user's pool that is open to all is `incompatible`.
   [[nodiscard]] static Pool open(std::string_view address);
 
-  /// Like `open`, but waits for the pool to appear.
+  /// Like `open`, but waits for the pool to appear. It is empty if the wait runs out.
   [[nodiscard]] static std::optional<Pool> try_open(std::string_view address,
                                                     const Wait& wait = {});
 
@@ -60,7 +64,8 @@ class Pool {
   /// bytes, and an empty label removes it.
   void set_label(std::string_view label) const;
 
-  /// Uninitialised bytes. Waits `allocate_timeout` for room, then throws `out_of_memory`.
+  /// Allocates uninitialised bytes. Waits `allocate_timeout` for room, then throws `out_of_memory`;
+  /// at once if `bytes` is above the capacity.
   [[nodiscard]] Buffer allocate(std::size_t bytes) const {
     return detail::allocate_buffer(inside_.checked(), bytes);
   }
@@ -69,7 +74,8 @@ class Pool {
   /// two up to 2 MiB. Every buffer is aligned to 256.
   [[nodiscard]] Buffer allocate(std::size_t bytes, std::size_t alignment) const;
 
-  /// Still throws `out_of_memory` for more than the capacity, or than the system can give.
+  /// Like `allocate`, but empty if the wait runs out. It still throws `out_of_memory` for more than
+  /// the capacity, or than the system can give.
   [[nodiscard]] std::optional<Buffer> try_allocate(std::size_t bytes, const Wait& wait = {}) const;
   [[nodiscard]] std::optional<Buffer> try_allocate(std::size_t bytes, std::size_t alignment,
                                                    const Wait& wait) const;
@@ -81,10 +87,12 @@ class Pool {
   /// The buffer that this process holds at `pointer`, if any.
   [[nodiscard]] std::optional<Buffer> find(const void* pointer) const;
 
-  /// Gives free pages back to the system, and returns their bytes.
+  /// Gives free pages back to the system, those of removed channels too, and returns their bytes.
+  /// An unnamed pool also gives back the unused end of its tables. A named one keeps them, at 96
+  /// bytes for each buffer of its peak, so that a full folder cannot cause a bus error.
   std::size_t trim() const;
 
-  /// Reclaims from the dead first.
+  /// The pool's figures, after reclaiming what dead processes held.
   [[nodiscard]] PoolStats stats() const;
 
  private:

@@ -24,6 +24,7 @@ class Call {
   /// Only a `Server` makes one.
   Call(detail::Acceptor& acceptor, detail::Claim& claim) : inside_(acceptor, claim) {}
 
+  /// The request, which the handler may move from.
   [[nodiscard]] Request& request() noexcept { return request_; }
   [[nodiscard]] const Request& request() const noexcept { return request_; }
 
@@ -33,29 +34,35 @@ class Call {
     return inside_.cancelled();
   }
 
+  /// When the caller gives up. It is empty if the call has no time limit.
   [[nodiscard]] std::optional<std::chrono::steady_clock::time_point> deadline() const noexcept {
     if (inside_.deadline() == detail::over) return std::nullopt;
     return detail::to_steady(inside_.deadline());
   }
 
-  /// Is stopped once `cancelled()`. Its callbacks run on a thread that the server starts when the
-  /// first call asks for a token.
+  /// A token that is stopped once `cancelled()`. Its callbacks run on a thread that the server
+  /// starts when the first call asks for a token.
   [[nodiscard]] std::stop_token stop_token() const {
     inside_.check();
     return inside_.stop_token();
   }
 
+  /// The caller's `CallOptions::priority`.
   [[nodiscard]] Priority priority() const noexcept {
     return static_cast<Priority>(inside_.traits().level);
   }
+  /// The caller's `CallOptions::affinity`.
   [[nodiscard]] std::optional<std::uint64_t> affinity() const noexcept {
     return inside_.affinity();
   }
 
+  /// The caller's `CallOptions::parameters`.
   [[nodiscard]] const Parameters& parameters() const { return inside_.annotations().parameters; }
+  /// The caller's `CallOptions::trace`, which is empty if it gave none.
   [[nodiscard]] const std::string& trace() const { return inside_.annotations().trace; }
 
-  /// For a call that the handler makes: the time left, `stop_token()`, the priority and the trace.
+  /// Options for a call that the handler makes: the time left, `stop_token()`, the priority and the
+  /// trace.
   [[nodiscard]] CallOptions options() const {
     inside_.check();
     return inside_.options();
@@ -72,7 +79,7 @@ class Call {
     static_cast<void>(inside_.write(item, never, detail::OnTimeout::fail));
   }
 
-  /// False leaves the item as it was.
+  /// Like `write`, but returns false if the wait runs out. The item is then untouched.
   [[nodiscard]] bool try_write(Reply&& item, const Wait& wait = {}) {
     inside_.check();
     detail::Deadline deadline(wait);
@@ -175,6 +182,7 @@ class Server {
     return try_accept(Wait::unlimited());
   }
 
+  /// Like `accept`, but also empty if the wait runs out.
   [[nodiscard]] std::optional<Call<Request, Reply>> try_accept(const Wait& wait = {}) {
     detail::Deadline deadline(wait);
     std::optional<Call<Request, Reply>> call;

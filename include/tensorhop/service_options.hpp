@@ -11,16 +11,19 @@ namespace tensorhop {
 
 /// What one tensor of a `Bundle` must be like.
 struct TensorSpec {
+  /// The tensor's name in the bundle.
   std::string name{};
+  /// The type of its elements.
   DType dtype = DType::float32;
-  /// An extent of -1 allows any.
+  /// Its extents, where -1 allows any.
   std::vector<std::int64_t> shape{};
-  /// A message may leave it out.
+  /// Whether a message may leave it out.
   bool optional = false;
 
   friend bool operator==(const TensorSpec&, const TensorSpec&) = default;
 };
 
+/// The options of a service, as a `Server` gives them.
 struct ServiceOptions {
   /// While this many calls wait for a server, a further one fails with `overloaded`, and a map
   /// waits. 0 is no limit.
@@ -29,7 +32,8 @@ struct ServiceOptions {
   std::vector<TensorSpec> inputs{};
   /// The same for each reply.
   std::vector<TensorSpec> outputs{};
-  /// Its handlers may write several replies to a call. The first item that one writes says so too.
+  /// Whether its handlers may write several replies to a call, which the gateway tells its clients.
+  /// The first item that one writes sets it too.
   bool streams = false;
 };
 

@@ -9,6 +9,7 @@ namespace tensorhop {
 
 /// Times, counted in buckets whose bounds double from a microsecond to about a minute.
 struct Histogram {
+  /// The number of buckets.
   static constexpr std::size_t size = 28;
 
   /// The longest time that a bucket takes. The last has no bound.
@@ -28,31 +29,39 @@ struct Histogram {
     return std::chrono::nanoseconds(0);
   }
 
-  /// Each time is in one bucket.
+  /// How many times fell in each bucket. Each time is in one.
   std::array<std::uint64_t, size> buckets{};
+  /// How many times there are in all.
   std::uint64_t count = 0;
+  /// The sum of those times.
   std::chrono::nanoseconds sum{0};
 };
 
 /// A service's figures, from all its clients and servers. A call is counted once, in the way that
 /// its caller saw it end.
 struct ServiceStats {
+  /// The servers that it has now.
   std::size_t servers = 0;
+  /// Calls that wait for a server now.
   std::size_t queued = 0;
+  /// Calls that a server has taken, and not yet ended.
   std::size_t running = 0;
 
+  /// Calls that succeeded.
   std::uint64_t completed = 0;
-  /// By the handler's error, or for the loss of a server.
+  /// Calls that failed by the handler's error, or for the loss of a server.
   std::uint64_t failed = 0;
+  /// Calls that ran out of time.
   std::uint64_t timed_out = 0;
-  /// These include the futures and streams that were dropped before their end.
+  /// Calls that were cancelled, with the futures and streams that were dropped before their end.
   std::uint64_t cancelled = 0;
-  /// For a limit, for a request that does not fit the declared inputs, or with `overloaded`.
+  /// Calls refused for a limit, for a request that does not fit the declared inputs, or with
+  /// `overloaded`.
   std::uint64_t refused = 0;
 
-  /// From submission until a server takes the call. Each retry counts anew.
+  /// The time from submission until a server takes the call. Each retry counts anew.
   Histogram queue_time{};
-  /// From then until that server ends it.
+  /// The time from then until that server ends it.
   Histogram run_time{};
 };
 

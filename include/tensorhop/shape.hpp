@@ -13,16 +13,17 @@ namespace detail {
 struct View;
 }
 
-/// Up to 8 extents or strides. More is `limit_exceeded`. With none, it is a scalar's shape.
+/// A range of up to 8 extents or strides. More is `limit_exceeded`.
 class Shape {
  public:
   using value_type = std::int64_t;
   using const_iterator = const std::int64_t*;
   using iterator = const_iterator;
 
+  /// Makes a scalar's shape, which has no axes.
   Shape() noexcept = default;
 
-  /// From any mix of integers: `{batch, 3, 224, 224}`.
+  /// Converts from any mix of integers: `{batch, 3, 224, 224}`.
   Shape(std::integral auto first, std::integral auto... rest) {
     push_back(static_cast<std::int64_t>(first));
     (push_back(static_cast<std::int64_t>(rest)), ...);
@@ -36,6 +37,7 @@ class Shape {
     for (const auto extent : extents) push_back(static_cast<std::int64_t>(extent));
   }
 
+  /// Adds an axis at the end.
   void push_back(std::int64_t extent) {
     if (size_ == detail::max_rank) {
       detail::fail(Errc::limit_exceeded,
@@ -44,12 +46,15 @@ class Shape {
     extents_[size_++] = extent;
   }
 
-  /// The rank.
+  /// The number of axes.
   [[nodiscard]] std::size_t size() const noexcept { return size_; }
+  /// Whether it has no axes.
   [[nodiscard]] bool empty() const noexcept { return size_ == 0; }
+  /// The first of its extents, which lie in a row.
   [[nodiscard]] const std::int64_t* data() const noexcept { return extents_.data(); }
   [[nodiscard]] const_iterator begin() const noexcept { return data(); }
   [[nodiscard]] const_iterator end() const noexcept { return data() + size_; }
+  /// One axis's extent. The axis is not checked.
   std::int64_t& operator[](std::size_t axis) noexcept { return extents_[axis]; }
   const std::int64_t& operator[](std::size_t axis) const noexcept { return extents_[axis]; }
 

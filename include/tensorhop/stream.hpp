@@ -11,11 +11,13 @@ namespace tensorhop {
 template <class Reply>
 class Stream {
  public:
+  /// The input iterator of a stream. Comparing it or reading it waits for the next item.
   class Iterator {
    public:
     using value_type = Reply;
     using difference_type = std::ptrdiff_t;
 
+    /// Makes an iterator of no stream, or one that stands at a stream's next item.
     Iterator() noexcept = default;
     explicit Iterator(Stream& stream) noexcept : stream_(&stream) {}
 
@@ -42,7 +44,7 @@ class Stream {
   /// after that.
   [[nodiscard]] Received<Reply> receive() { return try_receive(Wait::unlimited()); }
 
-  /// Empty also if the wait ends first, which leaves the call running.
+  /// Like `receive`, but also empty if the wait ends first, which leaves the call running.
   [[nodiscard]] Received<Reply> try_receive(const Wait& wait = {}) {
     detail::ClientCall& call = detail::checked(call_);
     detail::Deadline deadline(wait);

@@ -15,20 +15,21 @@ namespace tensorhop {
 
 /// A tensor as plain values. Like a `Handle`, it keeps nothing alive.
 struct TensorDescriptor {
-  std::string name{};
-  Shape shape{};
-  DType dtype = DType::float32;
-  Handle handle{};
-  Shape strides{};  ///< in elements; none means row-major
-  std::size_t byte_offset = 0;
-  Device device{};
-  bool writable = true;
+  std::string name{};            ///< The tensor's name.
+  Shape shape{};                 ///< Its extents.
+  DType dtype = DType::float32;  ///< The type of its elements.
+  Handle handle{};               ///< Its buffer.
+  Shape strides{};               ///< Its strides, in elements. None means row-major.
+  std::size_t byte_offset = 0;   ///< Where its first element lies in the buffer.
+  Device device{};               ///< Where the buffer is.
+  bool writable = true;          ///< Whether a tensor made from this may be written to.
 
   friend bool operator==(const TensorDescriptor&, const TensorDescriptor&) = default;
 };
 
 /// A name, a dtype and a shape over a `Buffer`. Copies and views share the bytes, and constness is
-/// shallow. A shape, stride or offset that makes no sense is `invalid_argument`.
+/// shallow, as with `std::span`. Scalars, zero extents, and zero or negative strides are allowed. A
+/// negative extent, an overflowing size, or a view that leaves its buffer is `invalid_argument`.
 ///
 /// Nobody sees another's write unless they asked to. A sender that keeps nothing of a buffer hands
 /// it over, and the receiver may write. If the sender, or the library for it, keeps any copy or
@@ -74,18 +75,27 @@ class Tensor {
   [[nodiscard]] static Tensor from_strings(const Pool& pool, std::string_view name,
                                            Strings&& strings);
 
+  /// Its name, by which a `Bundle` finds it.
   [[nodiscard]] std::string_view name() const noexcept { return inside_.name.view(); }
+  /// The type of its elements.
   [[nodiscard]] DType dtype() const noexcept { return inside_.dtype; }
+  /// Whether its bytes are in host memory or on a GPU.
   [[nodiscard]] Device device() const;
+  /// Its extent on each axis.
   [[nodiscard]] const Shape& shape() const noexcept { return inside_.shape; }
-  /// In elements.
+  /// Its step on each axis, in elements.
   [[nodiscard]] const Shape& strides() const noexcept { return inside_.strides; }
   /// The number of elements.
   [[nodiscard]] std::size_t size() const noexcept { return inside_.buffer ? inside_.count : 0; }
+  /// The bytes of its elements: `size()` times `size_of(dtype())`.
   [[nodiscard]] std::size_t nbytes() const noexcept { return size() * size_of(dtype()); }
+  /// Whether its elements are row-major with no gaps, as `data` and `reshape` need.
   [[nodiscard]] bool is_contiguous() const noexcept { return inside_.contiguous; }
+  /// Whether it may be written to now. Sharing its buffer with another makes it read-only.
   [[nodiscard]] bool writable() const noexcept { return inside_.may_write(); }
+  /// The buffer that it lies in.
   [[nodiscard]] const Buffer& buffer() const noexcept { return inside_.buffer; }
+  /// The tensor as plain values, from which any process can make it while the buffer is held.
   [[nodiscard]] TensorDescriptor descriptor() const;
 
   /// All elements. Throws `type_mismatch` for the wrong `T`, and `invalid_argument` unless it is
@@ -131,8 +141,10 @@ class Tensor {
   [[nodiscard]] Tensor transpose(std::size_t first, std::size_t second) const& {
     return Tensor(*this).transpose(first, second);
   }
+  /// A view with another name.
   [[nodiscard]] Tensor renamed(std::string_view name) &&;
   [[nodiscard]] Tensor renamed(std::string_view name) const& { return Tensor(*this).renamed(name); }
+  /// A view that cannot be written to.
   [[nodiscard]] Tensor read_only() &&;
   [[nodiscard]] Tensor read_only() const& { return Tensor(*this).read_only(); }
   /// Itself if it is contiguous; else a clone.

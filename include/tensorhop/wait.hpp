@@ -9,8 +9,12 @@ namespace detail {
 class Deadline;
 }
 
-/// How long a `try_` function may wait. Durations and stop tokens convert to it.
-/// With a token that is already stopped, the function does nothing.
+/// How long a `try_` function may wait. Durations and stop tokens convert to it. With a token that
+/// is already stopped, the function does nothing.
+///
+/// A plain verb blocks, and throws on failure. Its `try_` twin returns an empty optional or false
+/// when the wait runs out or is stopped, and still throws for other failures. A function that needs
+/// only a lock throws `timeout` if a stopped process holds that for `allocate_timeout`.
 class Wait {
  public:
   /// Waits for no peer, and only briefly for a lock.
@@ -29,7 +33,7 @@ class Wait {
   Wait(std::chrono::duration<Rep, Period> timeout, std::stop_token stop) noexcept
       : timeout_(saturate(timeout)), stop_(std::move(stop)) {}
 
-  /// Waits with no limit. It has two names, because Qt defines `forever` as a macro.
+  /// Waits with no limit. `forever` is the same, but Qt defines that name as a macro.
   [[nodiscard]] static Wait unlimited() noexcept { return {std::stop_token()}; }
 #pragma push_macro("forever")
 #undef forever

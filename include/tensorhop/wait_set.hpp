@@ -16,22 +16,23 @@ namespace tensorhop {
 /// reply, the end or a loss. Another process may get there first, so follow with a `try_` verb.
 class WaitSet {
  public:
+  /// Makes an empty set, for sources of that pool. It can be moved.
   explicit WaitSet(const Pool& pool) : set_(new detail::Pollable(detail::attachment_of(pool))) {}
 
-  /// The source may be moved afterwards, and leaves the set when it is destroyed. Throws
-  /// `invalid_argument` if the key is in use, or the source is of another pool.
+  /// Adds a source under a key. The source may be moved afterwards, and leaves the set when it is
+  /// destroyed. Throws `invalid_argument` if the key is in use, or the source is of another pool.
   template <class Source>
   void add(Source& source, std::uint64_t key) {
     detail::checked(set_).selector().add(detail::Access::source(source), key);
   }
 
-  /// Does nothing if there is no such key.
+  /// Removes the source of that key, if there is one.
   void remove(std::uint64_t key) { detail::checked(set_).selector().remove(key); }
 
   /// Waits until a source is ready, and returns the keys of all that are.
   [[nodiscard]] std::vector<std::uint64_t> wait() { return try_wait(Wait::unlimited()); }
 
-  /// Empty if the wait runs out.
+  /// Like `wait`, but empty if the wait runs out.
   [[nodiscard]] std::vector<std::uint64_t> try_wait(const Wait& wait = {}) {
     detail::Deadline deadline(wait);
     return detail::checked(set_).wait(deadline);
