@@ -4,6 +4,7 @@ from typing import Any, SupportsIndex, TypeAlias, overload
 from numpy.typing import NDArray
 
 __version__: str
+"""The release, such as "0.2.0"."""
 
 _Shape: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
 _Options: TypeAlias = dict[str, Any]
@@ -16,11 +17,16 @@ class Pool:
         """What Pool.open() takes. An unnamed pool's is good while this attachment lives."""
 
     @property
-    def closed(self) -> bool: ...
+    def closed(self) -> bool:
+        """Whether close() has been called."""
     def empty(
         self, shape: _Shape, dtype: object = "float64", *, alignment: int = 256
     ) -> NDArray[Any]:
-        """An uninitialised NumPy array in the pool. Sending it shares it, with no copy."""
+        """An uninitialised NumPy array in the pool. Sending it shares it, with no copy.
+
+        The dtype may be NumPy's, PyTorch's or a name. `alignment` is a power of two up to 2 MiB. It
+        waits `allocate_timeout` for room, and then raises OutOfMemoryError.
+        """
 
     def tensor(self, array: object, name: str = "") -> Tensor:
         """A view of an array that lies in the pool, and a copy of any other."""
@@ -40,61 +46,79 @@ def open_pool(address: str, timeout: float | None, /) -> Pool: ...
 def inherit_pool() -> Pool: ...
 
 class Tensor:
-    """A name, a dtype and a shape over bytes in a pool, which it keeps alive."""
+    """A name, a dtype and a shape over bytes in a pool, which it keeps alive.
+
+    `numpy.asarray`, `memoryview` and the `from_dlpack` of NumPy or PyTorch read it in place.
+    """
 
     def __init__(self, pool: Pool, name: str, dtype: object, shape: _Shape) -> None:
-        """Allocates. The elements are row-major and uninitialised."""
+        """Allocates as Pool.empty() does. The elements are row-major and uninitialised."""
 
     @property
-    def name(self) -> str: ...
+    def name(self) -> str:
+        """Its name, which may be empty."""
     @property
     def dtype(self) -> str:
-        """Such as "float32", "bfloat16", "bool" or "string"."""
+        """The name of its elements' type, such as "float32", "bfloat16", "bool" or "string"."""
 
     @property
     def device(self) -> str:
-        """Such as "cpu" or "cuda:0"."""
+        """Where its bytes are, such as "cpu" or "cuda:0"."""
 
     @property
-    def shape(self) -> tuple[int, ...]: ...
+    def shape(self) -> tuple[int, ...]:
+        """Its extent on each axis."""
     @property
     def strides(self) -> tuple[int, ...]:
-        """In elements."""
+        """Its step on each axis, in elements."""
 
     @property
-    def ndim(self) -> int: ...
+    def ndim(self) -> int:
+        """The number of axes."""
     @property
-    def size(self) -> int: ...
+    def size(self) -> int:
+        """The number of elements."""
     @property
-    def nbytes(self) -> int: ...
+    def nbytes(self) -> int:
+        """The bytes of its elements."""
     @property
-    def is_contiguous(self) -> bool: ...
+    def is_contiguous(self) -> bool:
+        """Whether its elements are row-major with no gaps."""
     @property
-    def writable(self) -> bool: ...
+    def writable(self) -> bool:
+        """Whether it may be written to now. Sharing it with another makes it read-only."""
     @property
     def raw(self) -> int:
         """The address of the first element."""
 
     def numpy(self) -> NDArray[Any]:
-        """A view. Strings are copied, into an array of str."""
+        """A NumPy view, which is read-only if this is. Strings are copied, into an array of str.
+
+        `bfloat16` and the 8-bit floats need the package `ml_dtypes`.
+        """
 
     def torch(self) -> Any:
-        """A view, unless a stride is negative.
+        """A PyTorch view, or a copy if a stride is negative.
 
         PyTorch has no read-only tensors, so a read-only one first gets private pages. Later reads
         and sends of this Tensor see what PyTorch writes there, and nobody else does.
         """
 
     def tolist(self, *, bytes: bool = False) -> Any:
-        """With `bytes`, strings come as they are stored, and are not decoded."""
+        """Its elements as nested lists. With `bytes`, strings are not decoded."""
 
-    def slice(self, axis: int, begin: int, end: int) -> Tensor: ...
-    def reshape(self, shape: _Shape) -> Tensor: ...
-    def transpose(self, first: int, second: int) -> Tensor: ...
-    def renamed(self, name: str) -> Tensor: ...
-    def read_only(self) -> Tensor: ...
+    def slice(self, axis: int, begin: int, end: int) -> Tensor:
+        """A view of `begin` up to `end` along an axis."""
+    def reshape(self, shape: _Shape) -> Tensor:
+        """A view of a contiguous tensor, with as many elements."""
+    def transpose(self, first: int, second: int) -> Tensor:
+        """A view with two axes swapped."""
+    def renamed(self, name: str) -> Tensor:
+        """A view with another name."""
+    def read_only(self) -> Tensor:
+        """A view that cannot be written to."""
     def contiguous(self) -> Tensor:
-        """Copies only if it must."""
+        """The same elements in row-major order with no gaps. It copies only if it must."""
 
     def clone(self) -> Tensor:
         """A writable, row-major copy in the same pool."""
@@ -138,18 +162,26 @@ class Source:
 class WaitSet:
     def __init__(self, pool: Pool | Source, /) -> None: ...
     @property
-    def closed(self) -> bool: ...
+    def closed(self) -> bool:
+        """Whether close() has been called."""
     def __contains__(self, key: int, /) -> bool: ...
     def remove(self, key: int) -> None:
-        """Does nothing if there is no such key."""
+        """Removes the source of that key, if there is one."""
 
     def wait(self, timeout: float | None = None) -> list[int]:
-        """The keys of the sources that are ready. It is empty if the time runs out."""
+        """Waits until a source is ready, and returns the keys of all that are.
+
+        The list is empty if the time runs out.
+        """
 
     def fileno(self) -> int:
-        """Readable while a key may be ready. Answer it with wait(0). It starts one thread."""
+        """A descriptor that is readable while a key may be ready. Answer it with wait(0).
 
-    def close(self) -> None: ...
+        The first call starts one thread.
+        """
+
+    def close(self) -> None:
+        """Frees the set. Its sources stay open."""
     def _add(self, source: Source, key: int, /) -> None: ...
 
 class Ticket:
@@ -167,7 +199,8 @@ class _End:
     ) -> None: ...
     def _convert_with(self, function: Callable[[Any], Any], /) -> None: ...
     @property
-    def closed(self) -> bool: ...
+    def closed(self) -> bool:
+        """Whether this end has closed or left."""
     @property
     def _label(self) -> str: ...
     def _detach(self) -> None: ...
@@ -176,7 +209,11 @@ class _End:
 
 class Sender(_End):
     def send(self, message: object, timeout: float | None = None) -> None:
-        """Waits for room. An array in the pool becomes read-only, unless move() hands it over."""
+        """Waits for room. An array in the pool becomes read-only, unless move() hands it over.
+
+        It raises ClosedError after close(). A Producer raises PeerLostError if it would wait and
+        all consumers have gone.
+        """
 
     def _send(self, message: object, timeout: float | None) -> None: ...
     def _no_room(self) -> str: ...
@@ -245,7 +282,8 @@ class Client:
     @overload
     def __init__(self, other: Client, /) -> None: ...
     @property
-    def closed(self) -> bool: ...
+    def closed(self) -> bool:
+        """Whether close() has been called."""
     def close(self) -> None:
         """Calls in flight go on."""
 
@@ -253,7 +291,7 @@ class Client:
         """The dtype and shape of each input that the servers declare. An extent of -1 is any."""
 
     def outputs(self) -> dict[str, tuple[Any, ...]]:
-        """The same for the outputs."""
+        """Like inputs(), for the outputs."""
 
     def streams(self) -> bool:
         """Whether the service's handlers may write several replies to a call."""
@@ -322,7 +360,8 @@ class Server:
         /,
     ) -> None: ...
     @property
-    def closed(self) -> bool: ...
+    def closed(self) -> bool:
+        """Whether close() has been called."""
     def close(self) -> None:
         """Makes serve() return on every thread. Accepted calls can still be answered."""
 
@@ -417,7 +456,9 @@ class StopSource:
     def request_stop(self) -> None: ...
 
 class StopToken:
-    def stop_requested(self) -> bool: ...
+    """Says whether a stop has been requested. A call takes one as its `stop`."""
+    def stop_requested(self) -> bool:
+        """Whether a stop has been requested."""
     def wait(self, timeout: float | None = None) -> bool:
         """Waits until a stop is requested, and returns False if the time runs out."""
 

@@ -92,7 +92,7 @@ class ProcessPoolExecutor(concurrent.futures.ProcessPoolExecutor):
     def submit(
         self, fn: Callable[..., _Result], /, *args: Any, **kwargs: Any
     ) -> concurrent.futures.Future[_Result]:
-        """Copies the arguments before it returns."""
+        """Like the standard one, but it copies the arguments before it returns."""
         calls: Any = self._call_queue
         line = calls and calls._writer._open_line
         # The items of a map are copied as workers need them, so a long one takes little memory.

@@ -112,7 +112,7 @@ _idle = _Idle()
 
 
 class TensorhopBackend(_parallel_backends.AutoBatchingMixin, joblib.ParallelBackendBase):  # type: ignore[misc]
-    """Takes the options of loky's backend, and ignores those about temporary files."""
+    """joblib's backend "tensorhop". It takes loky's options, and ignores those about files."""
 
     supports_retrieve_callback = supports_inner_max_num_threads = True
     effective_n_jobs = _parallel_backends.LokyBackend.effective_n_jobs

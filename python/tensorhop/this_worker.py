@@ -7,10 +7,12 @@ __all__ = ["StopToken", "count", "index", "ready", "stop_token"]
 
 
 def index() -> int:
+    """This worker's number, from 0. A restart keeps it."""
     return _core.worker_index()
 
 
 def count() -> int:
+    """How many workers there were when this process started."""
     return _core.worker_count()
 
 
@@ -20,7 +22,7 @@ def ready() -> None:
 
 
 def stop_token() -> StopToken:
-    """Stops when the host asks this worker to.
+    """A token that stops when the host asks this worker to.
 
     A worker that has taken it gets no SIGTERM, and has `stop_timeout` to end by itself.
     """

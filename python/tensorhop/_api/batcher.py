@@ -11,35 +11,66 @@ from .workers import Host
 
 
 class BatchStats(NamedTuple):
-    """As in C++, with times in seconds."""
+    """A Batcher's figures, with times in seconds. Counts and means run from its start."""
 
     requests: int
+    """Requests taken from the service, whatever became of them."""
     batches: int
+    """Calls to the model, repeated ones too."""
     queued_rows: int
+    """Rows not yet sent to the model."""
     queue_fraction: float
+    """`queued_rows` as a share of `max_queue`."""
     workers: int
+    """The model's servers."""
     batches_in_flight: int
+    """Batches that are running, or ready to."""
     rows: int
+    """The rows in all batches."""
     batch_sizes: dict[int, int]
+    """How many batches had each number of rows."""
     mean_batch_rows: float
+    """The mean rows in a batch."""
     padding_waste: float
+    """The share of rows times padded length that was padding."""
     mean_wait: float
+    """The mean time from a request's arrival until its batch leaves."""
     longest_wait: float
+    """The longest such wait."""
     mean_model_time: float
+    """The mean time of the batches that succeeded."""
     delay: float
+    """How long it would now wait for more rows."""
     errors: int
+    """Requests that failed, apart from the next two."""
     overloaded: int
+    """Requests that found the queue full."""
     cancelled: int
+    """Requests dropped as cancelled, late, or from a dead client."""
     failed_batches: int
+    """Calls to the model that failed."""
 
 
 class Batcher(Host):
     """Serves `service` by grouping its requests, along axis 0, into calls to `model_service`.
 
-    Both take and give dicts. `pad` names the inputs that may be padded on axis 1, and with what;
-    `trim` names the outputs to cut back. With `cache_bytes` it answers a row that it has seen
-    without the model. `length_of` names a string input whose bytes count as a row's length. It
-    runs no Python, so it never waits for the GIL.
+    Both take and give dicts, and the model's servers may come later. It runs no Python, so it never
+    waits for the GIL. Leaving a `with` block stops it, and so does dropping it.
+
+    - `max_rows`: the most rows in one batch. A larger request is split.
+    - `max_elements`: the most rows times padded length in one batch; 0 is no limit. A longer row
+      raises LimitExceededError.
+    - `max_delay`: the longest that a request waits for company while a worker is free.
+    - `max_queue`: how many rows may wait. A request that would pass this raises OverloadedError,
+      but a map waits.
+    - `pad`: the inputs that may be padded on axis 1, and with what.
+    - `trim`: the outputs that are cut back on axis 1 to the request's own length.
+    - `model_timeout`: the time limit of each call to the model.
+    - `model_retries`: how often a request that was alone when its worker died is sent again.
+    - `stop_timeout`: how long stop() goes on answering.
+    - `cache_bytes`: if not 0, it keeps this many bytes of rows and their outputs, and answers a row
+      that it has seen without the model.
+    - `length_of`: a string input whose bytes count as a row's length.
     """
 
     def __init__(
@@ -67,10 +98,11 @@ class Batcher(Host):
         self._own(self._native)
 
     def stats(self) -> BatchStats:
+        """Its figures so far."""
         return BatchStats(*self._native.stats())
 
     def cache_stats(self) -> CacheStats:
-        """Its entries, hits and misses are rows. All is 0 without `cache_bytes`."""
+        """The figures of its cache, which count rows. All is 0 without `cache_bytes`."""
         return CacheStats(*self._native.cache_stats())
 
     def clear_cache(self) -> None:

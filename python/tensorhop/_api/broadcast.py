@@ -20,8 +20,13 @@ WhenFull = Literal["block", "drop_oldest"]
 class Broadcaster(Sender):
     """Sends each message to every subscriber of a topic, or to none. Threads may share it.
 
-    A new subscriber first gets the last `history` messages. Only close() ends the stream. A `with`
-    block does that unless it raises, so that a failure never looks like the end.
+    Only close() ends the stream. A `with` block does that unless it raises, so that a failure never
+    looks like the end.
+
+    - `message`: what the topic carries, as for a Producer.
+    - `history`: how many earlier messages a new subscriber gets. A topic keeps the most that is
+      asked for.
+    - `broadcasters`: how many must close to end the stream, as `producers` is for a channel.
     """
 
     def __init__(
@@ -36,11 +41,11 @@ class Broadcaster(Sender):
         super().__init__(pool, topic, message, True, locals())
 
     def subscribers(self) -> int:
-        """How many the topic has now."""
+        """How many subscribers the topic has now."""
         return self._subscribers()
 
     def wait_for_subscribers(self, count: int, timeout: float | None = None) -> None:
-        """Waits until the topic has at least this many."""
+        """Waits until the topic has at least this many subscribers."""
         check_count("count", count)
         if not self._wait_for_subscribers(count, timeout):
             raise TimeoutError(
@@ -49,6 +54,7 @@ class Broadcaster(Sender):
             )
 
     async def wait_for_subscribers_async(self, count: int, timeout: float | None = None) -> None:
+        """Like wait_for_subscribers(), for a coroutine."""
         check_count("count", count)
         audience = self._audience(count)
 

@@ -17,14 +17,20 @@ Key = str | bytes | bytearray | memoryview
 
 
 class CacheStats(NamedTuple):
-    """For all processes together, since the cache was made."""
+    """A cache's figures, for all processes together, since it was made."""
 
     entries: int
+    """The entries that it has now."""
     bytes: int
+    """Their size, with each buffer counted whole and once."""
     hits: int
+    """Look-ups that found their key."""
     misses: int
+    """The others, and for find_or_compute() only if it computes."""
     evictions: int
+    """Entries dropped for want of room, in the cache or in the pool."""
     capacity: int
+    """The most that `bytes` may be."""
 
 
 def _bytes_of(key: Key) -> bytes:
@@ -46,8 +52,11 @@ class _CacheOptions(TypedDict, total=False):
 class Cache(Generic[_Value]):
     """Values under keys, for all processes of a pool. Threads may share it.
 
-    `capacity` is in bytes, and 0 is a quarter of the pool. `ttl` is in seconds. The first process
-    to give either chooses it for all.
+    A key is a str or bytes, and `message` says what a value is, as for a Producer. The entries
+    outlive those who put them, and give way when the cache or the pool needs room.
+
+    `capacity` is in bytes, and 0 is a quarter of the pool. `ttl` is how many seconds an entry lasts
+    after its put(). The first process to give either chooses it for all.
     """
 
     @overload
@@ -94,7 +103,10 @@ class Cache(Generic[_Value]):
         return value
 
     def put(self, key: Key, value: object, timeout: float | None = None) -> None:
-        """Keeps the value. An array that is in the pool is shared, and becomes read-only."""
+        """Keeps the value. An array that is in the pool is shared, and becomes read-only.
+
+        It raises LimitExceededError if the value is larger than the whole cache.
+        """
         self._native.put(_bytes_of(key), self._conversion.encode(value), timeout)
 
     def find_or_compute(
@@ -113,13 +125,15 @@ class Cache(Generic[_Value]):
         return value
 
     def erase(self, key: Key) -> None:
-        """Does nothing if there is no such key."""
+        """Removes the entry, if there is such a key."""
         self._native.erase(_bytes_of(key))
 
     def clear(self) -> None:
+        """Removes every entry. Readers keep what they have found."""
         self._native.clear()
 
     def stats(self) -> CacheStats:
+        """Its figures so far."""
         return CacheStats(*self._native.stats())
 
     def __repr__(self) -> str:

@@ -35,7 +35,7 @@ def fail_with(call: _core.Call, error: BaseException) -> None:
 
 
 class CallContext:
-    """What a handler can learn of its call."""
+    """What a handler can learn of its call. current_call() gives one."""
 
     __slots__ = ("_call",)
 
@@ -44,11 +44,12 @@ class CallContext:
 
     @property
     def parameters(self) -> dict[str, Any]:
+        """The caller's settings for the handler. It is empty if the caller gave none."""
         return self._call.parameters()
 
     @property
     def trace(self) -> str:
-        """It is empty if the caller gave none."""
+        """The caller's id for the request. It is empty if the caller gave none."""
         return self._call.trace()
 
     def options(self) -> dict[str, Any]:
@@ -65,6 +66,7 @@ class CallContext:
 
     @property
     def priority(self) -> Priority:
+        """The level that the caller gave the call."""
         return PRIORITIES[self._call.level()]
 
     @property
@@ -74,7 +76,7 @@ class CallContext:
 
     @property
     def deadline(self) -> float | None:
-        """When the caller gives up, by time.monotonic()."""
+        """When the caller gives up, by time.monotonic(). It is None if there is no limit."""
         return self._call.deadline()
 
     def cancelled(self) -> bool:
@@ -90,7 +92,10 @@ current: contextvars.ContextVar[_core.Call | CallContext] = contextvars.ContextV
 
 
 def current_call() -> CallContext:
-    """The call whose handler is running. A batch counts as one call."""
+    """The call whose handler is running. A batch counts as one call.
+
+    It raises NotFoundError outside a handler.
+    """
     try:
         call = current.get()
     except LookupError:
@@ -116,6 +121,7 @@ class Call(CallContext, Generic[_Request]):
         self._call = call
         self._encode = replies.encode
         self.request: _Request = requests.decode(call.request())
+        """What the caller sent."""
 
     def reply(self, reply: object) -> None:
         """Ends the call, or a stream with a last item. If it raises, the call is still open."""

@@ -18,10 +18,22 @@ _Message = TypeVar("_Message")
 
 
 class Producer(Sender):
-    """The sending end of a named channel. Threads may share it.
+    """The sending end of a named channel, which it opens or creates. Threads may share it.
 
     Only close() ends the stream. A `with` block does that unless it raises, so that a failure never
-    looks like the end. A `temporary` channel goes, with its messages, when its last end does.
+    looks like the end.
+
+    - `message`: what the channel carries. `Tensor` is one array, `dict` is a dict of arrays, and
+      `object` is any value that can be pickled. Another type than the channel's raises
+      TypeMismatchError.
+    - `depth`: how many messages it holds. The default of 64 gives way until the first send.
+    - `producers`: how many must close to end the stream. The default of 1 gives way until the first
+      close().
+    - `spin`: how long this end spins before it sleeps. By default it adapts.
+    - `temporary`: the channel goes, with its messages, when its last end does.
+
+    A `depth` or `producers` of None adopts the channel's. Two explicit values that differ raise
+    IncompatibleError.
     """
 
     def __init__(
@@ -56,7 +68,8 @@ class _ChannelOptions(TypedDict, total=False):
 class Consumer(Receiver[_Message]):
     """The receiving end of a named channel. Each message goes to one consumer.
 
-    Threads may share it. Iterating over it receives until the stream ends.
+    The arguments are those of a Producer. Threads may share it. `for` and `async for` receive until
+    the stream ends.
     """
 
     @overload
@@ -113,7 +126,10 @@ def lookup(pool: Pool, name: str, message: type[dict[Any, Any]]) -> Bundle: ...
 @overload
 def lookup(pool: Pool, name: str, message: type[object] | None = None) -> Any: ...
 def lookup(pool: Pool, name: str, message: Kind | None = None) -> Any:
-    """What is published under a name, read-only. It is of any kind unless `message` says."""
+    """What is published under a name, read-only. It is of any kind unless `message` says.
+
+    It raises NotFoundError or TypeMismatchError.
+    """
     if message is None:
         with contextlib.suppress(TypeMismatchError):
             return _core.lookup(pool, name, False)

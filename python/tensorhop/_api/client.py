@@ -26,11 +26,17 @@ _Reply = TypeVar("_Reply")
 class Client(_core.Client, Closing, Generic[_Reply]):
     """Calls a named service, from any process. Threads may share it. Calls wait for a first server.
 
-    `timeout` runs from submission to reply. `retries` is how often a call is sent again after its
-    server has died; its handler may then run twice, so its request is read-only.
-    `priority` is "low", "normal" or "high". Calls with one `affinity`, which is an int, a str or
-    bytes, go to one server while that lives. `parameters` and `trace` reach the handler, and the
-    call's errors name the trace. `stop` cancels the call: see Call.options().
+    `request` and `reply` say what the service takes and gives, as `message` does for a Producer.
+    Its verbs take these options:
+
+    - `timeout`: the time from submission to the reply, across retries.
+    - `retries`: how often a call is sent again after its server has died. Its handler may then run
+      twice, so its request is read-only.
+    - `priority`: "low", "normal" or "high".
+    - `affinity`: an int, a str or bytes. Calls with one key go to one server while that lives.
+    - `parameters`: settings for the handler, each a bool, an int, a float or a str.
+    - `trace`: a request's id or a W3C traceparent, for the handler. The call's errors name it.
+    - `stop`: a StopToken that cancels the call, such as CallContext.options() gives.
     """
 
     @overload
@@ -76,7 +82,11 @@ class Client(_core.Client, Closing, Generic[_Reply]):
         trace: str | None = None,
         stop: _core.StopToken | None = None,
     ) -> _Reply:
-        """Waits for the reply. Ctrl-C cancels the call."""
+        """Makes the call and waits for its reply. Ctrl-C cancels the call.
+
+        It raises the handler's error, or TimeoutError, CancelledError, OverloadedError, or
+        PeerLostError if the server died or all have gone.
+        """
         terms = terms_of(retries, priority, affinity, parameters, trace, stop)
         return self._decode(self._submit(self._encode(request), timeout, terms).get(None))
 
@@ -92,9 +102,10 @@ class Client(_core.Client, Closing, Generic[_Reply]):
         trace: str | None = None,
         stop: _core.StopToken | None = None,
     ) -> Future[_Reply]:
-        """Never waits for a server. In a coroutine: `reply = await client.submit(request)`.
+        """Makes the call, and never waits for a server.
 
-        There it never waits for room either: if the pool is full, it keeps a private copy.
+        In a coroutine, write `reply = await client.submit(request)`. There it never waits for room
+        either: if the pool is full, it keeps a private copy.
         """
         terms = terms_of(retries, priority, affinity, parameters, trace, stop)
         call = self._unsent_calls.submit(self, self._encode(request), timeout, terms)

@@ -56,13 +56,15 @@ class Future(Generic[_Reply]):
         return self._attended().wait(timeout)
 
     def done(self) -> bool:
+        """Whether get() would not wait."""
         return self._call.wait(0.0)
 
     def cancel(self) -> None:
-        """Never waits. An answer that has already come stands."""
+        """Cancels the call. It never waits, and an answer that has already come stands."""
         self._attended().cancel()
 
     result = get
+    """It is get(), under asyncio's name."""
 
     def exception(self, timeout: float | None = None) -> Error | None:
         """Waits like get(), and returns the call's error if it has one."""
@@ -75,6 +77,7 @@ class Future(Generic[_Reply]):
         return None
 
     def cancelled(self) -> bool:
+        """Whether the call has ended because this side cancelled it."""
         error = self.exception() if self.done() else None
         return isinstance(error, CancelledError) and not error.is_remote
 
@@ -93,6 +96,7 @@ class Future(Generic[_Reply]):
         self._watchers.append(watcher)
 
     def remove_done_callback(self, callback: Callable[[Future[_Reply]], object]) -> int:
+        """Takes that callback off, and returns how often it had been added."""
         self._attended()  # This is how `asyncio.wait` stops waiting.
         removed = [watcher for watcher in self._watchers if watcher[0] == callback]
         for watcher in removed:

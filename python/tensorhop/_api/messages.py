@@ -14,7 +14,7 @@ from .._core import Marked, Tensor
 from .._pickling import objects
 
 Bundle = dict[str, Tensor]
-"""What arrives for C++'s Bundle."""
+"""What arrives for a dict of arrays, which is a Bundle in C++."""
 
 Kind = type[Tensor] | type[dict[Any, Any]] | type[object]
 

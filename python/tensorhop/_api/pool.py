@@ -14,17 +14,25 @@ if TYPE_CHECKING:
 
 
 class PoolStats(NamedTuple):
+    """A pool's figures, for all its processes together."""
+
     capacity: int
+    """The bytes that buffers may take."""
     committed_bytes: int
+    """The memory that it takes, its own tables too."""
     used_bytes: int
+    """Bytes held, queued or published, each buffer rounded up to 256."""
     buffers: int
+    """The buffers that make up `used_bytes`."""
     participants: int
+    """Its live attachments. Each create(), open() and inherit() makes one."""
 
 
 class Pool(_core.Pool, Closing):
     """Memory that several processes share. It lasts until the last of them has let go or died.
 
-    It pickles as its address, and a forked child may use the one that it inherits.
+    Get one from create(), open(), open_or_create() or inherit(). It pickles as its address, and a
+    forked child may use the one that it inherits.
     """
 
     def __init__(self, attachment: object = None) -> None:
@@ -45,15 +53,25 @@ class Pool(_core.Pool, Closing):
         allocate_timeout: float | None = 10.0,
         mode: int = 0o600,
     ) -> Self:
-        """Creates a pool. A capacity of 0 is half of the memory, and 0o660 lets the group in.
+        """Creates a pool. It raises AlreadyExistsError if a live pool or another file has the name.
 
-        A name is that of a file in /dev/shm, or a path on any tmpfs if it starts with a slash.
+        - `name`: a file in /dev/shm, or a path on any tmpfs if it starts with a slash. A pool with
+          no name is for Workers, and for those who are told its `address`.
+        - `capacity`: the bytes that buffers may take, which take memory only once used. 0 is half
+          of what the machine or container has, and for a named pool no more than its folder has
+          free.
+        - `allocate_timeout`: how long every process waits for room, or for a lock that a stopped
+          process holds.
+        - `mode`: the permissions of the pool's file, whatever the umask. 0o660 lets its group in.
         """
         return cls(_core.create_pool(None if name is None else os.fspath(name), False, locals()))
 
     @classmethod
     def open(cls, address: str | os.PathLike[str], *, timeout: float | None = 0.0) -> Self:
-        """Opens a pool by its name or address. With a timeout, it waits for the pool to appear."""
+        """Opens a pool by its name or address. With a timeout, it waits for the pool to appear.
+
+        With the default of 0, a missing pool raises NotFoundError.
+        """
         return cls(_core.open_pool(os.fspath(address), timeout))
 
     @classmethod
@@ -73,7 +91,7 @@ class Pool(_core.Pool, Closing):
 
     @classmethod
     def inherit(cls) -> Self:
-        """Opens the host's pool, in a process that Workers started."""
+        """Opens the host's pool, in a process that Workers started. Else raises NotFoundError."""
         return cls(_core.inherit_pool())
 
     def zeros(
@@ -85,7 +103,7 @@ class Pool(_core.Pool, Closing):
         return array
 
     def stats(self) -> PoolStats:
-        """Reclaims from the dead first."""
+        """The pool's figures, after reclaiming what dead processes held."""
         return PoolStats(*self._stats())
 
     def metrics(self) -> str:

@@ -17,9 +17,9 @@ _Outcome = _core.Future | Exception | None
 
 
 class Replies(Generic[_Result]):
-    """The replies of a map. A failed item raises when it is reached, and iteration may go on.
+    """The iterator of a map. A failed item raises when it is reached, and iteration may go on.
 
-    Dropping or closing it cancels what is in flight.
+    A Client's also takes `async for`. Dropping it cancels what is in flight.
     """
 
     def __init__(self, items: Iterable[Any]) -> None:
@@ -29,6 +29,7 @@ class Replies(Generic[_Result]):
         self._input_error: Exception | None = None
 
     def close(self) -> None:
+        """Cancels what is in flight, and reads no more of the input."""
         self._items = self._next = self._input_error = None
 
     def __iter__(self) -> Self:

@@ -57,11 +57,16 @@ class _ServiceOptions(TypedDict, total=False):
 class Server(_core.Server, Receiving[Call[_Request]]):
     """Answers the calls to a named service. Whichever of its servers is idle takes the next one.
 
-    Threads may share it. `for` and `async for` accept calls until done().
+    Threads may share it. `for` and `async for` accept calls until done(). The options are the
+    service's: a server that gives none takes those of the servers beside it.
 
-    While `max_queue` calls wait, a further one raises OverloadedError, and a map waits. `inputs`
-    and `outputs` declare the arrays of a dict, as in `{"x": ("float32", (-1, 4))}`. A third
-    item "optional" lets a message leave that one out.
+    - `request`, `reply`: what the service takes and gives, as `message` says for a Producer.
+    - `max_queue`: while this many calls wait, a further one raises OverloadedError, and a map
+      waits. 0 is no limit.
+    - `inputs`, `outputs`: the arrays of a dict, as in `{"x": ("float32", (-1, 4))}`, where -1
+      allows any extent. A third item "optional" lets a message leave that one out.
+    - `streams`: whether its handlers may write several replies to a call, which the gateway tells
+      its clients. Serving a generator sets it too.
     """
 
     @overload
@@ -157,9 +162,10 @@ class Server(_core.Server, Receiving[Call[_Request]]):
     ) -> None:
         """Like serve(), with a list of the requests that wait together, and a reply for each.
 
-        They have the same parameters, and are read-only. If the handler raises, each half is tried
-        again, so only a request that fails alone gets the error. After a batch it waits up to
-        `max_delay` for the next to become as large, so a lone caller never waits.
+        There are at most `max_size`. They have the same parameters, and are read-only. If the
+        handler raises, each half is tried again, so only a request that fails alone gets the error.
+        After a batch it waits up to `max_delay` for the next to become as large, so a lone caller
+        never waits.
         """
         _check_plain(handler)
         gatherer = _core.Gatherer(self, locals())

@@ -17,6 +17,7 @@ from .._base.errors import InvalidArgumentError, TypeMismatchError, check_count
 from .messages import Conversion
 
 Priority = Literal["low", "normal", "high"]
+"""The oldest call of the highest level goes first, and a lower level still gets a share."""
 Affinity = int | str | bytes | None
 Parameters = Mapping[str, bool | int | float | str]
 Specs = Mapping[
@@ -121,9 +122,11 @@ class Histogram:
     """Times in seconds, counted in buckets whose bounds double from 1 µs to about a minute."""
 
     buckets: tuple[int, ...]
-    """Each time is in one bucket."""
+    """How many times fell in each bucket. Each time is in one."""
     count: int
+    """How many times there are in all."""
     sum: float
+    """The sum of those times."""
 
     def bound(self, bucket: int) -> float:
         """The longest time that a bucket takes. The last has no bound."""
@@ -141,12 +144,22 @@ class ServiceStats(NamedTuple):
     """A service's figures. A call is counted once, in the way that its caller saw it end."""
 
     servers: int
+    """The servers that it has now."""
     queued: int
+    """Calls that wait for a server now."""
     running: int
+    """Calls that a server has taken, and not yet ended."""
     completed: int
+    """Calls that succeeded."""
     failed: int
+    """Calls that failed by the handler's error, or for the loss of a server."""
     timed_out: int
+    """Calls that ran out of time."""
     cancelled: int
+    """Calls that were cancelled, with the streams that were dropped before their end."""
     refused: int
+    """Calls refused for a limit, for not fitting the declared inputs, or as overloaded."""
     queue_time: Histogram
+    """The time from submission until a server takes the call. Each retry counts anew."""
     run_time: Histogram
+    """The time from then until that server ends it."""

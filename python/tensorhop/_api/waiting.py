@@ -30,12 +30,16 @@ def _inside(source: Source) -> _core.Source:
 class WaitSet(_core.WaitSet, Closing):
     """Waits for any of many sources in one pool, at a cost by the number that are ready.
 
-    A source is ready while its blocking verb would not wait. Another process may get there first,
-    so call that verb with `timeout=0`. Threads may share the set.
+    A source is a Consumer, Subscriber, Producer, Broadcaster, Server, Future or Stream. It is ready
+    while its blocking verb would not wait. Another process may get there first, so call that verb
+    with `timeout=0`. Threads may share the set.
     """
 
     def add(self, source: Source, key: int) -> None:
-        """The source leaves the set when it is closed or dropped."""
+        """Adds a source under a key. The source leaves the set when it is closed or dropped.
+
+        A key in use, or a source of another pool, raises InvalidArgumentError.
+        """
         check_count("key", key)
         self._add(_inside(source), key)
 

@@ -91,12 +91,18 @@ class Host(Closing):
 
 
 class WorkerStatus(NamedTuple):
+    """The state of one worker, across its restarts."""
+
     pid: int
+    """The present process, or the last."""
     ready: bool
+    """It is false from a failure until the replacement is ready."""
     restarts: int
+    """How often it has been restarted."""
     exit_code: int | None
-    """Of its last end, as is the signal."""
+    """The status of its last end, if that was an exit."""
     signal: int | None
+    """The signal of its last end, if one killed it."""
 
 
 _Variables = Mapping[str, str]
@@ -144,11 +150,22 @@ class _Owner:
 class Workers(Host):
     """Processes that run `command` and share the pool. They never outlive this process.
 
-    If `command` is a function, each worker is a new interpreter that runs `command(pool)`.
+    It returns once each is ready. If one fails first, it stops them all and raises PeerLostError,
+    NotFoundError for a missing program, or TimeoutError. Leaving a `with` block stops the workers,
+    and so does dropping this object.
 
-    It returns once each is ready. `environment(index)` runs before each start, and `on_exit` after
-    each exit, both on a thread of the library's. Leaving a `with` block stops the workers, and so
-    does dropping this object.
+    - `command`: a program and its arguments; or a function, and then each worker is a new
+      interpreter that runs `command(pool)`.
+    - `count`: how many workers to start.
+    - `max_restarts`: how often in a row one worker is restarted, after a signal or a non-zero exit.
+    - `start_timeout`: how long a worker may take to be ready.
+    - `stop_timeout`: how long stop() waits before it sends SIGKILL.
+    - `call_timeout`: a worker that is stuck on one call this long is killed.
+    - `environment`: variables to add to the host's; or a function of the worker's index that gives
+      them, which runs before each start on a thread of the library's.
+    - `on_exit`: it runs on that thread after each exit, with the index and a WorkerStatus. Without
+      it, an unexpected end is one line on standard error.
+    - `label`: what `tensorhop show` calls these workers. By default, the command's name.
     """
 
     def __init__(
@@ -223,7 +240,7 @@ class Workers(Host):
         _change(lambda cancel: self._native.resize(count, cancel))
 
     def status(self) -> list[WorkerStatus]:
-        """One for each worker, by index."""
+        """The state of each worker, by index."""
         return [WorkerStatus(*status) for status in self._native.status()]
 
     def wait(self, timeout: float | None = None) -> None:
@@ -241,7 +258,7 @@ class Workers(Host):
         self._stop_now()
 
     def request_stop(self) -> None:
-        """Begins the same, and does not wait."""
+        """Begins what stop() does, and does not wait."""
         self._native.request_stop()
 
     def __repr__(self) -> str:

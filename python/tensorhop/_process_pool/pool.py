@@ -93,6 +93,7 @@ class ProcessPool(StandardPool):
         super().join()
 
     def terminate(self) -> None:
+        """Ends the processes now, and drops the maps that nobody has begun to read."""
         super().terminate()
         self._unread.clear()
 

@@ -1,6 +1,6 @@
 """`multiprocessing`, with pools and queues that carry arrays through shared memory.
 
-import tensorhop.multiprocessing as mp
+Write `import tensorhop.multiprocessing as mp`. Every other name is the standard one.
 """
 
 import importlib

@@ -25,7 +25,11 @@ class _StandIns(BaseContext):
     _tensorhop_pool: MemoryPool | None = None
 
     def get_context(self, method: str | None = None, *, pool: MemoryPool | None = None) -> Any:
-        """`pool` is the memory that arrays travel through."""
+        """The context of that start method, whose pools and queues are the stand-ins.
+
+        `pool` is the memory that arrays travel through. By default, a process and its children
+        share an unnamed one.
+        """
         return context_of(self._standard_context(method), pool or self._tensorhop_pool)
 
     def _standard_context(self, method: str | None) -> Any:

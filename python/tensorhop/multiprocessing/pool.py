@@ -70,9 +70,10 @@ def _tasks(calls: Iterable[tuple[Any, ...]], result: Any) -> Iterator[Task]:
 
 
 class Pool(multiprocessing.pool.Pool):
-    """A pool of processes. If one dies, its items raise PeerLostError and another replaces it.
+    """The standard pool of processes, with arrays in shared memory.
 
-    `pool` is the memory that arrays travel through. An array from its empty() stays shared.
+    If a process dies, its items raise PeerLostError and another replaces it. `context` is a start
+    method or a context. `pool` is the memory that arrays travel through.
     """
 
     _keeps_arguments = False
@@ -131,7 +132,7 @@ class Pool(multiprocessing.pool.Pool):
 
     @functools.cached_property
     def pool(self) -> MemoryPool:
-        """An array from its empty() is passed with no copy."""
+        """The memory that arrays travel through. An array from its empty() stays shared."""
         if self._store is None:
             raise LimitExceededError(
                 "this process's limits leave no room for a pool. Raise `ulimit -v`, `-f` or `-n`."

@@ -121,7 +121,10 @@ class _Base:
 
 
 class Queue(_Base, multiprocessing.queues.Queue):  # type: ignore[type-arg]
-    """It has no feeder thread: when put() returns, the item is in the queue."""
+    """The standard queue, with arrays in shared memory. A killed process cannot block it.
+
+    It has no feeder thread: when put() returns, the item is in the queue.
+    """
 
     _thread, _buffer, _joincancelled = None, (), False
 
@@ -214,6 +217,8 @@ class Queue(_Base, multiprocessing.queues.Queue):  # type: ignore[type-arg]
 
 
 class JoinableQueue(Queue, multiprocessing.queues.JoinableQueue):  # type: ignore[type-arg]
+    """The standard joinable queue, which carries its items as Queue does."""
+
     def _open(self, line: Line) -> None:
         super()._open(line)
         self._mailbox = line.mailbox  # join() and task_done() go on working after close().
@@ -227,6 +232,8 @@ class JoinableQueue(Queue, multiprocessing.queues.JoinableQueue):  # type: ignor
 
 
 class SimpleQueue(_Base, multiprocessing.queues.SimpleQueue):  # type: ignore[type-arg]
+    """The standard simple queue, which carries its items as Queue does."""
+
     def __init__(self, *, ctx: object = None) -> None:
         self._open(Line(store_for(pool_of(ctx)), type(self).__name__, 0, _SIMPLE_QUEUE_BYTES))
 
