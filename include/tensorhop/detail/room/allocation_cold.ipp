@@ -57,6 +57,8 @@ class Allocation {
     last_chance  // It would throw next, so it passes older requests.
   };
 
+  static constexpr std::uint64_t huge_units = Layout::huge_page / unit;
+
   enum class Unread : std::uint8_t { none, too_little, dropped };
 
   /// Returns whether it got a block.
@@ -98,12 +100,11 @@ class Allocation {
 
     *evicted_ = 0;
     leases.reserve_records();
-    const std::uint64_t skip = skip_in(block_);
     if (!committed_ && arena_ == Arena::payload) {
       Shared<std::uint64_t>& touched = pool_->header().touched_units;
-      touched.store(std::max(touched.load(), offset_of(block_) + skip + units_));
+      touched.store(std::max(touched.load(), offset_of(block_) + skip_ + units_));
     }
-    block_ = leases.free_lists(arena_).take_within(block_, skip, units_, pool_->self());
+    block_ = leases.free_lists(arena_).take_within(block_, skip_, units_, pool_->self());
     leases.records()[block_].bytes.store(bytes_);
     // A remembered block can be retaken unchecked, so one that is not committed has to wait.
     if (committed_ && arena_ == Arena::payload) pool_->block_cache.note(block_, units_);
@@ -118,9 +119,30 @@ class Allocation {
       block_ = units_ + slack_ <= lists.units() ? lists.find(units_ + slack_) : 0;
     }
     if (company_ != 0 && lists.find(units_wanted()) == 0) block_ = 0;
-    committed_ = block_ != 0 &&
-                 pool_->region.is_committed(arena_, offset_of(block_) + skip_in(block_), units_);
+    if (block_ == 0) return committed_ = false;
+    place_at(skip_in(block_));
+    if (!committed_ && units_ >= huge_units) [[unlikely]]
+      prefer_huge_pages();
     return committed_ && !at_limit();
+  }
+
+  void place_at(std::uint64_t skip) {
+    skip_ = skip;
+    committed_ = pool_->region.is_committed(arena_, offset_of(block_) + skip, units_);
+  }
+
+  /// A huge page that a block only straddles is committed and trimmed as small ones, several times
+  /// slower. A lean pool does both all the time, so it leaves a gap where that gains a huge page.
+  /// The gaps stay in its first eighth. A capacity that a user has chosen loses nothing to them.
+  void prefer_huge_pages() {
+    if (pool_->region.identity().lean == 0 || arena_ != Arena::payload) return;
+    const std::uint64_t offset = offset_of(block_);
+    const std::uint64_t gap = -offset % huge_units;
+    const bool gains = gap - skip_ > units_ % huge_units;
+    if (gains && offset < pool_->region.size_of(arena_) / unit / 8 &&
+        gap + units_ <= pool_->leases.records()[block_].units.load()) {
+      place_at(gap);
+    }
   }
 
   [[nodiscard]] std::uint64_t offset_of(BlockId block) const {
@@ -308,6 +330,7 @@ class Allocation {
   std::uint64_t slack_;  // the alignment in units, less one
   std::uint64_t company_;
   std::optional<nanoseconds> due_;
+  std::uint64_t skip_ = 0;  // how far into `block_` the new block starts
   BlockId block_ = 0;
   Arena arena_;
   OnTimeout on_timeout_;
