@@ -1,5 +1,9 @@
 #pragma once
 
+#if __cplusplus <= 201703L
+#include <tensorhop/detail/basics/needs_cpp20.hpp>
+#else
+
 #include <chrono>
 #include <map>
 #include <string>
@@ -61,3 +65,5 @@ struct BatchStats {
 };
 
 }  // namespace tensorhop
+
+#endif  // C++20

@@ -1,5 +1,9 @@
 #pragma once
 
+#if __cplusplus <= 201703L
+#include <tensorhop/detail/basics/needs_cpp20.hpp>
+#else
+
 #include <memory>
 #include <string_view>
 #include <tensorhop/batch_options.hpp>
@@ -56,3 +60,5 @@ class Batcher {
 #ifndef TENSORHOP_COMPILED
 #include <tensorhop/detail/batch/batcher_cold.ipp>
 #endif
+
+#endif  // C++20

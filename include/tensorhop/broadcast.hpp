@@ -1,5 +1,9 @@
 #pragma once
 
+#if __cplusplus <= 201703L
+#include <tensorhop/detail/basics/needs_cpp20.hpp>
+#else
+
 #include <memory>
 #include <optional>
 #include <string_view>
@@ -130,3 +134,5 @@ class Subscriber {
 };
 
 }  // namespace tensorhop
+
+#endif  // C++20

@@ -1,5 +1,9 @@
 #pragma once
 
+#if __cplusplus <= 201703L
+#include <tensorhop/detail/basics/needs_cpp20.hpp>
+#else
+
 #include <cstddef>
 #include <cstdint>
 #include <tensorhop/detail/basics/access.hpp>
@@ -85,3 +89,5 @@ inline void Access::disown(Buffer& buffer) noexcept { buffer.hold_ = nullptr; }
 
 }  // namespace detail
 }  // namespace tensorhop
+
+#endif  // C++20

@@ -1,5 +1,9 @@
 #pragma once
 
+#if __cplusplus <= 201703L
+#include <tensorhop/detail/basics/needs_cpp20.hpp>
+#else
+
 #include <algorithm>
 #include <initializer_list>
 #include <string_view>
@@ -105,3 +109,5 @@ class Bundle {
 };
 
 }  // namespace tensorhop
+
+#endif  // C++20

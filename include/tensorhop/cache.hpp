@@ -1,5 +1,9 @@
 #pragma once
 
+#if __cplusplus <= 201703L
+#include <tensorhop/detail/basics/needs_cpp20.hpp>
+#else
+
 #include <concepts>
 #include <functional>
 #include <memory>
@@ -110,3 +114,5 @@ inline void remove_cache(const Pool& pool, std::string_view name) {
 }
 
 }  // namespace tensorhop
+
+#endif  // C++20

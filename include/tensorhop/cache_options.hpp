@@ -1,5 +1,9 @@
 #pragma once
 
+#if __cplusplus <= 201703L
+#include <tensorhop/detail/basics/needs_cpp20.hpp>
+#else
+
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
@@ -27,3 +31,5 @@ struct CacheStats {
 };
 
 }  // namespace tensorhop
+
+#endif  // C++20

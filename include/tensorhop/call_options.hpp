@@ -1,5 +1,9 @@
 #pragma once
 
+#if __cplusplus <= 201703L
+#include <tensorhop/detail/basics/needs_cpp20.hpp>
+#else
+
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
@@ -61,3 +65,5 @@ inline const CallOptions no_options{};
 }  // namespace detail
 
 }  // namespace tensorhop
+
+#endif  // C++20

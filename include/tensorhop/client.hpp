@@ -1,5 +1,9 @@
 #pragma once
 
+#if __cplusplus <= 201703L
+#include <tensorhop/detail/basics/needs_cpp20.hpp>
+#else
+
 #include <functional>
 #include <memory>
 #include <string_view>
@@ -141,3 +145,5 @@ class Client {
 };
 
 }  // namespace tensorhop
+
+#endif  // C++20

@@ -1,5 +1,9 @@
 #pragma once
 
+#if __cplusplus <= 201703L
+#include <tensorhop/detail/basics/needs_cpp20.hpp>
+#else
+
 #include <optional>
 #include <string_view>
 #include <tensorhop/detail/cuda/memory.hpp>
@@ -103,3 +107,5 @@ class NoWait {
 };
 
 }  // namespace tensorhop::cuda
+
+#endif  // C++20

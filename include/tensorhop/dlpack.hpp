@@ -1,5 +1,9 @@
 #pragma once
 
+#if __cplusplus <= 201703L
+#include <tensorhop/detail/basics/needs_cpp20.hpp>
+#else
+
 // All copies of dlpack.h share one guard, so the first is the only one. PyTorch needs its own.
 #if defined(DLPACK_DLPACK_H_)
 #elif __has_include(<ATen/dlpack.h>) && !defined(TORCH_STABLE_ONLY) && !defined(TORCH_TARGET_VERSION)
@@ -313,3 +317,5 @@ Tensor from_dlpack(const Pool& pool, std::string_view name, Managed* source) {
 }  // namespace tensorhop
 
 #undef TENSORHOP_DLPACK_VERSION
+
+#endif  // C++20

@@ -1,5 +1,9 @@
 #pragma once
 
+#if __cplusplus <= 201703L
+#include <tensorhop/detail/basics/needs_cpp20.hpp>
+#else
+
 #include <stdexcept>
 #include <string>
 #include <string_view>
@@ -106,3 +110,5 @@ class __attribute__((visibility("default"))) Error : public std::system_error {
 };
 
 }  // namespace tensorhop
+
+#endif  // C++20

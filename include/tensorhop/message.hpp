@@ -1,5 +1,9 @@
 #pragma once
 
+#if __cplusplus <= 201703L
+#include <tensorhop/detail/basics/needs_cpp20.hpp>
+#else
+
 #include <tensorhop/detail/wire/culprit.hpp>
 
 namespace tensorhop {
@@ -26,3 +30,5 @@ template <class T>
 concept Message = detail::Blameless<decltype(detail::culprit<T>())>;
 
 }  // namespace tensorhop
+
+#endif  // C++20

@@ -1,5 +1,9 @@
 #pragma once
 
+#if __cplusplus <= 201703L
+#include <tensorhop/detail/basics/needs_cpp20.hpp>
+#else
+
 namespace tensorhop {
 
 /// Specialise this to send a struct to which you cannot add `fields`. Do so before its first use as
@@ -13,3 +17,5 @@ template <class T>
 struct MessageTraits {};
 
 }  // namespace tensorhop
+
+#endif  // C++20

@@ -1,5 +1,9 @@
 #pragma once
 
+#if __cplusplus <= 201703L
+#include <tensorhop/detail/basics/needs_cpp20.hpp>
+#else
+
 #include <chrono>
 #include <optional>
 #include <string>
@@ -144,3 +148,5 @@ inline Attachment& attachment_of(const Pool& pool) { return Access::inside(pool)
 #ifndef TENSORHOP_COMPILED
 #include <tensorhop/detail/opening/pool_cold.ipp>
 #endif
+
+#endif  // C++20

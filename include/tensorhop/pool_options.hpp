@@ -1,5 +1,9 @@
 #pragma once
 
+#if __cplusplus <= 201703L
+#include <tensorhop/detail/basics/needs_cpp20.hpp>
+#else
+
 #include <chrono>
 #include <cstddef>
 
@@ -19,3 +23,5 @@ struct PoolOptions {
 };
 
 }  // namespace tensorhop
+
+#endif  // C++20

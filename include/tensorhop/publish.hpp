@@ -1,5 +1,9 @@
 #pragma once
 
+#if __cplusplus <= 201703L
+#include <tensorhop/detail/basics/needs_cpp20.hpp>
+#else
+
 #include <string_view>
 #include <tensorhop/detail/naming/publication.hpp>
 #include <tensorhop/message.hpp>
@@ -34,3 +38,5 @@ inline void unpublish(const Pool& pool, std::string_view name) {
 }
 
 }  // namespace tensorhop
+
+#endif  // C++20

@@ -1,5 +1,9 @@
 #pragma once
 
+#if __cplusplus <= 201703L
+#include <tensorhop/detail/basics/needs_cpp20.hpp>
+#else
+
 #include <chrono>
 #include <memory>
 #include <optional>
@@ -266,3 +270,5 @@ inline void remove_service(const Pool& pool, std::string_view name) {
 }
 
 }  // namespace tensorhop
+
+#endif  // C++20

@@ -1,5 +1,9 @@
 #pragma once
 
+#if __cplusplus <= 201703L
+#include <tensorhop/detail/basics/needs_cpp20.hpp>
+#else
+
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
@@ -46,3 +50,5 @@ struct GatherOptions {
 };
 
 }  // namespace tensorhop
+
+#endif  // C++20

@@ -1,5 +1,9 @@
 #pragma once
 
+#if __cplusplus <= 201703L
+#include <tensorhop/detail/basics/needs_cpp20.hpp>
+#else
+
 #include <array>
 #include <chrono>
 #include <cstddef>
@@ -66,3 +70,5 @@ struct ServiceStats {
 };
 
 }  // namespace tensorhop
+
+#endif  // C++20

@@ -1,5 +1,9 @@
 #pragma once
 
+#if __cplusplus <= 201703L
+#include <tensorhop/detail/basics/needs_cpp20.hpp>
+#else
+
 #include <iterator>
 #include <optional>
 #include <tensorhop/detail/client/client_call.hpp>
@@ -80,3 +84,5 @@ class Stream {
 };
 
 }  // namespace tensorhop
+
+#endif  // C++20

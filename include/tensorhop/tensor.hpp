@@ -1,5 +1,9 @@
 #pragma once
 
+#if __cplusplus <= 201703L
+#include <tensorhop/detail/basics/needs_cpp20.hpp>
+#else
+
 #include <initializer_list>
 #include <optional>
 #include <span>
@@ -185,3 +189,5 @@ std::basic_ostream<char, Traits>& operator<<(std::basic_ostream<char, Traits>& o
 }  // namespace tensorhop
 
 #include <tensorhop/detail/tensor/tensor.ipp>
+
+#endif  // C++20

@@ -3,7 +3,7 @@
 // The whole library.
 
 #if __cplusplus <= 201703L
-#error "tensorhop needs -std=c++20. Older C++ can use the C interface, <tensorhop/tensorhop.h>."
+#include <tensorhop/detail/basics/needs_cpp20.hpp>
 #else
 #include <tensorhop/batcher.hpp>
 #include <tensorhop/broadcast.hpp>

@@ -1,5 +1,9 @@
 #pragma once
 
+#if __cplusplus <= 201703L
+#include <tensorhop/detail/basics/needs_cpp20.hpp>
+#else
+
 #include <chrono>
 #include <stop_token>
 #include <utility>
@@ -58,3 +62,5 @@ class Wait {
 };
 
 }  // namespace tensorhop
+
+#endif  // C++20

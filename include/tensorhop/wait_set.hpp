@@ -1,5 +1,9 @@
 #pragma once
 
+#if __cplusplus <= 201703L
+#include <tensorhop/detail/basics/needs_cpp20.hpp>
+#else
+
 #include <cstdint>
 #include <memory>
 #include <tensorhop/detail/notify/pollable.hpp>
@@ -47,3 +51,5 @@ class WaitSet {
 };
 
 }  // namespace tensorhop
+
+#endif  // C++20

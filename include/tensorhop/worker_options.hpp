@@ -1,5 +1,9 @@
 #pragma once
 
+#if __cplusplus <= 201703L
+#include <tensorhop/detail/basics/needs_cpp20.hpp>
+#else
+
 #include <sys/types.h>
 
 #include <chrono>
@@ -51,3 +55,5 @@ struct WorkerOptions {
 };
 
 }  // namespace tensorhop
+
+#endif  // C++20

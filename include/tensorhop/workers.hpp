@@ -1,5 +1,9 @@
 #pragma once
 
+#if __cplusplus <= 201703L
+#include <tensorhop/detail/basics/needs_cpp20.hpp>
+#else
+
 #include <memory>
 #include <tensorhop/pool.hpp>
 #include <tensorhop/worker_options.hpp>
@@ -79,3 +83,5 @@ void ready();
 #ifndef TENSORHOP_COMPILED
 #include <tensorhop/detail/workers/workers_cold.ipp>
 #endif
+
+#endif  // C++20

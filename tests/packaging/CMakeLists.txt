@@ -15,6 +15,8 @@ add_check(Source.IncludesPointDownTheLayers LABEL source
   COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR} -P ${here}/check_layers.cmake)
 add_check(Source.DocsQuoteCompiledCode LABEL source
   COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR} -P ${here}/check_docs.cmake)
+add_check(Header.GivesOneErrorBeforeCpp20 LABEL source
+  COMMAND ${here}/old_language.sh ${CMAKE_CXX_COMPILER} ${PROJECT_SOURCE_DIR}/include)
 
 file(GLOB headers CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/include/tensorhop/*.hpp)
 list(FILTER headers EXCLUDE REGEX "/cuda\\.hpp$")  # it needs CUDA, so tests/cuda compiles it
