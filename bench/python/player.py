@@ -39,7 +39,8 @@ class WrongResult(Exception):
 
 
 class Player:
-    """A message has its sequence number in its first and last element."""
+    """A message has its sequence number in its first and last element. The receiver checks those,
+    and reads all of a message that came from an ordinary array."""
 
     def __init__(self, end: End, side: int, length: int, ordinary: bool) -> None:
         self._end = end
@@ -66,7 +67,8 @@ class Player:
 
     def _run(self, count: int) -> None:
         send = self._send_shared if self._ordinary is None else self._send_ordinary
-        first, second = (send, self._receive) if self._leads else (self._receive, send)
+        receive = self._receive if self._ordinary is None else self._receive_and_read
+        first, second = (send, receive) if self._leads else (receive, send)
         for stamp in range(self._trips + 1, self._trips + count + 1):
             first(stamp)
             second(stamp)
@@ -86,6 +88,12 @@ class Player:
     def _receive(self, stamp: int) -> None:
         array = self._end.receive()
         if len(array) != self._length or array.item(0) != stamp or array.item(-1) != stamp:
+            raise WrongResult(f"expected message {stamp} of {self._length} elements, got {array!r}")
+
+    def _receive_and_read(self, stamp: int) -> None:
+        """The body is what check_whole() left, in which no element is above zero."""
+        array = self._end.receive()
+        if len(array) != self._length or array.item(-1) != stamp or array.max() != stamp:
             raise WrongResult(f"expected message {stamp} of {self._length} elements, got {array!r}")
 
     def _pattern(self, step: int) -> Array:

@@ -5,7 +5,6 @@ the 99th percentile of a request's latency, and the server's CPU time for each r
 """
 
 import contextlib
-import ctypes
 import json
 import os
 import signal
@@ -18,10 +17,10 @@ from pathlib import Path
 
 import numpy as np
 import serving_job as job
+from processes import cpu_time, family_of
 from serving_load import Question, connect, load, post
 
 CLIENTS = 32
-libc = ctypes.CDLL(None)
 
 
 def plain_question(image: bytes, answer: int) -> Question:
@@ -59,25 +58,6 @@ def make_questions(contender: str, model: str) -> list[Question]:
     if len(by_answer) < 3:
         sys.exit(f"serving.py: the model's only answers are {list(by_answer)}")
     return [CONTENDERS[contender](image, answer) for answer, image in by_answer.items()]
-
-
-def family_of(root: int) -> list[int]:
-    """The process and all its descendants."""
-    parents = {}
-    for path in Path("/proc").glob("[0-9]*/stat"):
-        with contextlib.suppress(OSError):
-            parents[int(path.parent.name)] = int(path.read_bytes().rpartition(b")")[2].split()[1])
-    family = [root]
-    for member in family:
-        family += [pid for pid, parent in parents.items() if parent == member]
-    return family
-
-
-def cpu_time(pid: int) -> float:
-    clock = ctypes.c_int()
-    if libc.clock_getcpuclockid(pid, ctypes.byref(clock)) != 0:
-        sys.exit(f"serving.py: the server's process {pid} has ended")
-    return time.clock_gettime(clock.value)
 
 
 def signal_all(family: list[int], number: int) -> None:

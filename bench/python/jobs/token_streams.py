@@ -1,4 +1,4 @@
-"""A job for stand_ins.py: two workers stream tokens to 100 tasks of one event loop.
+"""Two workers stream tokens to 100 tasks of one event loop.
 
 Each worker runs a task for each of its streams, and switches between them after every token. The
 peers have one connection, so their front end sorts the tokens into a queue for each stream.
@@ -10,13 +10,14 @@ import asyncio
 import contextlib
 import importlib
 import multiprocessing
-import sys
 import tempfile
 import threading
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from typing import Any
 
-STREAMS, TOKENS, WORKERS = 100, 100, 2
+from . import WORKERS, Pass, check
+
+STREAMS, TOKENS = 100, 100
 
 Open = Callable[[int], AsyncIterator[str]]
 Send = Callable[[Any], Awaitable[object]]
@@ -134,15 +135,14 @@ def over_queues(loop: asyncio.AbstractEventLoop) -> Iterator[Open]:
 
 
 @contextlib.contextmanager
-def token_streams(contender: str) -> Iterator[Callable[[], int]]:
+def token_streams(contender: str) -> Iterator[Pass]:
     expected = [[token(stream, place) for place in range(TOKENS)] for stream in range(STREAMS)]
 
     async def read(stream: int) -> list[str]:
         return [text async for text in open_stream(stream)]
 
     async def read_all() -> int:
-        if await asyncio.gather(*map(read, range(STREAMS))) != expected:
-            sys.exit("token_streams.py: a stream is wrong")
+        check(await asyncio.gather(*map(read, range(STREAMS))) == expected)
         return STREAMS * TOKENS
 
     over = {"tensorhop": over_tensorhop, "zmq": over_zmq, "mp": over_queues}[contender]
