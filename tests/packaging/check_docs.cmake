@@ -20,6 +20,7 @@ foreach(folder IN ITEMS examples include bench)
 endforeach()
 
 file(GLOB_RECURSE pages RELATIVE ${ROOT} ${ROOT}/docs/*.md)
+list(FILTER pages EXCLUDE REGEX "^docs/reference/(c|cpp|python)\\.md$")  # They are generated.
 set(checked 0)
 foreach(page IN ITEMS README.md ${pages})
   read_unindented(${ROOT}/${page} rest)

@@ -19,9 +19,6 @@
 extern "C" {
 #endif
 
-/// It changes whenever a function or a struct does, and is the number in the library's file name.
-#define TENSORHOP_ABI_VERSION 1
-
 // Outcomes
 
 /// What a function returns. The codes from 1 to 16 are those of `Errc` in C++, and the negative
@@ -82,9 +79,6 @@ typedef struct tensorhop_call tensorhop_call;          ///< A call that a server
 typedef struct tensorhop_wait_set tensorhop_wait_set;  ///< It waits for any of many sources.
 
 #pragma GCC visibility push(default)
-
-/// The `TENSORHOP_ABI_VERSION` of the library that has been loaded.
-uint32_t tensorhop_abi_version(void);
 
 /// Lets go of the pool. What was made from it keeps it for as long as that lasts.
 tensorhop_code tensorhop_pool_free(tensorhop_pool* pool);
@@ -477,6 +471,14 @@ tensorhop_code tensorhop_wait_set_wait(const tensorhop_wait_set* set, int64_t wa
 /// read or close it.
 tensorhop_code tensorhop_wait_set_fd(const tensorhop_wait_set* set, int* out,
                                      tensorhop_error* error);
+
+// Version
+
+/// It changes whenever a function or a struct does, and is the number in the library's file name.
+#define TENSORHOP_ABI_VERSION 1
+
+/// The `TENSORHOP_ABI_VERSION` of the library that has been loaded.
+uint32_t tensorhop_abi_version(void);
 
 #pragma GCC visibility pop
 #ifdef __cplusplus
