@@ -33,39 +33,42 @@ validation:
   unrecognized_links: warn
 
 nav:
-  - Start: repository/README.md
+  - index.md
+  - choosing.md
+  - Python with no change:
+      - python/multiprocessing.md
+      - python/data-loader.md
   - Guide:
-      - batching.md
-      - benchmarks.md
-      - broadcast.md
-      - c.md
-      - cache.md
-      - calls.md
-      - command.md
-      - containers.md
-      - crash-safety.md
-      - data-loader.md
-      - design.md
-      - developing.md
-      - dlpack.md
-      - embedding-service.md
-      - find-a-leak.md
-      - gateway.md
-      - gpu.md
-      - guide.md
-      - multiprocessing.md
-      - python.md
-      - reference.md
-      - services.md
-      - streams.md
-      - text-generation.md
-      - troubleshooting.md
-      - verification.md
-      - waiting.md
-      - web-service.md
-      - workers.md
+      - guide/tensors.md
+      - guide/channels.md
+      - guide/writing.md
+      - guide/workers.md
+      - guide/calls.md
+      - guide/serving.md
+      - guide/batching.md
+      - guide/sharing.md
+      - guide/waiting.md
+      - guide/processes.md
+      - guide/libraries.md
+      - guide/gpu.md
+      - guide/c.md
+  - Operating it:
+      - operating/watching.md
+      - operating/troubleshooting.md
+      - operating/crash-safety.md
+      - operating/containers.md
+      - operating/gateway.md
   - Reference:
       - Python: reference/python.md
       - C++: reference/cpp.md
       - C: reference/c.md
-  - Changelog: repository/CHANGELOG.md
+      - reference/limits.md
+      - reference/building.md
+      - The command: reference/command.md
+      - reference/gateway.md
+      - repository/CHANGELOG.md
+  - Internals:
+      - benchmarks.md
+      - internals/design.md
+      - internals/verification.md
+      - internals/developing.md

@@ -1,5 +1,5 @@
-// The code that docs/guide.md quotes, a function for each section. Both ends of every channel are
-// in this one process, to keep it short; they behave the same in two.
+// The code that the guide quotes, a function for each section. Both ends of every channel are in
+// this one process, to keep it short. examples/python/tour.py is its twin.
 
 #include <unistd.h>
 

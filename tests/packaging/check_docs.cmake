@@ -1,6 +1,6 @@
 # cmake -DROOT=CHECKOUT -P check_docs.cmake
-# Fails unless each C or C++ block in the README and docs/ stands, line for line, in a file that CI
-# compiles. Indentation may differ. A block must name its language, so that none slips past.
+# Fails unless each block of C, C++ or Python in the manual stands, line for line, in a file that CI
+# compiles or runs. Indentation may differ. A block must name its language, so that none slips past.
 cmake_minimum_required(VERSION 3.21)
 
 # C++ is full of semicolons, so the text is only ever handled as one quoted string.
@@ -11,15 +11,14 @@ function(read_unindented path out)
 endfunction()
 
 set(compiled "")
-foreach(folder IN ITEMS examples include bench)
-  file(GLOB_RECURSE sources ${ROOT}/${folder}/*.[chi]pp ${ROOT}/${folder}/*.c)
-  foreach(source IN LISTS sources)
-    read_unindented(${source} text)
-    string(APPEND compiled "${text}")
-  endforeach()
+file(GLOB_RECURSE sources ${ROOT}/examples/*.[ch]pp ${ROOT}/examples/*.c ${ROOT}/examples/*.py
+  ${ROOT}/bench/gpu/*.cpp)
+foreach(source IN LISTS sources)
+  read_unindented(${source} text)
+  string(APPEND compiled "${text}")
 endforeach()
 
-file(GLOB_RECURSE pages RELATIVE ${ROOT} ${ROOT}/docs/*.md)
+file(GLOB_RECURSE pages RELATIVE ${ROOT} ${ROOT}/docs/*.md ${ROOT}/examples/*.md)
 list(FILTER pages EXCLUDE REGEX "^docs/reference/(c|cpp|python)\\.md$")  # They are generated.
 set(checked 0)
 foreach(page IN ITEMS README.md ${pages})
@@ -37,10 +36,10 @@ foreach(page IN ITEMS README.md ${pages})
 
     if(language STREQUAL "")
       message(SEND_ERROR "${page}: give this block a language (cpp, sh, text, ...):${block}")
-    elseif(language MATCHES "^(cpp|c\\+\\+|cxx|c)$")
+    elseif(language MATCHES "^(cpp|c\\+\\+|cxx|c|python|py)$")
       string(FIND "${compiled}" "${block}\n" at)
       if(at EQUAL -1)
-        message(SEND_ERROR "${page}: no file in examples/, include/ or bench/ holds:${block}")
+        message(SEND_ERROR "${page}: no example holds:${block}")
       endif()
       math(EXPR checked "${checked} + 1")
     endif()
@@ -48,6 +47,6 @@ foreach(page IN ITEMS README.md ${pages})
 endforeach()
 
 if(checked EQUAL 0)
-  message(FATAL_ERROR "Found no C++ blocks to check under ${ROOT}.")
+  message(FATAL_ERROR "Found no blocks to check under ${ROOT}.")
 endif()
-message(STATUS "Checked ${checked} C++ blocks.")
+message(STATUS "Checked ${checked} blocks.")

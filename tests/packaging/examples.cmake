@@ -12,6 +12,9 @@ check_example(Example.UnrelatedProgramsMeetInANamedPool named_pool
 add_check(Example.TourPrintsWhatTheGuideSays
   COMMAND bash -c "set -o pipefail && \"$0\" | diff \"$1\" -"
           $<TARGET_FILE:guide_tour> ${here}/tour_output.txt)
+check_example(Example.ServicesPrintWhatTheGuideSays guide
+  0 "^hello cat.hello dog.0.1.2.hello!.x$" ./services)
+check_example(Example.FramesAreAnsweredInOrder frames 0 "^0.1.2.3$" ./host)
 check_example(Example.ParallelMapGivesEveryBatchInOrder parallel_map
   0 "All 200 batches were right and in order" ./host)
 check_example(Example.EnsemblePassesTheHostsTensorOn ensemble

@@ -9,8 +9,8 @@
 namespace tensorhop::command {
 
 /// What one look at a pool found is a report: the document that `--json` prints, and from which the
-/// text and the metrics are made. docs/command.md lists its members. Its strings are still raw
-/// bytes, and each mention of a participant is whole, so that a query needs no join.
+/// text and the metrics are made. docs/reference/command.md lists its members. Its strings are
+/// still raw bytes, and each mention of a participant is whole, so that a query needs no join.
 using Json = nlohmann::ordered_json;
 
 inline const std::string& text_of(const Json& value) { return value.get_ref<const std::string&>(); }

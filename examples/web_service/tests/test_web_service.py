@@ -141,7 +141,7 @@ def service(expected, tmp_path_factory):  # `expected` has fetched the model.
 
 
 def test_the_page_shows_the_whole_service():
-    page = (EXAMPLE / "../../docs/web-service.md").read_text()
+    page = (EXAMPLE / "README.md").read_text()
     (block,) = re.findall(r"^```python\n(.*?)^```", page, re.DOTALL | re.MULTILINE)
     assert block == (EXAMPLE / "service.py").read_text().partition("as hop\n\n\n")[2]
 

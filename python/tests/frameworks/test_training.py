@@ -7,6 +7,9 @@ os.environ.update(
 )
 
 import multiprocessing
+import subprocess
+import sys
+from pathlib import Path
 
 import accelerate
 import datasets
@@ -41,6 +44,12 @@ def test_a_loader_that_accelerate_rebuilds_keeps_its_batches_out_of_dev_shm():
 
     expected, shared = prepared(torch.utils.data.DataLoader)
     assert shared == {True} and prepared(tensorhop.torch.DataLoader) == (expected, {False})
+
+
+def test_the_example_under_accelerate_runs():
+    example = Path(__file__).parents[3] / "examples/python/accelerated.py"
+    output = subprocess.check_output([sys.executable, example], text=True, timeout=50)
+    assert output == "(32, 3, 224, 224) 0 False\n(32, 3, 224, 224) 32 False\n"
 
 
 def test_a_stateful_loader_resumes_on_our_context():
