@@ -15,6 +15,7 @@
 #include <tensorhop/detail/channel/topic_ends_cold.ipp>
 #include <tensorhop/detail/client/caller_cold.ipp>
 #include <tensorhop/detail/client/map_range_cold.ipp>
+#include <tensorhop/detail/layout/stamp_cold.ipp>
 #include <tensorhop/detail/lease/lock_cold.ipp>
 #include <tensorhop/detail/lease/participants_cold.ipp>
 #include <tensorhop/detail/notify/pollable_cold.ipp>

@@ -23,6 +23,10 @@ list(FILTER headers EXCLUDE REGEX "/cuda\\.hpp$")  # it needs CUDA, so tests/cud
 set(boost_folders ${tensorhop_boost_folders})
 list(REMOVE_ITEM boost_folders ${CMAKE_CXX_IMPLICIT_INCLUDE_DIRECTORIES})
 list(TRANSFORM boost_folders PREPEND -isystem)
+add_check(Source.TheDigestsCoverSharedMemory LABEL source
+  COMMAND ${here}/digests.sh cover ${PROJECT_SOURCE_DIR}/include)
+add_check(Source.TheDigestFollowsTheLayout LABEL source
+  COMMAND ${here}/digests.sh follow ${PROJECT_SOURCE_DIR}/include ${CMAKE_CXX_COMPILER} ${boost_folders})
 foreach(header IN LISTS headers)
   cmake_path(GET header STEM stem)
   add_check(Header.CompilesAlone/${stem} LABEL outside

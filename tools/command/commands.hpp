@@ -91,14 +91,15 @@ inline void clean_one(const PoolFile& pool, bool dry_run) {
   // Any lock means a user, if only one half-way in. Asking takes none that it could run into.
   if (pool.file.is_locked(detail::LivenessLock::name_byte, 0)) return;
   try {
-    pool.check();
+    if (!detail::is_left_by_other_build(pool.identity, pool.file)) pool.check();
   } catch (const Error& error) {
     // Another version may show in some other way that it is alive.
     complain(join({"left alone: ", error.what()}));
     return;
   }
-  const std::string what =
-      join({word(pool.name), " (", text::size(Snapshot::committed_bytes(pool)), ")"});
+  const std::uint64_t bytes = pool.identity.is_of_this_build() ? Snapshot::committed_bytes(pool)
+                                                               : pool.file.committed_bytes();
+  const std::string what = join({word(pool.name), " (", text::size(bytes), ")"});
   if (!dry_run && !detail::named_file::remove_if_unused(pool.file, pool.name)) return;
   print(join({dry_run ? "would remove " : "removed ", what, "\n"}));
 }

@@ -4,7 +4,6 @@
 #include <optional>
 #include <string>
 #include <tensorhop/detail/layout/header.hpp>
-#include <tensorhop/version.hpp>
 
 /// The command line.
 namespace tensorhop::command {
@@ -48,8 +47,7 @@ inline void declare(CLI::App& app, Options& options) {
     require(*end == '\0' && options.watch >= 0.01 && options.watch <= 86'400,
             "--watch takes seconds from 0.01 to 86400, not \"" + text + "\".");
   };
-  const std::string layout = std::to_string(detail::layout_version);
-  app.set_version_flag("--version", "tensorhop " TENSORHOP_VERSION " (pool layout " + layout + ")");
+  app.set_version_flag("--version", detail::pool_stamp().text());
   app.footer(notes)->allow_extras()->require_subcommand(0, 1);
 
   CLI::App* ls = app.add_subcommand("ls", "List this user's pools, live and dead, named or not.");

@@ -99,7 +99,19 @@ TEST(Ls, SaysWhyItCannotReadAPool) {
     const Result result = run({"ls"});
     EXPECT_EQ(result.status, 0);
     EXPECT_TRUE(has(result.out, {"future dead ? ?"}));
-    EXPECT_TRUE(has(result.errors, {"/dev/shm/future has layout version 999"}));
+    EXPECT_TRUE(has(result.errors, {"/dev/shm/future was made by ", detail::pool_stamp().text(),
+                                    " with layout version 999"}));
+  });
+}
+
+TEST(Clean, RemovesADeadPoolOfAnotherBuild) {
+  in_sandbox([] {
+    make_dead_pool("older");
+    const auto file = detail::File::open_regular("/dev/shm/older");
+    const detail::Stamp stamp{detail::pool_stamp().release, 1};
+    ASSERT_EQ(pwrite(file.descriptor(), &stamp, 16, offsetof(detail::Identity, stamp)), 16);
+    EXPECT_TRUE(output({"clean"}).starts_with("removed older ("));
+    EXPECT_FALSE(file_exists("/dev/shm/older"));
   });
 }
 
@@ -167,7 +179,7 @@ TEST(CommandLine, ExplainsWhatIsWrongWithIt) {
     expect(1, "there is no pool", {"show", "/proc/1/fd/0#x"});
     expect(1, "/dev/shm/notes is not a tensorhop pool", {"show", "notes"});
     EXPECT_TRUE(has(output({"show", "--help"}), {"tensorhop show POOL [--watch"}));
-    EXPECT_TRUE(has(output({"--version"}), {"layout ", detail::layout_version}));
+    EXPECT_TRUE(has(output({"--version"}), {detail::pool_stamp().text()}));
   });
 }
 

@@ -7,26 +7,34 @@
 #include <tensorhop/detail/layout/participants.hpp>
 #include <tensorhop/detail/layout/room.hpp>
 #include <tensorhop/detail/layout/seats.hpp>
+#include <tensorhop/detail/layout/stamp.hpp>
 #include <tensorhop/detail/sync/dirty_set.hpp>
 #include <tensorhop/detail/sync/event.hpp>
 
 namespace tensorhop::detail {
 
-/// Raise it with any change to a structure in shared memory, or to a limit.
-inline constexpr std::uint32_t layout_version = 5;
 inline constexpr std::uint64_t pool_magic = 0x504f'4852'534e'4554;  // "TENSRHOP"
 
 /// The start of a pool's file. It is written before anyone can open the pool, and never again.
+/// Other builds read `magic`, `version`, `id` and `stamp`, so those keep their offsets for good.
 struct Identity {
   std::uint64_t magic;
-  std::uint32_t version;  // stays at this offset in every version
+  std::uint32_t version;  // `layout_version`
   std::uint16_t named;
   std::uint16_t lean;  // It has `lean_tables`, and a process maps its payload only on demand.
   std::uint64_t id;
   std::uint64_t capacity;
   std::int64_t allocate_timeout;
+  Stamp stamp;
+
+  [[nodiscard]] bool is_of_this_build() const noexcept {
+    return version == layout_version && stamp == pool_stamp();
+  }
+
+  /// Names the build that wrote it.
+  [[nodiscard]] std::string maker() const;
 };
-static_assert(sizeof(Identity) == 40);
+static_assert(sizeof(Identity) == 56);
 
 /// What the users of a lean pool know of its free pages (mailbox/reserve.hpp). Any value is safe.
 struct ReserveState {
@@ -78,7 +86,7 @@ struct Header {
   CacheGate cache_gates[max_caches];
   ExitsState exits;
 };
-static_assert(sizeof(Header) % cache_line == 0);  // A test pins its size and offsets.
+static_assert(sizeof(Header) % cache_line == 0);
 
 /// The limits that decide how much address space a pool's tables take.
 struct TableSizes {
@@ -140,3 +148,7 @@ struct Layout {
 };
 
 }  // namespace tensorhop::detail
+
+#ifndef TENSORHOP_COMPILED
+#include <tensorhop/detail/layout/stamp_cold.ipp>
+#endif

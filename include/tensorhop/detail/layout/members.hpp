@@ -25,7 +25,7 @@ struct Member {
     return {word >> 16, static_cast<std::uint32_t>(word >> 4) % 4096,
             static_cast<Role>(word >> 3 & 1), static_cast<State>(word >> 1 & 3), (word & 1) != 0};
   }
-  [[nodiscard]] std::uint64_t pack() const noexcept {
+  [[nodiscard]] constexpr std::uint64_t pack() const noexcept {
     return participant << 16 | std::uint64_t{seat} << 4 | static_cast<std::uint64_t>(role) << 3 |
            static_cast<std::uint64_t>(state) << 1 | (counted ? 1U : 0U);
   }

@@ -66,6 +66,8 @@ class SharedText {
   }
 
  private:
+  friend constexpr std::uint64_t pool_digest() noexcept;
+
   Shared<std::uint8_t> size_;
   SharedBytes<max_name_bytes> bytes_;
 };

@@ -16,7 +16,9 @@ struct Mark {
   static Mark unpack(std::uint64_t word) noexcept {
     return {word >> cell_bits, static_cast<std::uint32_t>(word & no_cell)};
   }
-  [[nodiscard]] std::uint64_t pack() const noexcept { return position << cell_bits | cell; }
+  [[nodiscard]] constexpr std::uint64_t pack() const noexcept {
+    return position << cell_bits | cell;
+  }
 };
 
 /// The place of one broadcast message.

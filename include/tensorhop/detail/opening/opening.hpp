@@ -46,11 +46,9 @@ inline void check_identity(const Identity& identity, std::uint64_t file_size,
          {what, file_size == 0 ? " is empty, and so" : "",
           " is not a tensorhop pool. Choose another name, or remove the file."});
   }
-  if (file_size >= offsetof(Identity, named) && identity.version != layout_version) {
-    fail(Errc::incompatible,
-         {what, " has layout version ", identity.version, ", and this program has version ",
-          layout_version, ". Build all its programs with one release of tensorhop, or remove ",
-          "the file if none is running."});
+  if (file_size >= sizeof identity && !identity.is_of_this_build()) {
+    fail_other_build(what, identity.maker(), pool_stamp(),
+                     identity.named != 0 ? ", or remove the file if none is running" : "");
   }
   const bool sane = identity.capacity != 0 && identity.capacity <= max_capacity &&
                     identity.capacity % unit == 0 && identity.lean <= (identity.named == 0 ? 1 : 0);
@@ -63,9 +61,19 @@ inline void check_identity(const Identity& identity, std::uint64_t file_size,
   }
 }
 
-inline Identity read_identity(const File& file, std::string_view what) {
+/// Whether it is a pool that another build has left behind. Builds of one layout version show in
+/// the same way that they are alive, so an upgrade after a crash leaves nothing to clean up.
+inline bool is_left_by_other_build(const Identity& identity, const File& file) {
+  return identity.magic == pool_magic && identity.version == layout_version &&
+         identity.stamp != pool_stamp() && file.size() >= sizeof identity &&
+         !LivenessLock::anyone_alive(file);
+}
+
+/// Empty for a pool that another build has left behind.
+inline std::optional<Identity> read_identity(const File& file, std::string_view what) {
   Identity identity{};
   file.read_start(&identity, sizeof identity);
+  if (is_left_by_other_build(identity, file)) return std::nullopt;
   check_identity(identity, file.size(), what);
   return identity;
 }
@@ -106,7 +114,8 @@ inline AttachmentRef build_pool(File file, const std::string& name, const PoolOp
       lean,
       random_number(),
       options.capacity == 0 ? default_capacity(name) : round_up(options.capacity, unit),
-      options.allocate_timeout.count()};
+      options.allocate_timeout.count(),
+      pool_stamp()};
   file.set_mode(options.mode);
   file.resize(Layout(identity).size);
   AttachmentRef pool(new Attachment(std::move(file), identity, name));
@@ -191,7 +200,7 @@ inline AttachmentRef open_by_path(const std::string& path, std::uint64_t id,
   Identity identity{};
   if (file) file.read_start(&identity, sizeof identity);
   if (identity.magic != pool_magic || identity.id != id) return AttachmentRef();
-  check_identity(identity, file.size(), path);
+  check_identity(identity, file.size(), name.empty() ? "the pool at " + path : pool_label(name));
   AttachmentRef pool = attach(std::move(file), identity, name, FoundBy::descriptor);
   if (pool && maps_payload) pool->region.map_payload();
   return pool;
@@ -237,8 +246,9 @@ inline AttachmentRef open_pool(std::string_view address, std::optional<unsigned>
   const std::string name(address);
   File file = named_file::open(name);
   if (!file) return AttachmentRef();
-  const Identity identity = read_identity(file, named_file::path_of(name));
-  AttachmentRef pool = attach(std::move(file), identity, name, FoundBy::name);
+  const std::optional<Identity> identity = read_identity(file, named_file::path_of(name));
+  if (!identity) return AttachmentRef();
+  AttachmentRef pool = attach(std::move(file), *identity, name, FoundBy::name);
   if (pool) check_openness(pool->region.file(), name, mode);  // A dead one is replaced instead.
   return pool;
 }

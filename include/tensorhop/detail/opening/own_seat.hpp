@@ -23,7 +23,8 @@ inline bool process_is_gone(std::uint64_t number) {
   return pid != 0 && ::kill(pid, 0) != 0 && errno == ESRCH && number == process_number(pid);
 }
 
-/// What `Workers` tells a worker, through its environment.
+/// What `Workers` tells a worker, through its environment. A worker of another build reads it too,
+/// and is refused when it opens the pool. So the form stays, and the descriptor comes first.
 struct Inheritance {
   static constexpr const char* variable = "TENSORHOP_WORKER";
 
@@ -57,9 +58,24 @@ struct Inheritance {
 
   static Inheritance require() {
     if (auto found = find()) return *std::move(found);
+    const char* text = std::getenv(variable);  // NOLINT(concurrency-mt-unsafe)
+    if (text != nullptr && *text != '\0') {
+      fail_other_build(join({"this worker's ", variable, "=", quoted_text(text)}), host_of(text),
+                       pool_stamp());
+    }
     fail(Errc::not_found,
          {"this process was not started by tensorhop::Workers (", variable,
           " is not set). Start it from its host, or use ", ApiName{"Pool::open()"}, "."});
+  }
+
+  /// Names the build of a host whose `text` has another form.
+  static std::string host_of(const char* text) {
+    Identity identity{};
+    const auto descriptor = static_cast<int>(std::strtol(text, nullptr, 10));
+    if (::pread(descriptor, &identity, sizeof identity, 0) > 0 && identity.magic == pool_magic) {
+      return "a host with " + identity.maker();
+    }
+    return "a host of another release";
   }
 };
 

@@ -60,6 +60,8 @@ class Event {
   }
 
  private:
+  friend constexpr std::uint64_t pool_digest() noexcept;
+
   static constexpr std::uint64_t one_sleeper = std::uint64_t{1} << 32;
 
   [[nodiscard]] bool has_sleepers() const noexcept { return word_.load() >= one_sleeper; }
