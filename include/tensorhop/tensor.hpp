@@ -95,7 +95,7 @@ class Tensor {
   [[nodiscard]] std::size_t nbytes() const noexcept { return size() * size_of(dtype()); }
   /// Whether its elements are row-major with no gaps, as `data` and `reshape` need.
   [[nodiscard]] bool is_contiguous() const noexcept { return inside_.contiguous; }
-  /// Whether it may be written to now. Sharing its buffer with another makes it read-only.
+  /// Whether it may be written to now. A send that shares its buffer can change that.
   [[nodiscard]] bool writable() const noexcept { return inside_.may_write(); }
   /// The buffer that it lies in.
   [[nodiscard]] const Buffer& buffer() const noexcept { return inside_.buffer; }

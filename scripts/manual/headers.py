@@ -21,15 +21,15 @@ compiles alone. A failure throws an `Error`, and a word such as `timeout` below 
 A plain verb blocks, and its `try_` twin takes a `Wait`."""
 
 CPP_SECTIONS = {
-    "Pools and buffers": "pool_options pool buffer",
+    "Pools and buffers": "pool pool_options buffer",
     "Tensors": "tensor dtype shape bundle",
     "Messages and channels": "message message_traits channel detail/tensor/received",
     "Broadcasts": "broadcast",
-    "Publications and caches": "publish cache_options cache",
-    "Making calls": "call_options client stream service_stats",
-    "Answering calls": "service_options server",
-    "Worker processes": "worker_options workers",
-    "Batching": "batch_options batcher",
+    "Publications and caches": "publish cache cache_options",
+    "Making calls": "client stream call_options service_stats",
+    "Answering calls": "server service_options",
+    "Worker processes": "workers worker_options",
+    "Batching": "batcher batch_options",
     "Waiting": "wait wait_set",
     "Errors": "error",
     "DLPack": "dlpack",
@@ -212,7 +212,7 @@ def cpp_page() -> Page:
         unplaced -= set(paths)
         files = ", ".join(f"`{path.name}`" for path in paths if path.parent == folder)
         entries = [entry for path in paths for entry in entries_of(parse(path), path)]
-        sections.append(Section(title, f"From {files}:", entries))
+        sections.append(Section(title, f"These are in {files}.", entries))
     for path in folder.glob("*.hpp"):
         if (path in unplaced) == bool(entries_of(parse(path), path)):
             raise SystemExit(f"CPP_SECTIONS must have {path.name} if, and only if, it has names.")

@@ -175,8 +175,8 @@ def is_inherited(name: str, bases: list[str]) -> bool:
 
 
 def marked(text: str) -> str:
-    """Docstrings leave functions and exceptions without the backticks of code."""
-    pattern = r"`[^`]*`|\b([\w.]+\(\w*\)|[A-Z]\w+Error\b|None\b)"
+    """Docstrings leave functions, exceptions and classes without the backticks of code."""
+    pattern = r"`[^`]*`|\b([\w.]+\(\w*\)|[A-Z]\w+Error\b|None\b|(?<=\b[Aa] )[A-Z][a-z]+\b)"
     return re.sub(pattern, lambda found: f"`{found[1]}`" if found[1] else found[0], text)
 
 

@@ -57,8 +57,27 @@ def wrapped(start: str, parameters: list[str], end: str) -> str:
     return f"{start}(\n    " + ",\n    ".join(parameters) + f"\n){end}"
 
 
+def one_line(text: str) -> str:
+    return " ".join(text.split())
+
+
+def item(member: Entry, owner: Entry) -> str:
+    """The start of a field's item: its name, and then its type and its value."""
+    name = re.split(r"::|\.", member.name)[-1]
+    declared, _, value = re.sub(r"\{(\w*)\}$", r" = \1", member.code).partition(" = ")
+    kind = re.sub(rf"^{name}(: |$)| {name}\b(?=[\[\]\d]*$)", "", declared)
+    if not kind or kind.startswith("static"):
+        note = f" = `{value}`" if value else ""
+    elif value and owner.name.endswith(("Options", "Spec", "Descriptor")):
+        note = f" (`{kind}`, by default `{value}`)"
+    else:
+        note = f" (`{kind}`)"
+    return f"- **`{name}`**{note}: "
+
+
 def markdown(page: Page) -> str:
-    names = {entry.name for section in page.sections for entry in section.entries}
+    outer = [entry for section in page.sections for entry in section.entries]
+    names = {entry.name for entry in outer if not entry.code.startswith(("import", "namespace"))}
     blocks: list[str] = []
     anchors: set[str] = set()
     previous: dict[int, str] = {}
@@ -78,20 +97,22 @@ def markdown(page: Page) -> str:
         text = re.sub(r"^(?!- |  )(.+)\n- ", r"\1\n\n- ", text, flags=re.MULTILINE)
         return re.sub(r"^    .*|`([^`]+)`|<", convert, text, flags=re.MULTILINE)
 
-    def heading(level: int, title: str, code: bool) -> None:
-        if level < 4 and slug(title) in anchors:
+    def heading(level: int, title: str) -> None:
+        if level == 4 and slug(title) in map(slug, names):  # as Pool.stats and PoolStats do
+            title += " (method)"
+        if slug(title) == previous.get(level):  # Overloads share a heading.
+            return
+        if slug(title) in anchors:
             raise SystemExit(f"{page.title}: an earlier heading has the anchor of {title}.")
+        previous[level] = slug(title)
         anchors.add(slug(title))
-        blocks.append("#" * level + (f" `{title}`" if code else f" {title}"))
+        blocks.append(f"{'#' * level} {title}")
 
     def add(entry: Entry, level: int, subject: str) -> None:
-        if slug(entry.name) != previous.get(level):  # Overloads share a heading.
-            heading(level, entry.name, True)
-        previous[level] = slug(entry.name)
+        heading(level, f"`{entry.name}`")
         blocks.extend([f"```{page.language}\n{entry.code}\n```", prose(entry.text, subject)])
         fields = [member for member in entry.members if member.is_field]
-        items = [f"- `{each.code}`: {' '.join(each.text.split())}" for each in fields]
-        blocks.append(prose("\n".join(items), subject))
+        blocks.append("\n".join(item(each, entry) + prose(one_line(each.text)) for each in fields))
         for member in entry.members:
             if not member.is_field:
                 add(member, 4, subject)
@@ -100,12 +121,13 @@ def markdown(page: Page) -> str:
         re.split(r"::|\.", each.name)[-1] for each in page.entries() if each.name not in names
     }
     blocks.append("<!-- ./run docs writes this page from the comments in the source. -->")
-    heading(1, page.title, False)
+    heading(1, page.title)
     blocks.append(prose(page.text))
     for section in page.sections:
-        heading(2, section.title, False)
+        heading(2, section.title)
         blocks.append(prose(section.text))
-        blocks.append(", ".join(dict.fromkeys(link(each.name) for each in section.entries)))
-        for entry in section.entries:
+        entries = sorted(section.entries, key=lambda each: each.name.endswith(("Stats", "Status")))
+        blocks.append(", ".join(dict.fromkeys(link(each.name) for each in entries)))
+        for entry in entries:
             add(entry, 3, entry.name)
     return "\n\n".join(block for block in blocks if block) + "\n"
