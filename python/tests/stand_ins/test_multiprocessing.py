@@ -1,7 +1,5 @@
-"""tensorhop.multiprocessing and tensorhop.futures, where they go past CPython's own tests."""
+"""tensorhop.multiprocessing, where it goes past CPython's own tests."""
 
-import asyncio
-import concurrent.futures
 import itertools
 import multiprocessing
 import os
@@ -16,7 +14,6 @@ from support import PATIENCE, address, open_pidfd, python, run, started, wait_fo
 
 import tensorhop as hop
 import tensorhop.multiprocessing as mp
-from tensorhop.futures import ProcessPoolExecutor
 
 LARGE = 1 << 16
 methods = pytest.mark.parametrize("method", ["spawn", "fork", "forkserver"])
@@ -376,25 +373,14 @@ def test_a_queue_can_be_waited_on_with_pipes():
     assert not mp.connection.wait([box._reader], 0)
 
 
-@methods
-def test_the_executor_serves_asyncio_and_as_completed(method, pool):
-    async def main(executor):
-        return await asyncio.get_running_loop().run_in_executor(executor, np.ones, LARGE)
-
-    with ProcessPoolExecutor(2, multiprocessing.get_context(method), pool=pool) as executor:
-        array, futures = np.zeros(LARGE), []
-        for number in range(8):
-            array[:] = number
-            futures.append(executor.submit(double_in_place, array=array))
-        done = concurrent.futures.as_completed(futures, PATIENCE)
-        assert sorted(future.result()[-1] for future in done) == list(range(0, 16, 2))
-        assert asyncio.run(main(executor)).sum() == LARGE
-        assert [len(each) for each in executor.map(head, [array] * 3)] == [4] * 3
-    assert pool.stats().buffers >= 8
-
-
-def test_the_executor_breaks_on_a_death():
-    with ProcessPoolExecutor(1, mp.get_context("fork")) as executor:
-        future = executor.submit(die_at, 3)
-        with pytest.raises(concurrent.futures.process.BrokenProcessPool):
-            future.result(PATIENCE)
+@pytest.mark.parametrize("verb", ["imap", "imap_unordered"])
+def test_an_input_may_wait_for_a_result_of_its_own_map(verb):
+    feedback, got = queue.SimpleQueue(), []
+    feedback.put(-1)
+    with mp.Pool(2, context="fork") as workers:
+        results = getattr(workers, verb)(abs, iter(feedback.get, None))
+        for _ in range(5):
+            got.append(results.next(PATIENCE))
+            feedback.put(-2 * got[-1])
+        feedback.put(None)
+        assert [*got, *results] == [1, 2, 4, 8, 16, 32]
