@@ -56,6 +56,23 @@ TEST(Batcher, SendsTheModelOnlyTheRowsThatItHasNotSeen) {
   EXPECT_TRUE(eventually([&] { return static_cast<bool>(is_empty(desk.pool)); }));
 }
 
+TEST(Batcher, GivesEachRowTheParametersOfItsBatch) {
+  Desk desk({.max_rows = 2});
+  auto future = desk.client.submit(numbers(desk, {1, 2, 3, 4}), {.timeout = patience()});
+  for (int batch = 0; batch < 2; ++batch) {
+    auto call = desk.next();
+    Bundle reply = std::move(call.request());
+    if (values_of(reply.at("x")) == Values{3, 4}) {
+      reply.add(hop::Tensor::from_strings(desk.pool, "tensorhop.parameters", {R"({"a":1})"}));
+    }
+    call.reply(std::move(reply));
+  }
+  const Bundle reply = future.get();
+  EXPECT_EQ(values_of(reply.at("x")), (Values{1, 2, 3, 4}));
+  EXPECT_EQ(texts_of(reply.at("tensorhop.parameters")),
+            (Texts{"{}", "{}", R"({"a":1})", R"({"a":1})"}));
+}
+
 TEST(Batcher, TellsCachedRowsApartByNameShapeAndEachString) {
   Desk desk({.cache_bytes = mib});
   const hop::Tensor pair = desk.x({1, 2});

@@ -12,6 +12,10 @@ namespace tensorhop::detail {
 /// The tensor in which Python sends the pickle of an `object` message.
 inline constexpr std::string_view pickle_name = "tensorhop.object";
 
+/// The tensor in which a reply has a JSON object about itself as a whole. The gateway puts the
+/// parameters of a remote response there.
+inline constexpr std::string_view parameters_name = "tensorhop.parameters";
+
 /// The names in one option that the model is not yet known to have. One thread at a time uses it.
 class DoubtfulNames {
  public:

@@ -95,7 +95,8 @@ class BatchRequest {
 
  private:
   Bundle put_together(const Room& room) {
-    const std::vector<Bundle> shares = std::exchange(shares_, {});
+    std::vector<Bundle> shares = std::exchange(shares_, {});
+    complete_parameters(shares, room);
     const std::string kind = kind_of(shares.front(), {});
     std::vector<const Bundle*> all;
     for (const Bundle& share : shares) {

@@ -240,6 +240,33 @@ inline bool is_trimmed(const Tensor& output, const Measure& measure, const Batch
          std::find(options.trim.begin(), options.trim.end(), output.name()) != options.trim.end();
 }
 
+/// Whether an output holds the parameters of a whole batch, which then go to each of its rows.
+inline bool is_for_all_rows(const Tensor& output) {
+  return output.name() == parameters_name && output.dtype() == DType::string && output.size() == 1;
+}
+
+inline Tensor parameters_for(std::size_t rows, std::string_view json, const Room& room) {
+  Tensor made;
+  View& view = Access::inside(made);
+  view.name.assign(parameters_name);
+  view.dtype = DType::string;
+  view.shape = {static_cast<std::int64_t>(rows)};
+  static_cast<void>(view.measure());
+  write_strings(
+      view, [&](std::size_t) { return json; }, room);
+  return made;
+}
+
+/// A model may give parameters for only some parts of a request. The others get an empty object.
+inline void complete_parameters(std::vector<Bundle>& shares, const Room& room) {
+  const auto has_them = [](const Bundle& share) { return share.contains(parameters_name); };
+  if (std::ranges::none_of(shares, has_them)) return;
+  for (Bundle& share : shares) {
+    if (has_them(share) || share.empty()) continue;
+    share.add(parameters_for(extent_of(*share.begin(), 0), "{}", room));
+  }
+}
+
 /// Throws `remote` unless the model's answer can be shared out.
 inline void check_output(const Bundle& output, const Measure& batch, const BatchOptions& options,
                          std::string_view model) {
@@ -248,6 +275,7 @@ inline void check_output(const Bundle& output, const Measure& batch, const Batch
                                "return a dict of tensors."});
   }
   for (const Tensor& tensor : output) {
+    if (is_for_all_rows(tensor)) continue;
     const auto refuse = [&](Pieces why) {
       fail(Errc::remote, {model, " gave the output ", Access::inside(tensor).text(), join(why)});
     };
@@ -268,6 +296,10 @@ inline Bundle share_of(const Bundle& output, std::size_t first_row, const Measur
                        const BatchOptions& options, const Room& room) {
   Bundle share;
   for (const Tensor& tensor : output) {
+    if (is_for_all_rows(tensor)) {
+      share.add(parameters_for(own.rows, tensor.string_at(0), room));
+      continue;
+    }
     Tensor rows = slice_of(tensor, 0, first_row, own.rows);
     if (is_trimmed(tensor, own, options)) rows = slice_of(rows, 1, 0, own.extent);
     if (alone || !is_own(tensor) || !rows.is_contiguous()) {
