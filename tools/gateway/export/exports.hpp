@@ -30,6 +30,13 @@ struct Exports {
   Intake intake;
 };
 
+/// Takes a response's parameters out of the reply, unless the request asks for them as an output.
+inline Json choose_parameters(const Outline& request, Bundle& reply) {
+  const bool as_output =
+      std::ranges::count(request.outputs, parameters_name, &WantedOutput::name) != 0;
+  return as_output ? Json() : take_out_parameters(reply);
+}
+
 /// The outputs that the request asked for. A stream's items need not all have the same tensors.
 inline Bundle choose_outputs(const Outline& request, Bundle reply, bool for_stream) {
   if (request.outputs.empty()) return reply;

@@ -157,23 +157,28 @@ class HttpSession {
     while (!reply.try_wait(look_up_every)) {
       if (!is_wanted()) throw Broken("the client has gone");  // Dropping the future cancels.
     }
-    return {write(request, choose_outputs(request, reply.get(), false), unread)};
+    return {write(request, reply.get(), unread)};
   }
 
-  Body write(const Outline& request, const Bundle& outputs, Budget::Charge& unread) const {
+  Body write(const Outline& request, Bundle reply, Budget::Charge& unread) const {
+    Json head = Json::object();
+    head["model_name"] = request.model;
+    head["model_version"] = "1";
+    if (!request.id.empty()) head["id"] = request.id;
+    std::size_t most = 0;
+    if (Json parameters = choose_parameters(request, reply); !parameters.empty()) {
+      most = parameters.dump().size();
+      head["parameters"] = std::move(parameters);
+    }
+    const Bundle outputs = choose_outputs(request, std::move(reply), false);
     const auto is_binary = [&](const Tensor& tensor) {
       const auto wanted = std::ranges::find(request.outputs, tensor.name(), &WantedOutput::name);
       return wanted == request.outputs.end() ? request.wants_binary
                                              : wanted->binary.value_or(request.wants_binary);
     };
     JsonWriter writer(exports_.lender, options_.max_message);
-    std::size_t most = 0;
     for (const Tensor& tensor : outputs) most += writer.most_bytes(tensor, is_binary(tensor));
     unread = charge(Budget::reply_bytes, std::min(most, options_.max_message));
-    Json head = Json::object();
-    head["model_name"] = request.model;
-    head["model_version"] = "1";
-    if (!request.id.empty()) head["id"] = request.id;
     return std::move(writer).write(head, "outputs", outputs, is_binary);
   }
 

@@ -65,6 +65,10 @@ struct Rpc {
   /// The outputs that the request asked for, as a message.
   [[nodiscard]] Outgoing respond(const Outline& request, inference::ModelInferResponse head,
                                  Bundle reply, bool for_stream) const {
+    const Json parameters = choose_parameters(request, reply);
+    for (const auto& item : parameters.items()) {
+      set_parameter((*head.mutable_parameters())[item.key()], item.value());
+    }
     reply = choose_outputs(request, std::move(reply), for_stream);
     Outgoing out{Writer(exports.lender, exports.options.max_message)
                      .response(std::move(head), reply, for_stream),

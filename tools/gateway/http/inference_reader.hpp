@@ -68,6 +68,8 @@ class InferenceReader {
       }
       bundle.add(std::move(parts[index].tensor));
     }
+    with_room(is_wanted,
+              [&] { return outline_.parameters.try_add_to(bundle, pool, look_up_every); });
     return bundle;
   }
 

@@ -165,19 +165,23 @@ class JsonParser {
 
   Given read_value(Value& value) {
     const std::string_view token = token_of(value);
-    if (token[0] == '"') return read_text(value, max_parameter_bytes, "a parameter");
+    if (token[0] == '"') return read_text(value, longest_parameter(request_), "a parameter");
     if (token == "true" || token == "false") return token == "true";
     if (const auto whole = parse_exactly<std::int64_t>(token)) return *whole;
     if (const auto large = parse_exactly<std::uint64_t>(token)) return *large;
     const bool is_integer = token.find_first_not_of("-0123456789") == token.npos;
     if (const auto real = parse_exactly<double>(token); real && !is_integer) return *real;
-    return {};
+    if (request_) return {};
+    // The protocol has no lists or objects here, but some servers give them. They become text.
+    const std::string_view json = simdjson::to_json_string(value);
+    check_length(json.size(), longest_parameter(request_), "a parameter");
+    return std::string(json.substr(0, json.find_last_not_of(blanks) + 1));
   }
 
   template <class Visit>
   void each_parameter(Value& parameters, Visit visit) {
     each_field(object_in(parameters, "parameters"), [&](std::string_view key, Value value) {
-      if (is_null(value) || (!request_ && key != "binary_data_size")) return;
+      if (is_null(value)) return;
       check_length(key.size(), max_parameter_bytes, "a parameter's name");
       visit(std::string(key), read_value(value));
     });
@@ -186,18 +190,18 @@ class JsonParser {
   void read_message() {
     bool has_list = false;
     const auto take = [&](const std::string& key, Given value) {
-      take_parameter(out_, key, std::move(value));
+      request_ ? take_parameter(out_, key, std::move(value)) : out_.parameters.take(key, value);
     };
     const auto visit = [&](std::string_view key, Value& value) {
       if (key == list()) {
         has_list = true;
         each_item(value, key, [&](Value item) { read_tensor(item, add_tensor(out_.tensors)); });
+      } else if (key == "parameters") {
+        each_parameter(value, take);
       } else if (!request_) {
         return;
       } else if (key == "outputs") {
         each_item(value, key, [&](Value item) { read_output(item, add_tensor(out_.outputs)); });
-      } else if (key == "parameters") {
-        each_parameter(value, take);
       } else if (key == "id") {
         out_.id = read_text(value, max_id, "the request's id");
       } else {
@@ -210,7 +214,7 @@ class JsonParser {
   }
 
   void read_output(Value& description, WantedOutput& output) {
-    TensorParameters parameters(out_);
+    TensorParameters parameters(out_, request_);
     const auto take = [&](const std::string& key, Given value) {
       if (key == "binary_data") output.binary = count_in(key, value) != 0;
       parameters.take(key, std::move(value));
@@ -224,7 +228,7 @@ class JsonParser {
   }
 
   void read_tensor(Value& description, TensorOutline& tensor) {
-    TensorParameters parameters(out_);
+    TensorParameters parameters(out_, request_);
     std::optional<std::string> datatype;
     std::optional<std::uint64_t> raw_size;
     std::optional<Data> data;

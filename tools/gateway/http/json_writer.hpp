@@ -1,15 +1,12 @@
 #pragma once
 
-#include <nlohmann/json.hpp>
-
 #include "http/elements.hpp"
 #include "http/message.hpp"
+#include "protocol/response_parameters.hpp"
 #include "protocol/writer.hpp"
 
 /// Messages and tensors to the body of an HTTP message.
 namespace tensorhop::gateway {
-
-using Json = nlohmann::json;
 
 inline Body body_of(const std::string& text, const char* type) {
   return {{grpc::Slice(text)}, text.size(), type};

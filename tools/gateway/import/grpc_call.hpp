@@ -90,10 +90,7 @@ class GrpcCall final : public RemoteCall {
     head.set_id(trace.id);
     for (const auto& [name, value] : parameters()) {
       inference::InferParameter& to = (*head.mutable_parameters())[name];
-      if (const auto* flag = std::get_if<bool>(&value)) to.set_bool_param(*flag);
-      if (const auto* whole = std::get_if<std::int64_t>(&value)) to.set_int64_param(*whole);
-      if (const auto* real = std::get_if<double>(&value)) to.set_double_param(*real);
-      if (const auto* string = std::get_if<std::string>(&value)) to.set_string_param(*string);
+      std::visit([&](const auto& given) { set_parameter(to, given); }, value);
     }
     return head;
   }
@@ -113,6 +110,7 @@ class GrpcCall final : public RemoteCall {
   void unpack(void (GrpcCall::*next)()) {
     imports_.intake.unpack(imports_.loop, reply_, [self = self(), next] {
       self->failure_ = self->reply_.failure;
+      self->fit(self->reply_.bundle);
       (self.get()->*next)();
     });
   }
@@ -152,8 +150,7 @@ class GrpcCall final : public RemoteCall {
     }
     if (failure_) return finish_stream();
     pause_ = first_pause;
-    if (!item.is_final) return unpack(&GrpcCall::write_item);
-    item.tensors.empty() ? finish_stream() : unpack(&GrpcCall::finish_stream);
+    unpack(item.is_final ? &GrpcCall::finish_stream : &GrpcCall::write_item);
   }
 
   /// While the caller's window is full nothing more is read, which holds the remote handler back.

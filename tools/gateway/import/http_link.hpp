@@ -197,6 +197,7 @@ class HttpCall final : public RemoteCall {
     if (!trace.traceparent.empty()) fields_ = "traceparent: " + trace.traceparent + "\r\n";
     void* tag = imports_.loop.then([this, self = shared_from_this()](bool) {
       failure_ = std::move(refusal_);
+      fit(reply_);
       end(std::move(reply_));
     });
     try {

@@ -34,6 +34,8 @@ struct Errand {
   const RemoteModel& model;
   /// The model takes only sequences, and this key has none open there.
   bool opens_sequence = false;
+  /// Takes out of a reply what the service must not give. It runs on the loop.
+  std::function<void(Bundle&)> fit;
   /// It runs once, on the loop.
   std::function<void(Ending)> on_end;
 };
@@ -47,6 +49,7 @@ class RemoteCall : public std::enable_shared_from_this<RemoteCall> {
         model_(errand.model),
         call_(std::move(errand.call)),
         opens_sequence_(errand.opens_sequence),
+        fit_(std::move(errand.fit)),
         on_end_(std::move(errand.on_end)) {}
   virtual ~RemoteCall() = default;
 
@@ -114,6 +117,10 @@ class RemoteCall : public std::enable_shared_from_this<RemoteCall> {
     return all;
   }
 
+  void fit(Bundle& reply) {
+    succeeds([&] { fit_(reply); });
+  }
+
   /// Gives the caller `failure_`, or the reply. A stream may end without one.
   void end(std::optional<Bundle> reply) {
     on_cancel_.reset();
@@ -156,6 +163,7 @@ class RemoteCall : public std::enable_shared_from_this<RemoteCall> {
   }
 
   bool opens_sequence_;
+  std::function<void(Bundle&)> fit_;
   std::function<void(Ending)> on_end_;
   std::optional<std::stop_callback<std::function<void()>>> on_cancel_;
 };

@@ -180,6 +180,8 @@ class Remotes {
       if (config.max_batch_size() > 0) spec.shape.push_back(-1);
       spec.shape.insert(spec.shape.end(), tensor.dims().begin(), tensor.dims().end());
       if constexpr (requires { tensor.optional(); }) spec.optional = tensor.optional();
+      if (spec.name == parameters_name)
+        spec.optional = true;  // The protocol has no optional output.
     }
     return specs;
   }

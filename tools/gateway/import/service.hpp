@@ -99,10 +99,25 @@ class ImportedService {
   void start(Position entry) {
     const Remotes::Way way = given_up_ ? Remotes::Way() : remotes_.route(entry->key);
     Errand errand{*std::move(entry->waiting), model_, way.opens_sequence,
+                  [this](Bundle& reply) { fit(reply); },
                   [this, entry](Ending ending) { end(entry, ending); }};
     entry->call = way.link ? way.link->make_call(std::move(errand))
                            : std::make_shared<RemoteCall>(imports_, std::move(errand));
     entry->call->start();
+  }
+
+  /// Local servers may have declared the service's outputs, and a further one would fail the call.
+  void fit(Bundle& reply) {
+    if (!reply.contains(parameters_name)) return;
+    const std::vector<TensorSpec> declared = onlooker_.outputs();
+    if (declared.empty() || std::ranges::count(declared, parameters_name, &TensorSpec::name) != 0)
+      return;
+    reply = without_parameters(reply);
+    if (std::exchange(has_left_out_, true)) return;
+    report(text("remote model \"", model_.name,
+                "\" gives parameters, for which the outputs of service \"", model_.service,
+                "\" have no place. To get them, declare the optional output \"", parameters_name,
+                "\" as string[-1]."));
   }
 
   void end(Position entry, Ending ending) {
@@ -121,7 +136,7 @@ class ImportedService {
   Imports& imports_;
   const RemoteModel& model_;
   Remotes remotes_;
-  Client<Bundle, Bundle> onlooker_;  // for the service's statistics
+  Client<Bundle, Bundle> onlooker_;  // for the service's statistics and its outputs
   ServiceOptions signature_;
   std::list<Door> servers_;
   std::list<Entry> calls_;
@@ -129,6 +144,7 @@ class ImportedService {
   std::size_t bytes_ = 0;
   std::size_t remote_servers_ = 1;
   bool has_rivals_ = false;
+  bool has_left_out_ = false;
   bool stopping_ = false;
   bool given_up_ = false;
 };

@@ -7,6 +7,7 @@
 
 #include "protocol/datatypes.hpp"
 #include "protocol/limits.hpp"
+#include "protocol/response_parameters.hpp"
 
 /// What the first pass over an inference request or response finds, in protobuf or in JSON. It
 /// takes memory that the limits bound, whatever the message says. The second pass copies the
@@ -97,6 +98,9 @@ struct Outline {
   std::size_t parameter_bytes = 0;
   bool wants_empty_final = false;
   bool wants_binary = false;
+
+  // Of a response:
+  ResponseParameters parameters;
 
   // Of a stream's response:
   bool is_final = false;

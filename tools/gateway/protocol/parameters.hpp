@@ -10,9 +10,6 @@
 /// A request's parameters, id and `traceparent`, and the `CallOptions` that they stand for.
 namespace tensorhop::gateway {
 
-/// A parameter's value. It is unsigned only if it does not fit the signed type.
-using Given = std::variant<std::monostate, bool, std::int64_t, std::uint64_t, double, std::string>;
-
 /// The protocol takes the integer 0 for no sequence, so this text stands for the key 0.
 inline constexpr std::string_view id_of_key_0 = "tensorhop-key-0";
 
@@ -37,6 +34,10 @@ inline std::uint64_t count_in(std::string_view key, const Given& value) {
     return static_cast<std::uint64_t>(*real);
   }
   refuse(Errc::invalid_argument, "the parameter \"", key, "\" must be an integer, 0 or more.");
+}
+
+inline std::size_t longest_parameter(bool of_request) {
+  return of_request ? max_parameter_bytes : max_response_parameter_bytes;
 }
 
 inline void count_parameter(Outline& request, std::size_t bytes) {
@@ -99,12 +100,14 @@ inline void take_parameter(Outline& request, const std::string& key, Given value
   }
 }
 
-/// The parameters of one input or output of a request. They may come before its name.
+/// The parameters of one input or output. They may come before its name.
 class TensorParameters {
  public:
-  explicit TensorParameters(Outline& request) : request_(request) {}
+  TensorParameters(Outline& message, bool of_request)
+      : message_(message), of_request_(of_request) {}
 
   void take(const std::string& key, Given value) {
+    if (!of_request_) return given_back_.take(key, value);
     if (key.starts_with("shared_memory_")) refuse_shared_memory();
     if (key == "classification") {
       refuse(Errc::incompatible, "the gateway lacks Triton's classification extension. Ask for ",
@@ -112,21 +115,24 @@ class TensorParameters {
     }
     // These two are about HTTP's framing, and some clients send them over gRPC as well.
     if (key == "binary_data" || key == "binary_data_size") return;
-    keep_parameter(request_, found_, key, std::move(value));
+    keep_parameter(message_, found_, key, std::move(value));
   }
 
-  /// Makes them the request's own, with names such as "inputs/image/content_type".
+  /// Makes them the message's own, with names such as "inputs/image/content_type".
   void pass_on(const char* list, const std::string& tensor) {
+    message_.parameters.take_from(tensor, given_back_);
     for (auto& [key, value] : found_) {
       const std::string prefix = text(list, "/", tensor, "/");
-      count_parameter(request_, prefix.size());
-      request_.options.parameters.insert_or_assign(prefix + key, std::move(value));
+      count_parameter(message_, prefix.size());
+      message_.options.parameters.insert_or_assign(prefix + key, std::move(value));
     }
   }
 
  private:
-  Outline& request_;
+  Outline& message_;
+  bool of_request_;
   Parameters found_;
+  ResponseParameters given_back_;
 };
 
 /// A call has one trace, and a request may have both of these. A parameter cannot take the other,

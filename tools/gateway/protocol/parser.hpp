@@ -77,10 +77,7 @@ class Parser {
       if (field.is(2, WireType::varint)) value = whole;
       if (field.is(4, WireType::fixed64)) value = std::bit_cast<double>(field.value);
       if (field.is(5, WireType::varint)) value = whole >= 0 ? Given(whole) : Given(field.value);
-      // A response's long texts are of no use to the gateway.
-      if (field.is(3) && (request_ || field.value <= max_name)) {
-        value = read_text(field, max_parameter_bytes, "a parameter");
-      }
+      if (field.is(3)) value = read_text(field, longest_parameter(request_), "a parameter");
     };
     in_.each(entry.end, [&](const Field& field) {
       if (field.is(1)) key = read_text(field, max_parameter_bytes, "a parameter's name");
@@ -95,6 +92,7 @@ class Parser {
     if (key == "triton_final_response") out_.is_final = count_in(key, value) != 0;
     const auto* label = std::get_if<std::string>(&value);
     if (key == label_key && label != nullptr) out_.label = *label;
+    out_.parameters.take(key, value);
   }
 
   void read_parameter(const Field& entry, TensorParameters& into) {
@@ -103,7 +101,7 @@ class Parser {
   }
 
   void read_output(const Field& output, std::string& name) {
-    TensorParameters parameters(out_);
+    TensorParameters parameters(out_, request_);
     in_.each(output.end, [&](const Field& field) {
       if (field.is(1)) name = read_text(field, max_name, "an output's name");
       if (field.is(2)) read_parameter(field, parameters);
@@ -114,7 +112,7 @@ class Parser {
   void read_tensor(const Field& description, TensorOutline& tensor) {
     tensor.place = {in_.position(), description.end};
     std::string datatype;
-    TensorParameters parameters(out_);
+    TensorParameters parameters(out_, request_);
     const auto add_axis = [&](std::uint64_t bits) {
       tensor.add_axis(static_cast<std::int64_t>(bits));
     };
@@ -122,7 +120,7 @@ class Parser {
       if (field.is(1)) tensor.name = read_text(field, max_name, "a tensor's name");
       if (field.is(2)) datatype = in_.string(field, max_name, "a datatype");
       if (field.number == 3) in_.each_number(field, WireType::varint, add_axis);
-      if (field.is(4) && request_) read_parameter(field, parameters);
+      if (field.is(4)) read_parameter(field, parameters);
       if (field.is(5)) in_.each(field.end, [&](const Field& run) { count_typed(run, tensor); });
     });
     tensor.set_type(datatype);

@@ -24,6 +24,7 @@ class Unpacker {
       bundle.add(*std::move(made));
       descriptions += tensor.name.size() + 64 + 16 * tensor.shape.size();
     }
+    if (!outline.parameters.try_add_to(bundle, pool)) return std::nullopt;
     // Sending a bundle with a long description takes room too, and would wait for it.
     if (descriptions > 256 && !unpacker.has_room(descriptions)) return std::nullopt;
     return bundle;

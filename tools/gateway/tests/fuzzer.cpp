@@ -73,6 +73,9 @@ void try_input(const Pool& pool, std::uint8_t choice, const std::string& bytes) 
     Parser::parse(message, kind, outline);
     require(outline.pool_bytes <= 9 * bytes.size(), "a short message asks for much memory");
     bundle = Unpacker::unpack(message, outline, pool).value();
+    if (!outline.parameters.empty()) {
+      require(!take_out_parameters(bundle).empty(), "parameters do not come out as they went in");
+    }
   } catch (const Error& error) {
     require(error.code() == Errc::invalid_argument || error.code() == Errc::limit_exceeded ||
                 error.code() == Errc::incompatible,

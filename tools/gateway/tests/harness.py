@@ -235,6 +235,16 @@ def as_dict(answer):
     return answer if isinstance(answer, dict) else MessageToDict(answer, True, True)
 
 
+def parameters_of(result):
+    """A response's own, from a client of either protocol."""
+    response = result.get_response()
+    if isinstance(response, dict):
+        return response.get("parameters", {})
+    found = {key: value.ListFields()[0][1] for key, value in response.parameters.items()}
+    found.pop("triton_final_response", None)
+    return found
+
+
 def strings(*texts):
     return np.array(texts, dtype=object)
 

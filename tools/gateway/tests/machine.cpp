@@ -56,6 +56,10 @@ class Machine {
     if (verb == "call") return call(word, first, second);
     if (verb == "serve") {
       serve(word);
+    } else if (verb == "batch") {  // The service "batched", with batches of that many rows.
+      const hop::BatchOptions options{.max_rows = static_cast<std::size_t>(first),
+                                      .cache_bytes = static_cast<std::size_t>(second)};
+      batchers_.emplace_back(pool_, "batched", word, options);
     } else if (verb == "map") {
       threads_.emplace_back([=, this](const std::stop_token& stop) { map(word, first, stop); });
     } else if (verb == "fill") {
@@ -90,6 +94,10 @@ class Machine {
     if (model == "declared") {
       options.inputs = {{"x", DType::float32, {-1, 4}}};
       options.outputs = options.inputs;
+    }
+    if (model == "remarks") {
+      options.outputs = {{"x", DType::float32, {-1, 4}},
+                         {"tensorhop.parameters", DType::string, {-1}, true}};
     }
     if (model == "fixed") {
       options.inputs = {{"x", DType::float32, {-1, 4}}, {"scale", DType::float32, {1}, true}};
@@ -221,6 +229,7 @@ class Machine {
   hop::Pool pool_;
   Counters counters_;
   std::vector<hop::Buffer> ballast_;
+  std::list<hop::Batcher> batchers_;
   std::list<std::jthread> threads_;
 };
 

@@ -14,10 +14,13 @@ class Scale(MLModel):
         y = NumpyCodec.encode_output("y", x * getattr(payload.parameters, "scale", 1))
         seen = [self.version, payload.id, payload.parameters.headers.get("traceparent", "")]
         outputs = [y, StringCodec.encode_output("seen", seen)]
-        return InferenceResponse(model_name=self.name, outputs=outputs)
+        note = getattr(payload.parameters, "note", None)
+        parameters = {"content_type": "np"} | ({"note": note} if note else {})
+        return InferenceResponse(model_name=self.name, outputs=outputs, parameters=parameters)
 
     async def predict_stream(self, payloads):
         payload = await anext(payloads)
         for row in NumpyCodec.decode_input(payload.inputs[0]):
             outputs = [NumpyCodec.encode_output("y", row)]
-            yield InferenceResponse(model_name=self.name, outputs=outputs)
+            parameters = {"note": "one"} if row.item() == 1 else None
+            yield InferenceResponse(model_name=self.name, outputs=outputs, parameters=parameters)

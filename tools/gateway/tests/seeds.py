@@ -28,6 +28,8 @@ requests = [
 ]
 response = service_pb2.ModelInferResponse(outputs=typed)
 response.parameters["triton_final_response"].bool_param = True
+response.parameters["score"].double_param = 0.5
+response.outputs[0].parameters["unit"].string_param = "m"
 item = service_pb2.ModelStreamInferResponse(error_message="no", infer_response=response)
 
 seeds = [b"\0" + message for message in requests]
@@ -50,7 +52,8 @@ streams = [
     b'POST /v2/repository/index HTTP/1.1\r\nContent-Length: 14\r\n\r\n{"ready":true}',
 ]
 reply = b"HTTP/1.1 200 OK\r\n\r\n"
-reply += b'{"a":[{}],"outputs":[{"name":"","datatype":"FP16","shape":[],"data":1}]}'
+reply += b'{"a":[{}],"parameters":{"p":[1],"q":"r"},'
+reply += b'"outputs":[{"name":"","datatype":"FP16","shape":[],"data":1}]}'
 over_http = [b"\x80" + stream for stream in streams] + [b"\x82" + reply]
 over_http += [b"\x81" + body for body in [*bodies, binary + b"\0\1\2\1\0\0\0a"]]
 

@@ -13,7 +13,7 @@ import grpc
 import numpy as np
 import pytest
 from google.protobuf.json_format import MessageToDict
-from harness import World, eventually, inputs, refusal, tensor
+from harness import World, eventually, inputs, parameters_of, refusal, tensor
 from test_calls import TRACEPARENT
 from test_grpc import start_stream
 from tritonclient.grpc import model_config_pb2, service_pb2, service_pb2_grpc
@@ -72,6 +72,9 @@ def test_mlserver_can_be_imported(world, mlserver, way):
         result = client.infer(service, inputs(x=x), request_id="r1", **options)
         assert result.as_numpy("y").tolist() == (5 * x).tolist()
         assert result.as_numpy("seen").ravel().tolist() == [version, b"r1", TRACEPARENT.encode()]
+        assert len(result.get_response().outputs) == 2 and parameters_of(result) == {}
+    noted = client.infer("new", inputs(x=x), parameters={"note": "hi"})
+    assert parameters_of(noted) == {"note": "hi"}
     text = refusal(client.infer, "new", inputs(x=x - 1))
     assert text.startswith("INVALID_ARGUMENT") and "x is negative" in text
     assert refusal(client.infer, "absent", inputs(x=x)).startswith("NOT_FOUND")
@@ -82,7 +85,9 @@ def test_mlservers_bare_stream_gives_its_items(world, mlserver):
     receive = start_stream(client)
     sent = inputs(x=np.arange(3).reshape(3, 1))
     client.async_stream_infer("scale", sent, enable_empty_final_response=True)
-    assert [receive().as_numpy("y").item() for _ in range(3)] == [0, 1, 2]
+    items = [receive() for _ in range(3)]
+    assert [item.as_numpy("y").item() for item in items] == [0, 1, 2]
+    assert [parameters_of(item) for item in items] == [{}, {"note": "one"}, {}]
     assert receive().get_response().parameters["triton_final_response"].bool_param
 
 
@@ -132,6 +137,13 @@ class Mock(service_pb2_grpc.GRPCInferenceServiceServicer):
             outputs=[tensor("INT16", result, int_contents=[-3, 4])]
         )
 
+    def post(self, model, body):
+        result = self.infer(model, body.get("parameters", {}))
+        if isinstance(result, tuple):
+            return result[1], {"error": result[2]}
+        output = {"name": "x", "datatype": "INT16", "shape": result, "data": [-3, 4]}
+        return 200, {"outputs": [output], "more": [{}]}
+
     def serve_grpc(self, world):
         server = grpc.server(ThreadPoolExecutor(2), options=[("grpc.so_reuseport", 0)])
         service_pb2_grpc.add_GRPCInferenceServiceServicer_to_server(self, server)
@@ -158,11 +170,7 @@ class Mock(service_pb2_grpc.GRPCInferenceServiceServicer):
 
             def do_POST(self):
                 body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-                result = mock.infer(self.path.split("/")[3], body.get("parameters", {}))
-                if isinstance(result, tuple):
-                    return self.reply(result[1], {"error": result[2]})
-                output = {"name": "x", "datatype": "INT16", "shape": result, "data": [-3, 4]}
-                return self.reply(200, {"outputs": [output], "more": [{}]})
+                self.reply(*mock.post(self.path.split("/")[3], body))
 
         server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
