@@ -21,6 +21,11 @@ from .._pickling.functions import ByValue
 from .pool import Pool
 
 
+def name_of(function: Callable[[Pool], object]) -> str:
+    """Short enough for a label."""
+    return str(getattr(getattr(function, "func", function), "__name__", ""))[:63]
+
+
 def command_for(pool: Pool, function: Callable[[Pool], object], owner: object) -> list[str]:
     """The function stays published for as long as `owner` lasts, since a worker may restart."""
     had_method = multiprocessing.get_start_method(allow_none=True) is not None
@@ -60,4 +65,5 @@ def run() -> None:
     multiprocessing.spawn.prepare(pickle.loads(published["setting"]))
     function = pickle.loads(published["function"])
     del process._inheriting, published
+    pool.set_label(name_of(function))  # Its command line is like that of every other.
     function(pool)

@@ -16,7 +16,7 @@ from .._base.mixins import Closing
 from .._base.signals import SIGNAL_POLL
 from .pool import Pool
 from .unattended import finish_before_a_stop
-from .worker_functions import command_for
+from .worker_functions import command_for, name_of
 
 
 def _interruptibly(work: Callable[[], None], cancel: Callable[[], None] | None = None) -> None:
@@ -194,7 +194,7 @@ class Workers(Host):
         environment, on_exit = given["environment"], given["on_exit"]
         owner = _Owner()
         if callable(command):
-            label = label or getattr(getattr(command, "func", command), "__name__", "")
+            label = label or name_of(command)
             command = command_for(self._pool, command, owner)
         if isinstance(command, str | os.PathLike):
             raise InvalidArgumentError(

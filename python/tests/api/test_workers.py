@@ -102,3 +102,12 @@ def test_workers_outlive_the_thread_that_started_them(pool: hop.Pool) -> None:
     thread.join()
     with held[0]:
         assert hop.Client(pool, "service").call({})["who"].tolist() == [0, 1]
+
+
+def test_a_function_names_its_worker_in_the_pools_figures(pool: hop.Pool) -> None:
+    def denoise(pool):
+        hop.Server(pool, "service").serve(dict)
+
+    with hop.Workers(pool, denoise):
+        lines = [line for line in pool.metrics().splitlines() if "_participant_info{" in line]
+    assert sum('label="denoise"' in line for line in lines) == 1
