@@ -108,6 +108,16 @@ void endings(const hop::Pool& pool) {
   poll(scores, source.get_token());
 }
 
+void two_producers(const hop::Pool& pool) {
+  for (int worker = 0; worker < 2; ++worker) {
+    hop::Producer<int> results(pool, "results", {.producers = 2});
+    results.send(worker);
+    results.close();
+  }
+  hop::Consumer<int> results(pool, "results");
+  while (auto result = results.receive()) std::cout << "from worker " << *result << '\n';
+}
+
 void weights(const hop::Pool& pool) {
   hop::Tensor loaded(pool, "weights", hop::DType::float32, {384, 384});
   std::ranges::fill(loaded.data<float>(), 0.5F);
@@ -144,6 +154,7 @@ int main() {
   messages(pool);
   fan_out(pool);
   endings(pool);
+  two_producers(pool);
   weights(pool);
   caching(pool);
   at_a_path("/dev/shm/tour-" + std::to_string(getpid()));

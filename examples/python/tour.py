@@ -64,6 +64,14 @@ def endings(pool: hop.Pool) -> None:
     poll(scores)
 
 
+def two_producers(pool: hop.Pool) -> None:
+    for worker in range(2):
+        results = hop.Producer(pool, "results", producers=2)
+        results.send(worker)
+        results.close()
+    print([result.tolist() for result in hop.Consumer(pool, "results")])
+
+
 def weights(pool: hop.Pool) -> None:
     loaded = np.full((384, 384), 0.5, np.float32)
     hop.publish(pool, "encoder", loaded)
@@ -89,6 +97,7 @@ bundles(pool)
 messages(pool)
 fan_out(pool)
 endings(pool)
+two_producers(pool)
 weights(pool)
 caching(pool)
 at_a_path(f"/dev/shm/tour-{os.getpid()}")

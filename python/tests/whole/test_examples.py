@@ -14,7 +14,8 @@ OUTPUTS = {
     "frames.py": "0.0\n1.0\n2.0\n3.0\n",
     "services.py": "hello cat\nhello dog\n0\n1\n2\nhello!\nx\n",
     "tour.py": "grid (6, 2) 11.0\na dog\n42 (384,)\nFalse\nnothing yet\ngot 7\n"
-    "the producer left without closing\nthe stream has ended\n0.5\ncached 0.25\n1 at the path\n",
+    "the producer left without closing\nthe stream has ended\n[0, 1]\n0.5\ncached 0.25\n"
+    "1 at the path\n",
 }
 
 
