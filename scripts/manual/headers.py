@@ -18,7 +18,8 @@ CPP_INTRODUCTION = """\
 Every name is in the namespace `tensorhop`, and nothing in `tensorhop::detail` is public.
 `<tensorhop/tensorhop.hpp>` includes all but `dlpack.hpp` and `cuda.hpp`, and each header also
 compiles alone. A failure throws an `Error`, and a word such as `timeout` below is its `Errc`.
-A plain verb blocks, and its `try_` twin takes a `Wait`."""
+A plain verb blocks, and its `try_` twin takes a `Wait`.
+[The limits](limits.md) have a page of their own."""
 
 CPP_SECTIONS = {
     "Pools and buffers": "pool pool_options buffer",

@@ -16,7 +16,8 @@ from pages import ROOT, Entry, Page, Section, wrapped
 INTRODUCTION = """\
 Every name is in the package `tensorhop`, which the manual imports as `hop`. Times are in seconds,
 and None is no limit. A `timeout` that runs out raises TimeoutError, unless its function says
-otherwise. Every exception below derives from `Error`."""
+otherwise. Every exception below derives from `Error`.
+[The limits](limits.md) have a page of their own."""
 
 # A section has the names of `__all__` that are defined in these modules, or are named here.
 SECTIONS = {
