@@ -49,6 +49,7 @@ struct MailboxHead {
   std::uint64_t pool, serial;            // the pool's id or 0, and the keeper's byte
   Shared<Owner> keeper;
   Shared<bool> polled, in_doubt;
+  Shared<std::uint32_t> written;    // how much of the log's mapped front has pages for good
   Shared<std::uint64_t> held_back;  // messages that a sender has yet to put, for `tensorhop show`
   SharedBytes<64> label;
   std::array<Shared<std::uint64_t>, 8192> taken;  // the last tag that each reader took

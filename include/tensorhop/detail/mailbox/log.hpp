@@ -13,10 +13,13 @@ namespace tensorhop::detail {
 /// The state is kept twice, and one store switches to the new one, so a death at any point leaves
 /// it whole. Leases pass to the keeper before a message is added, and from the keeper after it is
 /// removed. So a death can only leave the keeper too many, and `repair` frees those.
+///
+/// The front of the log is mapped, so a queue that is read promptly calls the kernel only to sleep.
+/// Each page of it is first written through the file, where a lack of memory is an error.
 class Log {
  public:
   Log(File file, File bell)
-      : file_(std::move(file)), bell_(std::move(bell)), mapping_(file_, start) {}
+      : file_(std::move(file)), bell_(std::move(bell)), mapping_(file_, start + mapped) {}
 
   static Log create() {
     File file =
@@ -59,6 +62,11 @@ class Log {
     return number >= __atomic_load_n(&state().removed, __ATOMIC_SEQ_CST);
   }
 
+  /// Whether so many more bytes would have lain in the mapped front a moment ago. Nor does this.
+  [[nodiscard]] bool has_quick_room(std::uint64_t bytes) const noexcept {
+    return __atomic_load_n(&state().end, __ATOMIC_SEQ_CST) + bytes <= mapped;
+  }
+
   // The rest needs the mutex.
 
   [[nodiscard]] const LogState& state() const noexcept {
@@ -82,7 +90,7 @@ class Log {
                             std::span<const std::string_view> pieces) const {
     LogState next = state();
     const std::uint64_t end = next.end + envelope.size();
-    if (end > start / 2 && start + end > file_size_limit()) return false;
+    if (end > mapped && start + end > file_size_limit()) return false;
     head().reached.store(std::max(head().reached.load(), end));
     std::array<char, 512> front;  // NOLINT(cppcoreguidelines-pro-type-member-init)
     std::uint64_t at = next.end;
@@ -118,7 +126,11 @@ class Log {
   }
 
   void read(void* to, std::uint64_t size, std::uint64_t at) const {
-    transfer(file_, static_cast<char*>(to), size, start + at, ::pread);
+    if (const std::byte* from = in_front(at, size)) {
+      std::memcpy(to, from, size);
+    } else {
+      transfer(file_, static_cast<char*>(to), size, start + at, ::pread);
+    }
   }
 
   /// Reads the message at an offset, without its enclosures' bytes. `bytes` may be null.
@@ -220,7 +232,14 @@ class Log {
  private:
   static constexpr std::uint64_t start = std::uint64_t{128} << 10;
   static constexpr std::uint64_t kept = std::uint64_t{256} << 10;
-  static_assert(sizeof(MailboxHead) <= start);
+  static constexpr std::uint64_t mapped = std::uint64_t{64} << 10;
+  static_assert(sizeof(MailboxHead) <= start && mapped <= kept);
+
+  /// Null unless the range is mapped and has pages.
+  [[nodiscard]] std::byte* in_front(std::uint64_t at, std::uint64_t size) const noexcept {
+    const std::uint64_t written = std::min<std::uint64_t>(head().written.load(), mapped);
+    return at <= written && size <= written - at ? mapping_.data() + start + at : nullptr;
+  }
 
   void ring() const noexcept {
     if (!head().polled.load()) return;
@@ -235,8 +254,12 @@ class Log {
   }
 
   void write(const void* from, std::uint64_t size, std::uint64_t at) const {
+    if (std::byte* to = in_front(at, size)) return write_shared(to, from, size);
     transfer(file_, static_cast<const char*>(from), size, start + at, ::pwrite);
     step();
+    if (const std::uint64_t written = head().written.load(); at <= written && written < mapped) {
+      head().written.store(static_cast<std::uint32_t>(std::min(at + size, mapped)));
+    }
   }
 
   File file_;

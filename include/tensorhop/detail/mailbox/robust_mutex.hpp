@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 
+#include <tensorhop/detail/os/cpu.hpp>
 #include <tensorhop/detail/sync/deadline.hpp>
 
 namespace tensorhop::detail {
@@ -27,6 +28,11 @@ class alignas(cache_line) RobustMutex {
   /// If its new holder dies too, the next one also has it from the dead.
   [[nodiscard]] Taken lock(nanoseconds limit) noexcept {
     int error = ::pthread_mutex_trylock(&mutex_);
+    // It is mostly held for less time than a sleep costs.
+    for (int spins = 64; error == EBUSY && spins != 0; --spins) {
+      relax();
+      error = ::pthread_mutex_trylock(&mutex_);
+    }
     if (error == EBUSY && limit != over) {
       const timespec end = to_timespec(std::chrono::system_clock::now().time_since_epoch() + limit);
       error = ::pthread_mutex_timedlock(&mutex_, &end);
