@@ -15,7 +15,8 @@ using hop::detail::MailboxHead;
 static_assert(offsetof(MailboxHead, arrived) == 64 && offsetof(MailboxHead, states) == 112 &&
               offsetof(MailboxHead, current) == 208 && offsetof(MailboxHead, max_count) == 216 &&
               offsetof(MailboxHead, pool) == 248 && offsetof(MailboxHead, keeper) == 264 &&
-              offsetof(MailboxHead, polled) == 272 && offsetof(MailboxHead, taken) == 352);
+              offsetof(MailboxHead, polled) == 272 && offsetof(MailboxHead, written) == 276 &&
+              offsetof(MailboxHead, taken) == 352);
 static_assert(offsetof(hop::detail::Enclosure, lease) == 16 &&
               offsetof(hop::detail::Envelope, enclosures) == 16 &&
               offsetof(hop::detail::LogState, count) == 16);
@@ -113,6 +114,10 @@ using Tags = std::vector<std::uint64_t>;
 
 CRASH_TEST(CrashMailbox, Put, .unnoticed = true) {
   const Letters letters(stage.pool);
+  // After this, the first letter is written through the mapping, and the second through the file.
+  letters.put(stage.pool, Note::make(stage.pool, 8));
+  EXPECT_EQ(letters.drain(stage.pool), Tags({8}));
+  EXPECT_NE(letters.head().written.load(), 0U);
   stage.play(
       [&] {
         const hop::Pool pool = stage.open();
@@ -268,6 +273,7 @@ CRASH_TEST(CrashMailbox, Shed, .unnoticed = true) {
   lean->header().reserve.since.store(0);  // as if a warm spell had passed
   EXPECT_FALSE(hop::detail::shed(*lean));
   EXPECT_LE(lean->region.file().committed_bytes(), cold_reserve);
+  EXPECT_GE(lean->region.file().committed_bytes(), hop::detail::spared_front - (2 << 20));
   EXPECT_EQ(*Enclosed::copied_from(lean->region.file(), kept.value().place(), 1).heap(), 'x');
   EXPECT_EQ(lean->region.payload(), nullptr);
 }

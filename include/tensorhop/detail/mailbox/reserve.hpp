@@ -11,6 +11,7 @@
 namespace tensorhop::detail {
 
 inline constexpr std::uint64_t cold_reserve = 16 << 20;
+inline constexpr std::uint64_t spared_front = 12 << 20;   // A trim leaves this much of the reserve.
 inline constexpr std::uint64_t warm_reserve = 128 << 20;  // or as much as is in use
 inline constexpr nanoseconds warm_spell = std::chrono::seconds(2);
 
@@ -44,7 +45,7 @@ inline std::optional<nanoseconds> shed(const Attachment& pool) {
   const auto since = static_cast<std::uint64_t>(state.since.load());
   nanoseconds age(static_cast<std::int64_t>(static_cast<std::uint64_t>(time.count()) - since));
   const bool recent = age > -tick && age < warm_spell;
-  if (recent && pages(committed - cold_reserve / 2) > state.trimmed_to.load()) {
+  if (recent && pages(committed - (cold_reserve - spared_front) / 2) > state.trimmed_to.load()) {
     state.since.store(time.count());
     state.trimmed_to.store(warm);
     age = over;
@@ -78,7 +79,7 @@ inline std::optional<nanoseconds> shed(const Attachment& pool) {
     if (untrimmable(free) < state.untrimmable.load()) state.untrimmable.store(untrimmable(free));
     if (free <= state.untrimmable.load() * Layout::page + reserve(committed - free)) return again;
     if (!file.can_punch()) return std::nullopt;
-    trim_arena(pool, Arena::payload, at_once, true);
+    trim_arena(pool, Arena::payload, at_once, true, spared_front);
   } catch (const Error& error) {
     if (error.code() != Errc::timeout) throw;
     return tick;

@@ -6,9 +6,10 @@
 
 namespace tensorhop::detail {
 
-/// Leases the next free piece of an arena that covers whole granules, from `block` on; else 0.
-/// It needs the pool lock.
-inline BlockId lease_for_trim(const SharedPool& pool, Arena arena, BlockId block) {
+/// Leases the next free piece of an arena that covers whole granules, from `block` on and past
+/// the arena's first `spared` bytes; else 0. It needs the pool lock.
+inline BlockId lease_for_trim(const SharedPool& pool, Arena arena, BlockId block,
+                              std::uint64_t spared) {
   const std::uint64_t granule = pool.region.layout().granule / unit;
   const FreeLists& free_lists = pool.leases.free_lists(arena);
   const std::uint64_t touched = arena == Arena::payload
@@ -18,7 +19,7 @@ inline BlockId lease_for_trim(const SharedPool& pool, Arena arena, BlockId block
   pool.leases.records().walk(block, &Record::next, [&](BlockId id, const Record& record) {
     const std::uint64_t offset = record.offset.load();
     if (record.owner.load() != owner::none) return offset < touched;
-    const std::uint64_t begin = round_up(offset, granule);
+    const std::uint64_t begin = round_up(std::max(offset, spared / unit), granule);
     std::uint64_t end = offset + record.units.load();
     if (end != free_lists.units()) end -= end % granule;
     end = std::min({end, touched, begin + 8 * Region::chunk / unit});
@@ -33,7 +34,7 @@ inline BlockId lease_for_trim(const SharedPool& pool, Arena arena, BlockId block
 /// Gives the pages of free blocks back to the system, a piece at a time and unlocked. Returns their
 /// bytes. If the lock cannot be had it throws `timeout` when `strict`, and otherwise stops.
 inline std::size_t trim_arena(const SharedPool& pool, Arena arena, const Deadline& deadline,
-                              bool strict) {
+                              bool strict, std::uint64_t spared = 0) {
   const LeaseTable& leases = pool.leases;
   std::size_t bytes = 0;
   BlockId piece = 0;
@@ -59,7 +60,8 @@ inline std::size_t trim_arena(const SharedPool& pool, Arena arena, const Deadlin
       const BlockId next =
           lease_for_trim(pool, arena,
                          piece != 0 ? leases.records()[piece].next.load()
-                                    : leases.free_lists(arena).state().first.load());
+                                    : leases.free_lists(arena).state().first.load(),
+                         spared);
       if (piece != 0) leases.release(piece);
       piece = next;
       leases.collect();
