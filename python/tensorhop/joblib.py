@@ -25,6 +25,7 @@ from joblib.externals.loky.backend.process import LokyProcess
 from ._base.errors import ClosedError, PeerLostError
 from ._pickling.functions import ByValue
 from ._process_pool.pool import ProcessPool
+from ._stand_ins.recurring import Unchanging
 
 __all__ = ["TensorhopBackend"]
 
@@ -141,11 +142,16 @@ class TensorhopBackend(_parallel_backends.AutoBatchingMixin, joblib.ParallelBack
             self._pool = self._pool or _Workers(*self._setting)
         return self._pool
 
+    def start_call(self) -> None:
+        """Within a call, loky too sends a large array as it was when it first met that."""
+        self._arrays = Unchanging()
+
     def submit(self, func: Any, callback: Any = None) -> Any:
         # The first call comes again, where the packer looks for what tasks have in common.
         arguments = (_utils._TracebackCapturingWrapper(func), *getattr(func, "items", ())[:1])
         on_error = callback and (lambda error: callback(_as_lokys(error)))
-        return self._get_pool().apply_async(_run, arguments, {}, callback, on_error)
+        with self._arrays.promised():
+            return self._get_pool().apply_async(_run, arguments, {}, callback, on_error)
 
     def retrieve_result_callback(self, out: Any) -> Any:
         return _utils._retrieve_traceback_capturing_wrapped_call(out)

@@ -8,7 +8,7 @@ namespace tensorhop::python {
 
 /// How every `numpy.ndarray` begins.
 struct ArrayFields {
-  static constexpr int writable = 0x400;
+  static constexpr int row_major = 0x1, column_major = 0x2, owns_data = 0x4, writable = 0x400;
 
   PyObject head;
   const std::byte* data;
@@ -37,6 +37,7 @@ class NumPy {
     if (reinterpret_cast<unsigned (*)()>(table[abi_version_slot])() > newest_abi) {
       throw nb::import_error("this NumPy is too new for tensorhop. Install \"numpy<3\".");
     }
+    table_ = table;
     new_array_ = reinterpret_cast<NewArray>(table[new_from_descr_slot]);
     set_base_ = reinterpret_cast<SetBase>(table[set_base_object_slot]);
     for (std::size_t index = 0; index < dtypes_.size(); ++index) {
@@ -65,6 +66,20 @@ class NumPy {
     return array;
   }
 
+  /// An array with memory of its own, and any contents. NumPy has the dtype.
+  [[nodiscard]] nb::object empty(DType dtype, std::span<const std::int64_t> shape,
+                                 bool column_major) const {
+    PyObject* described = Py_NewRef(dtypes_[static_cast<std::size_t>(dtype)]);
+    return owned(new_array_(imports.ndarray.ptr(), described, static_cast<int>(shape.size()),
+                            shape.data(), nullptr, nullptr, column_major ? 1 : 0, nullptr));
+  }
+
+  /// An entry of NumPy's table of functions and objects.
+  template <class Pointer>
+  [[nodiscard]] Pointer slot(std::size_t index) const noexcept {
+    return reinterpret_cast<Pointer>(table_[index]);
+  }
+
  private:
   using NewArray = PyObject* (*)(PyObject* type, PyObject* dtype, int rank,
                                  const std::int64_t* shape, const std::int64_t* steps, void* data,
@@ -76,6 +91,7 @@ class NumPy {
   static constexpr std::size_t new_from_descr_slot = 94;
   static constexpr std::size_t set_base_object_slot = 282;
 
+  void** table_ = nullptr;
   NewArray new_array_ = nullptr;
   SetBase set_base_ = nullptr;
   std::array<PyObject*, spellings.size()> dtypes_{};

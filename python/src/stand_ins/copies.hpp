@@ -77,25 +77,30 @@ class Copies {
  public:
   struct Search {
     std::array<std::uint64_t, 2> keys;
-    bool was_seen = false;
     std::shared_ptr<Whereabouts> whereabouts{};
     std::shared_ptr<Enclosed> bytes{};  // of an equal copy
   };
 
-  Search find(const Chunks& chunks, std::uint64_t origin, const detail::Mailbox& mailbox,
-              Store* store) {
+  /// Bytes that come under the same `promise` as a copy's did are not compared. 0 is no promise.
+  Search find(const Chunks& chunks, std::uint64_t origin, std::uint64_t promise,
+              const detail::Mailbox& mailbox, Store* store) {
     const std::uint64_t fingerprint = chunks.fingerprint();
     Search search{{fingerprint + origin, fingerprint}};
     for (const std::uint64_t key : search.keys) {
       const auto found = table_.find(key);
       if (found == table_.end() || found->second == search.whereabouts) continue;
-      search.was_seen = true;
       search.whereabouts = found->second;
       search.bytes = fetch(*search.whereabouts, mailbox, store);
-      if (search.bytes && is_equal(*search.bytes, chunks, store)) return search;
+      if (!search.bytes || search.bytes->size() != chunks.size()) continue;
+      const bool is_promised = promise != 0 && promise == search.whereabouts->promise;
+      if (!is_promised && !is_equal(*search.bytes, chunks, store)) continue;
+      search.whereabouts->promise = promise;
+      search.whereabouts->is_repeat = true;
+      return search;
     }
     search.bytes.reset();
     search.whereabouts = std::make_shared<Whereabouts>();
+    search.whereabouts->promise = promise;
     return search;
   }
 
@@ -104,8 +109,9 @@ class Copies {
     search.whereabouts->unsent = search.bytes;
     if (table_.size() >= crowd_) {
       std::erase_if(table_, [&](const auto& entry) {
-        const auto& [unsent, queued] = *entry.second;
-        return unsent.expired() && !(queued && mailbox.log().is_queued(queued->number));
+        const auto& where = *entry.second;
+        return where.unsent.expired() &&
+               !(where.queued && mailbox.log().is_queued(where.queued->number));
       });
       crowd_ = 2 * table_.size() + least_crowd;
     }
@@ -127,7 +133,6 @@ class Copies {
   }
 
   static bool is_equal(const Enclosed& bytes, const Chunks& chunks, Store* store) {
-    if (bytes.size() != chunks.size()) return false;
     if (bytes.heap() != nullptr) return chunks.equals(bytes.heap());
     Window window = store->shared_window(bytes);
     const bool equal = window.data() != nullptr && chunks.equals(window.data());

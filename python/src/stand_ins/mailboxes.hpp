@@ -1,6 +1,10 @@
 #pragma once
 
+#include <nanobind/stl/vector.h>
+
 #include "copies.hpp"
+#include "flat_arrays.hpp"
+#include "nursery.hpp"
 
 /// `Mailbox`, with the pool that its messages' arrays lie in.
 namespace tensorhop::python {
@@ -105,19 +109,33 @@ class MailboxHandle {
         detail::File::checked(::fcntl(carrier, F_DUPFD_CLOEXEC, 0), {"cannot pass a queue on"}));
   }
 
-  /// A new value that is open, or None if the pool has no room for it at once.
+  /// A new value that is open, or None if it is not worth mapping or the pool has no room at once.
   nb::object allocate(std::size_t size) {
-    auto [bytes, window] = new_block(store_ ? store_->reach() : nullptr, size);
-    return bytes ? make_object<Memory>(store_, std::move(bytes), std::move(window)) : nb::none();
+    if (!store_ || size < Enclosed::worth_mapping) return nb::none();
+    return open_memory(store_, new_block(store_->reach(), size));
   }
 
-  /// A value with these bytes, which shares its block with an equal one that is waiting. If
-  /// `only_repeats`, it is None for bytes that have not been seen before. A lone chunk that comes
-  /// from `allocate` needs no copy, and is closed.
-  nb::object copy_of(const nb::list& list, std::uint64_t origin, bool only_repeats) {
+  /// The sizes of the arrays in the result that this thread has just packed.
+  void expect(std::vector<std::size_t> sizes) {
+    Nursery::instance().expect(store_, std::move(sizes));
+  }
+
+  /// The bytes for `unflatten`; or None, also for an array that is shared.
+  nb::object flatten(nb::handle array, std::size_t limit) {
+    const ArrayFields& fields = fields_of(array);
+    check_not_moved(array);
+    const bool is_own = (fields.flags & ArrayFields::owns_data) != 0;
+    return !is_own && store_ && store_->find(fields.data) ? nb::none()
+                                                          : python::flatten(fields, limit);
+  }
+
+  /// A value with these bytes, which shares its block with an equal one that is waiting. A lone
+  /// chunk that comes from `allocate` needs no copy, and is closed. A caller that gives one
+  /// `promise` twice says that the bytes are the same.
+  nb::object copy_of(const nb::list& list, std::uint64_t origin, std::uint64_t promise) {
     const Chunks chunks(list);
-    Copies::Search search = copies_.find(chunks, origin, mailbox_, store_.get());
-    if (!search.bytes && (search.was_seen || !only_repeats)) {
+    Copies::Search search = copies_.find(chunks, origin, promise, mailbox_, store_.get());
+    if (!search.bytes) {
       Memory* own = nb::isinstance<Memory>(list[0]) ? nb::inst_ptr<Memory>(list[0]) : nullptr;
       if (own != nullptr && own->is_in_pool() && for_values() != nullptr) {
         own->close();
@@ -127,7 +145,6 @@ class MailboxHandle {
       }
     }
     copies_.file(search, mailbox_);
-    if (!search.bytes) return nb::none();
     nb::object memory = make_object<Memory>(store_, std::move(search.bytes));
     nb::inst_ptr<Memory>(memory)->whereabouts = std::move(search.whereabouts);
     return memory;
@@ -188,7 +205,8 @@ class MailboxHandle {
     return true;
   }
 
-  /// The tag, the bytes and the parts of the first message; or None once the time is up.
+  /// The tag, the bytes and the parts of the first message; or None once the time is up. A
+  /// message with no bytes has its pickle as its last part.
   nb::object get(Timeout timeout, std::optional<std::size_t> reader) {
     detail::Letter letter;
     detail::Attachment* pool = attached();
@@ -206,7 +224,8 @@ class MailboxHandle {
     }
     nb::list parts;
     for (auto& [bytes, is_value] : letter.parts) {
-      parts.append(is_value ? arrive(std::move(bytes))
+      const bool is_pickle = letter.bytes.empty() && parts.size() + 1 == letter.parts.size();
+      parts.append(is_value ? arrive(std::move(bytes), is_pickle)
                             : make_object<SharedMemory>(std::move(bytes).to_buffer()));
     }
     return nb::make_tuple(letter.tag, nb::bytes(letter.bytes.data(), letter.bytes.size()), parts);
@@ -219,7 +238,15 @@ class MailboxHandle {
   }
 
   [[nodiscard]] std::uint64_t size() const { return mailbox_.log().size(); }
-  [[nodiscard]] std::uint64_t backlog() const { return size() + mailbox_.head().held_back.load(); }
+
+  /// Whether so many bytes are better off in a block than in the log. Behind a backlog the log's
+  /// pages are cold, and equal blocks can be shared.
+  [[nodiscard]] bool prefers_block(std::uint64_t bytes) const {
+    constexpr std::uint64_t backlog = 16;
+    return !mailbox_.log().has_quick_room(bytes) ||
+           size() + mailbox_.head().held_back.load() >= backlog;
+  }
+
   void hold_back(std::uint64_t count) const { mailbox_.head().held_back.store(count); }
   void set_label(nb::handle label) const { mailbox_.set_label(from_str(label)); }
 
@@ -277,41 +304,54 @@ class MailboxHandle {
     }
   }
 
-  /// It is null if there is no room.
-  std::pair<std::shared_ptr<Enclosed>, Window> new_block(detail::Attachment* pool,
-                                                         std::size_t size) {
+  /// It is empty if there is no room.
+  static std::optional<Enclosed> new_block(detail::Attachment* pool, std::size_t size) {
     if (pool == nullptr) return {};
     const auto take = [&] { return Enclosed::allocate(*pool, size); };
-    std::optional<Enclosed> block = size >= std::size_t{1} << 20 ? unlocked(take) : take();
-    Window window = block ? store_->shared_window(*block) : Window();
-    if (!block || window.data() == nullptr) return {};
-    window.map_pages();
-    return {std::make_shared<Enclosed>(*std::move(block)), std::move(window)};
+    return size >= std::size_t{1} << 20 ? unlocked(take) : take();
   }
 
   std::shared_ptr<Enclosed> copy(const Chunks& chunks) {
-    auto [bytes, window] = new_block(for_values(), chunks.size());
-    if (!bytes) bytes = std::make_shared<Enclosed>(chunks.size());
-    chunks.copy_to(window.data() != nullptr ? window.data() : bytes->heap());
-    if (store_) store_->keep(std::move(window));
-    return std::move(bytes);
+    std::optional<Enclosed> block = new_block(for_values(), chunks.size());
+    if (Window window = block ? store_->shared_window(*block) : Window();
+        block && window.data() != nullptr) {
+      window.map_pages();
+      chunks.copy_to(window.data());
+      store_->keep(std::move(window));
+      return std::make_shared<Enclosed>(*std::move(block));
+    }
+    auto bytes = std::make_shared<Enclosed>(chunks.size());
+    chunks.copy_to(bytes->heap());
+    return bytes;
   }
 
-  nb::object arrive(Enclosed arrived) {
-    constexpr std::size_t worth_mapping = std::size_t{32} << 10;
+  /// A pickle is only read, and is soon dropped, so any window will do for it.
+  nb::object arrive(Enclosed arrived, bool is_pickle) {
     const std::size_t size = arrived.size();
     auto bytes = std::make_shared<Enclosed>(std::move(arrived));
     if (bytes->heap() != nullptr) return make_object<Memory>(nullptr, std::move(bytes));
-    if (size >= worth_mapping && Memory::may_keep(*store_, size)) {
-      const bool alone = bytes->is_alone();
-      Window window = alone ? store_->shared_window(*bytes) : Window(*bytes, MAP_PRIVATE);
+    if ((is_pickle || size >= Enclosed::worth_mapping) && Memory::may_keep(*store_, size)) {
+      const bool in_place = is_pickle || bytes->is_alone();
+      Window window = in_place ? store_->shared_window(*bytes) : Window(*bytes, MAP_PRIVATE);
       if (window.data() != nullptr) {
-        return make_object<Memory>(store_, std::move(bytes), std::move(window), !alone);
+        return make_object<Memory>(store_, std::move(bytes), std::move(window), !in_place);
       }
     }
-    bytes = std::make_shared<Enclosed>(Enclosed::copied_from(store_->file(), bytes->place(), size));
+    bytes = std::make_shared<Enclosed>(copy_out(*bytes));
     store_->note_dropped(size);
     return make_object<Memory>(nullptr, std::move(bytes));
+  }
+
+  Enclosed copy_out(const Enclosed& block) {
+    const bool is_small = block.size() < Enclosed::worth_mapping;
+    Window window = is_small ? store_->shared_window(block) : Window();
+    if (window.data() == nullptr) {
+      return Enclosed::copied_from(store_->file(), block.place(), block.size());
+    }
+    Enclosed copy(block.size());
+    std::memcpy(copy.heap(), window.data(), block.size());
+    store_->keep(std::move(window));
+    return copy;
   }
 
   detail::Mailbox mailbox_;
@@ -322,6 +362,7 @@ class MailboxHandle {
 inline void bind_mailboxes(Module& module) {
   bind_store(module);
   bind_memory(module);
+  module.def("unflatten", unflatten);
   module.attr("WITHDRAWN") = detail::Envelope::withdrawn;
   Class<MailboxHandle>(module, "Mailbox")
       .def(nb::init<const StoreHandle*, std::uint64_t, std::uint64_t>(), "store"_a.none(),
@@ -331,6 +372,8 @@ inline void bind_mailboxes(Module& module) {
       .def("store", &MailboxHandle::store)
       .def("carry", &MailboxHandle::carry)
       .def("allocate", &MailboxHandle::allocate)
+      .def("expect", &MailboxHandle::expect)
+      .def("flatten", &MailboxHandle::flatten)
       .def("copy_of", &MailboxHandle::copy_of)
       .def("locate", &MailboxHandle::locate)
       .def("share", &MailboxHandle::share)
@@ -338,7 +381,7 @@ inline void bind_mailboxes(Module& module) {
       .def("get", &MailboxHandle::get)
       .def("withdraw", &MailboxHandle::withdraw)
       .def("size", &MailboxHandle::size)
-      .def("backlog", &MailboxHandle::backlog)
+      .def("prefers_block", &MailboxHandle::prefers_block)
       .def("hold_back", &MailboxHandle::hold_back)
       .def("set_label", &MailboxHandle::set_label)
       .def("wait", &MailboxHandle::wait)

@@ -4,10 +4,11 @@
 
 /// The bytes under the arrays that the stand-ins send.
 ///
-/// A value has whole pages of the pool, or the heap's if there is no room. Its receiver maps them
-/// by themselves, so all else takes them for ordinary memory. It writes to them in place if no
-/// other message has the same block, and otherwise to copies that the kernel makes. Just before a
-/// fork all the pages are copied in that way, and the block is released.
+/// A value has a block of the pool, or the heap's memory if there is no room. Its receiver copies a
+/// small one out. A large one has whole pages, which the receiver maps by themselves, so all else
+/// takes them for ordinary memory. It writes to them in place if no other message has the same
+/// block, and otherwise to copies that the kernel makes. Just before a fork all the pages are
+/// copied in that way, and the block is released.
 namespace tensorhop::python {
 
 /// Where a copy that a sender has made can be found again.
@@ -20,6 +21,8 @@ struct Whereabouts {
 
   std::weak_ptr<Enclosed> unsent;
   std::optional<Queued> queued;
+  std::uint64_t promise = 0;  // under which its bytes were last given, if any
+  bool is_repeat = false;     // Whether it has stood for a second value.
 };
 
 /// A value. It is *open* while Python can reach its bytes. Until then, several may have one block.
@@ -149,6 +152,15 @@ nb::object make_object(Arguments&&... arguments) {
   return object;
 }
 
+/// An open value over a new block. It is None if there is no block, or it cannot be mapped.
+inline nb::object open_memory(const std::shared_ptr<Store>& store, std::optional<Enclosed> block) {
+  Window window = block ? store->shared_window(*block) : Window();
+  if (!block || window.data() == nullptr) return nb::none();
+  window.map_pages();
+  return make_object<Memory>(store, std::make_shared<Enclosed>(*std::move(block)),
+                             std::move(window));
+}
+
 /// Another for the same bytes, which are not open and have not been sent.
 inline nb::object another_of(Memory& memory) {
   if (!memory.bytes()) fail(Errc::invalid_argument, {"this value has been sent already."});
@@ -200,6 +212,9 @@ inline void bind_memory(Module& module) {
   bind_bytes<Memory>(module, "Memory")
       .def_prop_ro("nbytes", &Memory::size)
       .def_prop_ro("is_in_pool", &Memory::is_in_pool)
+      .def_prop_ro(
+          "is_repeat",
+          [](const Memory& self) { return self.whereabouts && self.whereabouts->is_repeat; })
       .def("another", another_of);
 }
 

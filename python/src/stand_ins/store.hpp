@@ -1,92 +1,13 @@
 #pragma once
 
 #include <deque>
-#include <tensorhop/detail/mailbox/enclosed.hpp>
 #include <tensorhop/detail/mailbox/reserve.hpp>
 #include <tensorhop/detail/os/thread.hpp>
 
 #include "../api/tensors.hpp"
+#include "window.hpp"
 
 namespace tensorhop::python {
-
-using detail::Enclosed;
-
-/// A mapping of one block's pages. It is empty if the system refused.
-class Window {
- public:
-  Window() noexcept = default;
-
-  /// A large one starts as far into a huge page as its block does, so that it gets the pool's.
-  Window(const Enclosed& block, int flags)
-      : place_(block.place()), size_(detail::round_up(block.size(), detail::page_size())) {
-    const std::size_t slack = size_ >= detail::max_alignment ? detail::max_alignment : 0;
-    void* range = slack == 0 ? nullptr
-                             : ::mmap(nullptr, size_ + slack, PROT_NONE,
-                                      MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-    if (range == MAP_FAILED) return;
-    char* start = static_cast<char*>(range);
-    if (slack != 0) {
-      const std::size_t before = (place_ - reinterpret_cast<std::uintptr_t>(range)) % slack;
-      if (before != 0) ::munmap(start, before);
-      start += before;
-      ::munmap(start + size_, slack - before);
-    }
-    data_ = map(block, start, flags);
-    if (data_ == nullptr && start != nullptr) ::munmap(start, size_);
-  }
-
-  Window(Window&& other) noexcept { *this = std::move(other); }
-  Window& operator=(Window&& other) noexcept {
-    std::swap(data_, other.data_);
-    std::swap(place_, other.place_);
-    std::swap(size_, other.size_);
-    return *this;
-  }
-  ~Window() {
-    if (data_ != nullptr) ::munmap(data_, size_);
-  }
-
-  [[nodiscard]] char* data() const noexcept { return data_; }
-  [[nodiscard]] std::size_t size() const noexcept { return size_; }
-  [[nodiscard]] bool shows(std::uint64_t place, std::size_t size) const noexcept {
-    return place == place_ && size <= size_ && size_ - size < detail::page_size();
-  }
-
-  /// Before writing. A read maps the pages around it too, where a write would fault for each.
-  void map_pages() const noexcept {
-    constexpr std::size_t fault_around = std::size_t{64} << 10;
-    for (std::size_t at = 0; at < size_; at += fault_around) {
-      [[maybe_unused]] const char seen = *static_cast<const volatile char*>(data_ + at);
-    }
-  }
-
-  /// From now on, writes go to pages of this process's own. Returns whether that worked.
-  [[nodiscard]] bool make_private(const Enclosed& block) const {
-    return map(block, data_, MAP_PRIVATE) != nullptr;
-  }
-
-  /// Has the kernel copy each page of a private one, after which it no longer needs its block. No
-  /// write of another thread's is lost meanwhile.
-  void copy_pages() const noexcept {
-    constexpr int populate_write = 23;  // MADV_POPULATE_WRITE, from Linux 5.14
-    ::madvise(data_, size_, populate_write);
-    for (std::size_t at = 0, page = detail::page_size(); at < size_; at += page) {
-      __atomic_fetch_or(static_cast<volatile char*>(data_ + at), 0, __ATOMIC_RELAXED);
-    }
-  }
-
- private:
-  char* map(const Enclosed& block, char* at, int flags) const {
-    void* pages = ::mmap(at, size_, PROT_READ | PROT_WRITE,
-                         flags | MAP_NORESERVE | (at != nullptr ? MAP_FIXED : 0),
-                         block.pool().region.file().descriptor(), static_cast<off_t>(place_));
-    return pages == MAP_FAILED ? nullptr : static_cast<char*>(pages);
-  }
-
-  char* data_ = nullptr;
-  std::uint64_t place_ = 0;
-  std::size_t size_ = 0;
-};
 
 /// One pool as the stand-ins of this process use it. A child joins the pool only once it has a use
 /// for it. It needs the GIL.
@@ -173,13 +94,13 @@ class Store {
 
   /// Blocks recur, so a few shared windows are kept for the next value in their place.
   Window shared_window(const Enclosed& block) {
-    const auto found = std::ranges::find_if(idle_, [&, place = block.place()](const Window& each) {
-      return each.shows(place, block.size());
-    });
+    const auto found = std::ranges::find_if(
+        idle_, [range = Window::range_for(block)](const Window& each) { return each.maps(range); });
     if (found == idle_.end()) return {block, MAP_SHARED};
     Window window = std::move(*found);
     idle_.erase(found);
     idle_bytes_ -= window.size();
+    window.show(block);
     return window;
   }
 

@@ -28,6 +28,8 @@ _TOKEN = bytearray(1)
 _SMALL_STORAGE = 4096
 _MAP_NORESERVE = 0x4000
 _BITS = {1: "i1", 2: "i2", 4: "i4", 8: "i8", 16: "c16"}
+# PyTorch's dtypes that every version of `from_numpy` gives back.
+_NUMPYS = {f"torch.{each.name}": each.str for each in map(np.dtype, "?Bbhilefd")}
 
 
 def _is_inline(buffer: pickle.PickleBuffer) -> bool:
@@ -78,6 +80,9 @@ class ArrayPickler:
         self.is_reusable = True
         """False once PyTorch has shared something, which only one receiver may then take."""
         self._storages: dict[int, _Views | None] = {}  # by address; None for one that went whole
+        self._fillers: dict[
+            int, Any
+        ] = {}  # the tensors that stand for their storages, by their ids
 
     def dumper(self) -> Callable[..., list[list[Any]]]:
         """A function that pickles each of its arguments, in chunks.
@@ -93,16 +98,17 @@ class ArrayPickler:
             pickles = []
             for value in values:
                 pickler.dump(value)
-                pickles.append(chunks[:])
+                pickles.append(chunks.copy())
                 chunks.clear()
             pickler.memo = {}  # Clearing it would take as long as it has ever been.
-            self._storages.clear()
+            if self._storages:
+                self._storages, self._fillers = {}, {}
             return pickles
 
         return dump_each
 
     def add_reducers(self, table: dict[type, Any]) -> None:
-        table.setdefault(np.ndarray, self._any_array)
+        table.setdefault(np.ndarray, self.any_array)
         table[Tensor] = self.tensor
         torch = sys.modules.get("torch")
         if torch is not None:
@@ -121,7 +127,7 @@ class ArrayPickler:
     def tensor(self, tensor: Tensor) -> Reduction:
         raise NotImplementedError
 
-    def _any_array(self, array: NDArray[Any]) -> Any:
+    def any_array(self, array: NDArray[Any]) -> Any:
         dtype = array.dtype
         known = dtype.isbuiltin or dtype.kind in "biufcmMSUV"
         if dtype.hasobject or not dtype.itemsize or not known:
@@ -137,6 +143,8 @@ class ArrayPickler:
         return getattr(sys.modules["torch"].multiprocessing.reductions, reducer)(value)
 
     def _torch_storage(self, storage: Any) -> Any:
+        if id(storage) in self._fillers:
+            return _storage_of, (self._fillers[id(storage)][0],)
         on_cpu = storage.device.type == "cpu"
         if (self.keeps_shared_tensors and storage.is_shared()) if on_cpu else self.is_standard:
             return self._by_torch("reduce_storage", storage)
@@ -147,6 +155,24 @@ class ArrayPickler:
         elements = Elements(storage, address, "u1", (storage.nbytes(),), None)
         return _storage_from, (np.asarray(elements), views)
 
+    def _filler(self, torch: Any, tensor: Any) -> Reduction | None:
+        """Most tensors are plain and fill their storages, so that an array says all about them."""
+        dtype, storage = _NUMPYS.get(str(tensor.dtype)), tensor.untyped_storage()
+        address, shape = storage.data_ptr(), tuple(tensor.shape)
+        is_plain = dtype and type(tensor) is torch.Tensor and not tensor.requires_grad
+        if (
+            not (is_plain and 0 < storage.nbytes() == tensor.nbytes and tensor.is_contiguous())
+            or 1 in shape  # The stride of such an axis may be anything.
+            or tensor.is_neg()
+            or address in self._storages
+            or (self.keeps_shared_tensors and storage.is_shared())
+        ):
+            return None
+        self._storages[address], self._fillers[id(storage)] = None, (tensor, storage)
+        array = np.asarray(Elements(storage, address, str(dtype), shape, None))
+        # What `multiprocessing` delivers cannot be resized either.
+        return _from_numpy if self.is_standard else _as_torch, (array,)
+
     def _torch_tensor(self, tensor: Any) -> Any:
         torch = sys.modules["torch"]
         if not tensor.is_cpu or not tensor.is_leaf or tensor.is_quantized:
@@ -155,6 +181,8 @@ class ArrayPickler:
             return self._by_torch("reduce_tensor", tensor)
         if tensor.layout is not torch.strided or tensor.is_nested:
             return torch.multiprocessing.reductions.reduce_tensor(tensor)
+        if (reduction := self._filler(torch, tensor)) is not None:
+            return reduction
         kind = (type(tensor), tensor.dtype, tensor.requires_grad)
         if tensor.is_conj() or tensor.is_neg():
             tensor = tensor.detach().resolve_conj().resolve_neg()
@@ -240,10 +268,14 @@ def _array_from(data: bytes, dtype: Any, shape: tuple[int, ...], order: Any) -> 
     return np.ndarray(shape, dtype, data, order=order).copy(order)
 
 
-def _as_torch(array: NDArray[Any]) -> Any:
+def _from_numpy(array: NDArray[Any]) -> Any:
     import torch
 
-    tensor = torch.from_numpy(array)
+    return torch.from_numpy(array)
+
+
+def _as_torch(array: NDArray[Any]) -> Any:
+    tensor = _from_numpy(array)
     return tensor.clone() if array.flags.owndata else tensor  # A clone can be resized.
 
 
@@ -252,6 +284,10 @@ def _storage_from(array: NDArray[Any], views: _Views | None) -> Any:
     if views is not None:
         views.move_to(storage)
     return storage
+
+
+def _storage_of(tensor: Any) -> Any:
+    return tensor.untyped_storage()
 
 
 def _finish(tensor: Any, kind: Any, requires_grad: bool) -> Any:

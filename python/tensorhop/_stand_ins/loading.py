@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from .lines import Line
-from .values import LARGE_ARRAY, Pickled
+from .values import Pickled
 
 WORKER = "torch.utils.data._utils.worker"
 
@@ -62,7 +62,7 @@ def _stack(torch: Any, line: Line, batch: Sequence[Any], *, collate_fn_map: Any 
         collate = torch.utils.data._utils.collate
         return collate.collate_tensor_fn(batch, collate_fn_map=collate_fn_map)
     size = len(batch) * first.numel() * first.element_size()
-    block = line.mailbox.allocate(size) if size >= LARGE_ARRAY else None
+    block = line.mailbox.allocate(size)
     shape = (len(batch), *first.shape)
     if block is None:
         out = torch.empty(shape, dtype=first.dtype, device="cpu")
@@ -81,12 +81,12 @@ def _stack_arrays(
     alike = all(
         type(each) is np.ndarray and each.dtype is dtype and each.shape == shape for each in batch
     )
-    size = len(batch) * first.nbytes
-    usual = alike and shape and dtype.isbuiltin == 1 and dtype.char in "?bBhilefdFD"
-    block = line.mailbox.allocate(size) if usual and size >= LARGE_ARRAY else None
-    if block is None:
+    if not (
+        alike and shape and first.size and dtype.isbuiltin == 1 and dtype.char in "?bBhilefdFD"
+    ):
         collate = torch.utils.data._utils.collate
         return collate.collate_numpy_array_fn(batch, collate_fn_map=collate_fn_map)
+    block = line.mailbox.allocate(len(batch) * first.nbytes)
     out: Any = np.ndarray((len(batch), *shape), dtype, block)
     np.concatenate(batch, out=out.reshape(-1, *shape[1:]))
     return torch.from_numpy(out)

@@ -1,38 +1,30 @@
 """Values as the stand-ins pack them: a pickle, and a *part* for each large array.
 
-A part is a copy, which the receiver then uses in place. Messages that wait with equal bytes share
-one. A long pickle is a part too. What successive messages have in common is pickled first and by
-itself, so that its bytes do not depend on the rest.
+A part is a copy, which the receiver uses in place if it is worth mapping. Messages that wait with
+equal bytes share one. A long pickle is a part too. What successive messages have in common is
+pickled first and by itself, so that its bytes do not depend on the rest.
 """
 
 from __future__ import annotations
 
 import copyreg
-import functools
-import io
 import pickle
 import sys
 from multiprocessing import resource_sharer
 from multiprocessing.reduction import ForkingPickler
-from types import BuiltinFunctionType, FunctionType, MethodType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from .._base.arrays import same
-from .._core import Mailbox, Memory, SharedMemory, Tensor
+from .._core import Mailbox, Memory, SharedMemory, Tensor, unflatten
 from .._pickling.reducers import ArrayPickler, Dialect, Reduction, inline, order_of, spelling
+from .recurring import ATOMS, WORTH_SHARING, Recurring, promise_for
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-LARGE_ARRAY = 32 << 10
-_LONG_PICKLE = 64 << 10
-_WORTH_SHARING = 4 << 10  # for a pickle that recurs in a backlog
-_BACKLOG = 16
-_PATIENCE = 64  # After this many short messages, no more is expected to be common.
-_ATOMS = frozenset([int, float, bool, type(None)])
-_NAMED = frozenset([type, FunctionType, BuiltinFunctionType])
+_LARGE_ARRAY = 32 << 10
 
 _sharer: Any = resource_sharer._resource_sharer  # type: ignore[attr-defined]
 _registered = (copyreg.dispatch_table, ForkingPickler._extra_reducers)  # type: ignore[attr-defined]
@@ -74,9 +66,34 @@ def load(data: bytes, parts: list[Any]) -> Any:
     return pickle.loads(data or parts[-1], buffers=parts)  # A long pickle is the last part.
 
 
+class _Pickles:
+    """A file that lends an unpickler one whole pickle at a time, with no copy."""
+
+    def __init__(self) -> None:
+        self.rest = memoryview(b"")
+
+    def peek(self, _: int) -> memoryview:
+        return self.rest
+
+    def read(self, count: int) -> memoryview:
+        taken, self.rest = self.rest[:count], self.rest[count:]
+        return taken
+
+    def readline(self) -> bytes:
+        raise pickle.UnpicklingError("a pickle in a queue is cut short")
+
+
 def _load_last(pickles: list[Any], parts: list[Any]) -> Any:
-    unpickler = pickle.Unpickler(io.BytesIO(b"".join(pickles)), buffers=parts)
-    return [unpickler.load() for _ in pickles][-1]
+    file: Any = _Pickles()
+    unpickler = pickle.Unpickler(file, buffers=parts)
+    for each in pickles:
+        file.rest = memoryview(each)
+        value = unpickler.load()
+    return value
+
+
+def _unflatten(flat: bytes) -> NDArray[Any]:
+    return unflatten(flat)  # The extension's own functions cannot be pickled.
 
 
 def _view(memory: Any, shape: Any, dtype: Any, offset: int, strides: Any, writable: bool) -> Any:
@@ -101,6 +118,8 @@ class _ValuePickler(ArrayPickler):
         self._mailbox = mailbox
         self.moved: set[int] | None = None
         """The ids of the blocks that go with no copy; None if none may."""
+        self.sizes: list[int] = []
+        """Those of its large arrays, where blocks may move."""
 
     def add_reducers(self, table: dict[type, Any]) -> None:
         super().add_reducers(table)
@@ -110,10 +129,16 @@ class _ValuePickler(ArrayPickler):
         found = self._mailbox.locate(array)
         return found is not None and type(found[0]) is SharedMemory
 
+    def any_array(self, array: NDArray[Any]) -> Any:
+        flat = self._mailbox.flatten(array, _LARGE_ARRAY)
+        return super().any_array(array) if flat is None else (_unflatten, (flat,))
+
     def array(self, array: NDArray[Any]) -> Reduction:
         if not array.size:
             return inline(array)
         shape, dtype, order = array.shape, spelling(array.dtype), order_of(array)
+        if self.moved is not None and array.nbytes >= _LARGE_ARRAY:
+            self.sizes.append(array.nbytes)
         if (found := self._mailbox.locate(array)) is not None:
             memory, offset = found
             if isinstance(memory, SharedMemory):
@@ -123,13 +148,14 @@ class _ValuePickler(ArrayPickler):
             if whole and self.moved is not None and id(memory) not in self.moved:
                 self.moved.add(id(memory))
                 return _whole, (self.take(memory), shape, dtype, order)
-        if array.nbytes < LARGE_ARRAY:
+        if array.nbytes < _LARGE_ARRAY:
             return inline(array)
         dense: Any = array
         if not array.flags.forc:
             dense = self._mailbox.allocate(array.nbytes) or bytearray(array.nbytes)
             np.copyto(_whole(dense, shape, array.dtype, order), array, casting="no")
-        copy = self._mailbox.copy_of([dense], getattr(array.base, "address", id(array)), False)
+        origin = getattr(array.base, "address", id(array))
+        copy = self._mailbox.copy_of([dense], origin, promise_for(array))
         return _whole, (self.take(copy), shape, dtype, order)
 
     def tensor(self, tensor: Tensor) -> Reduction:
@@ -146,52 +172,69 @@ class Packer:
     def __init__(self, mailbox: Mailbox, dialect: Dialect) -> None:
         self._mailbox = mailbox
         self.dialect = dialect
-        # The members of the last long value, by id, with their pickles' lengths where known.
-        self._members: dict[int, int] = {}
-        self._patience = 0
+        self._recurring = Recurring()
+        self._result_sizes: list[int] = []
         self._idle: list[tuple[_ValuePickler, Any, Any]] = []  # Making one is slow.
 
     def pack(self, value: Any, *, may_move: bool = False) -> Pickled:
         """Takes a copy of the value. With `may_move`, drop the value and then call copy_kept()."""
-        if type(value) in _ATOMS or _is_trifle(value):
+        kind = type(value)
+        if kind in ATOMS or ((kind is str or kind is bytes) and len(value) < WORTH_SHARING):
             return Pickled(pickle.dumps(value, 5), [])
-        descriptors = _sharer._key
-        common = self._common(value) if self._patience else ()
-        pickles, parts, is_reusable = self._dump(may_move, *common, value)
-        is_reusable = is_reusable and descriptors == _sharer._key
-        last = pickles.pop()
-        if not self._patience and len(last) == 1 and len(last[0]) < _WORTH_SHARING:
-            return Pickled(last[0], parts, is_reusable)
-        lengths = {id(each): _length(chunks) for each, chunks in zip(common, pickles, strict=True)}
-        if not may_move and self._is_long(sum(lengths.values()) + _length(last)):
-            known = self._members | lengths
-            self._members = {id(each): known.get(id(each), -1) for each in _members_of(value)}
-            self._patience = _PATIENCE
-        elif self._patience:
-            self._patience -= 1
-        if common:
-            kept = [*map(self._keep, pickles, lengths), self._keep(last, 0)]
-            (last,), parts, _ = self._dump(False, Made(_load_last, kept, parts))
-        data = self._keep(last, id(value))
+        recurring = self._recurring
+        if recurring.lengths and (common := recurring.within(value)):
+            return self._pack_apart(value, common, may_move)
+        (chunks,), parts, is_reusable = self._dump(may_move, (value,))
+        data = chunks[0]
+        if len(chunks) > 1 or len(data) >= WORTH_SHARING:
+            data = self._keep(chunks, id(value))
+        if type(data) is bytes:
+            if recurring.lengths:
+                recurring.note_short()
+            return Pickled(data, parts, is_reusable)
+        if not may_move:
+            recurring.note_long(value, data.nbytes)
+        parts.append(data)
+        return Pickled(b"", parts, is_reusable)
+
+    def _pack_apart(self, value: object, common: list[Any], may_move: bool) -> Pickled:
+        pickles, parts, is_reusable = self._dump(may_move, (*common, value))
+        origins = [*map(id, common), 0]
+        kept = list(map(self._keep, pickles, origins))
+        lengths = [len(each) if type(each) is bytes else each.nbytes for each in kept]
+        blocks = [each for each in kept if type(each) is Memory]
+        was_shared = any(each.is_repeat for each in blocks)
+        self._recurring.note_apart(dict(zip(origins, lengths, strict=True)), was_shared)
+        if blocks:
+            self._recurring.note_long(value, sum(lengths))
+        else:
+            self._recurring.note_short()
+        (chunks,), parts, _ = self._dump(False, (Made(_load_last, kept, parts),))
+        data = self._keep(chunks, id(value))
         if type(data) is not bytes:
             data, parts = b"", [*parts, data]
         return Pickled(data, parts, is_reusable)
 
-    def _dump(self, may_move: bool, *values: object) -> tuple[list[list[Any]], list[Any], bool]:
+    def _dump(self, may_move: bool, values: Any) -> tuple[list[list[Any]], list[Any], bool]:
         """A pickle for each value, their parts, and whether they can be sent twice."""
         try:
-            pickler, dump_each, registered = self._idle.pop()
+            idle = self._idle.pop()
         except IndexError:
-            registered = None
-        if registered != _registered:  # Importing PyTorch changes that too.
+            idle = None
+        if idle is None or idle[2] != _registered:  # Importing PyTorch changes that too.
             registered = tuple(map(dict, _registered))
             pickler = _ValuePickler(self._mailbox, self.dialect)
-            dump_each = pickler.dumper()
-        pickler.moved, pickler.is_reusable = set() if may_move else None, True
-        pickles = dump_each(*values)
-        dumped = pickles, pickler.parts, pickler.is_reusable
-        pickler.parts = []
-        self._idle.append((pickler, dump_each, registered))
+            idle = pickler, pickler.dumper(), registered
+        pickler, descriptors = idle[0], _sharer._key
+        if may_move:
+            pickler.moved, pickler.sizes = set(), []
+        pickles = idle[1](*values)
+        dumped = pickles, pickler.parts, pickler.is_reusable and descriptors == _sharer._key
+        if may_move and pickler.sizes != self._result_sizes:
+            self._result_sizes = pickler.sizes
+            self._mailbox.expect(pickler.sizes)
+        pickler.parts, pickler.moved, pickler.is_reusable = [], None, True
+        self._idle.append(idle)
         return dumped
 
     def copy_kept(self, pickled: Pickled) -> Pickled:
@@ -200,61 +243,15 @@ class Packer:
         alone = _references([object()], 0) if parts else 0
         for index in range(len(parts)):
             if _references(parts, index) > alone and type(parts[index]) is Memory:
-                parts[index] = self._mailbox.copy_of([memoryview(parts[index])], 0, False)
+                parts[index] = self._mailbox.copy_of([memoryview(parts[index])], 0, 0)
         return pickled
-
-    def _is_long(self, length: int) -> bool:
-        if length < _WORTH_SHARING:
-            return False
-        return length >= _LONG_PICKLE or self._mailbox.backlog() >= _BACKLOG
-
-    def _common(self, value: object) -> list[Any]:
-        """The longest first, since a pickle depends on those before it."""
-        ranked = [
-            (max(length, sys.getsizeof(each, 0)), each)
-            for each in _members_of(value)
-            if (length := self._members.get(id(each), 0)) < 0 or length >= _WORTH_SHARING
-        ]
-        return [each for _, each in sorted(ranked, key=lambda pair: -pair[0])]
 
     def _keep(self, chunks: list[Any], origin: int) -> Any:
         """A pickle as a part, or else as its bytes."""
-        length = _length(chunks)
-        if not self._is_long(length):
-            return chunks[0]
-        return self._mailbox.copy_of(chunks, origin, length < _LONG_PICKLE) or chunks[0]
-
-
-def _is_trifle(value: Any) -> bool:
-    kind = type(value)
-    return kind in _ATOMS or ((kind is str or kind is bytes) and len(value) < _WORTH_SHARING // 4)
-
-
-def _length(chunks: list[Any]) -> int:
-    return len(chunks[0]) if len(chunks) == 1 else sum(memoryview(each).nbytes for each in chunks)
-
-
-def _members_of(value: object) -> list[Any]:
-    """What a value holds within its small containers, such as the arguments of a call."""
-    found, members = [value], {}
-    for each in found:
-        inner = _contents(each) if len(found) < 64 else None
-        if inner is not None:
-            found += inner
-        elif each is not value and not _is_trifle(each) and type(each) not in _NAMED:
-            members[id(each)] = each
-    return list(members.values())
-
-
-def _contents(value: Any) -> Any:
-    kind = type(value)
-    if kind is functools.partial:
-        return value.func, value.args, value.keywords
-    if kind is MethodType:
-        return (value.__self__,)
-    if (kind is tuple or kind is list or kind is dict) and len(value) <= 16:
-        return value.values() if kind is dict else value
-    return None
+        length = len(chunks[0])
+        if len(chunks) > 1 or (length >= WORTH_SHARING and self._mailbox.prefers_block(length)):
+            return self._mailbox.copy_of(chunks, origin, 0)
+        return chunks[0]
 
 
 def _references(parts: list[Any], index: int) -> int:

@@ -81,6 +81,20 @@ def test_arrays_are_values_and_a_memmap_stays_shared(tmp_path):
     assert all(set(each) == {1} for each in results) and len(set(pids)) <= 2
 
 
+def test_each_call_sees_an_array_as_it_is_and_a_new_one_is_not_taken_for_an_old():
+    def marked(number):
+        array = np.zeros(1 << 18)
+        array[1] = number
+        return array
+
+    table = marked(0)
+    with joblib.Parallel(2, backend="tensorhop", batch_size=1) as parallel:
+        for number in range(3):
+            table[1] = number
+            assert parallel(joblib.delayed(np.sum)(table) for _ in range(8)) == [number] * 8
+        assert parallel(joblib.delayed(np.sum)(marked(n)) for n in range(30)) == list(range(30))
+
+
 def test_a_death_is_lokys_error_and_a_task_may_have_children():
     def nest():
         import multiprocessing

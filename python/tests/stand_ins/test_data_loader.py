@@ -80,14 +80,14 @@ def test_the_example_runs():
 
 def test_it_works_under_spawn_with_a_given_pool(pool):
     context = mp.get_context("spawn", pool=pool)
-    samples = [torch.full((9000,), number) for number in range(4)]
+    samples = [torch.full((20_000,), number) for number in range(4)]
     batches = list(DataLoader(samples, 2, num_workers=1, multiprocessing_context=context))
     assert torch.equal(torch.cat(batches), torch.stack(samples))
     assert pool.stats().buffers == 2 and not batches[0].is_shared()
 
 
 def test_a_batch_that_the_worker_keeps_is_copied():
-    samples = [torch.ones(9000)] * 8
+    samples = [torch.ones(40_000)] * 8
     assert all(
         batch.all() for batch in list(DataLoader(samples, 2, num_workers=1, collate_fn=reuse))
     )
@@ -128,3 +128,11 @@ def test_views_of_one_storage_stay_so_and_a_slice_leaves_it_behind():
     base, column = box.get()
     column += 1
     assert base[:, 3].all() and box.get().untyped_storage().nbytes() == 400
+
+
+def test_a_tensor_that_fills_its_storage_still_shares_that():
+    whole, box = torch.arange(6).view(2, 3).clone(), mp.Queue()
+    box.put((whole, whole.untyped_storage(), whole.view(torch.float64), whole.detach()))
+    first, storage, *others = box.get()
+    assert {each.data_ptr() for each in (storage, *others)} == {first.data_ptr()}
+    assert torch.equal(first, whole) and first.is_contiguous()

@@ -125,3 +125,14 @@ def test_a_crowded_pool_leaves_the_blocks_with_the_parent(pool):
         assert finish() == [5]
     with child(int):
         assert pool.stats().buffers == 0
+
+
+def test_a_pickle_that_was_taken_before_a_fork_outlasts_its_block(pool):
+    box = mp.get_context(pool=pool).Queue()
+    box.put(b"a" * 100_000)
+    with box._rlock:
+        assert box._poll()
+    with child(box.get) as finish:
+        assert box.get() == b"a" * 100_000
+        box.put(b"b" * 100_000)
+        assert (finish(), box.get()) == (b"a" * 100_000, b"b" * 100_000)

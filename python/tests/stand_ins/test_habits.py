@@ -62,9 +62,9 @@ def test_a_subclass_with_its_own_queues_gets_them():
 def test_the_standard_pool_runs_on_our_context(pool):
     for ending in "close", "terminate":
         workers = multiprocessing.pool.Pool(2, context=mp.get_context("fork", pool=pool))
-        got = workers.map(np.ones, range(10_000, 10_004), 1)
+        got = workers.map(np.ones, range(40_000, 40_004), 1)
         assert [each.sum() for each in got] == [
-            *range(10_000, 10_004)
+            *range(40_000, 40_004)
         ] and pool.stats().buffers >= 4
         workers.map_async(np.ones, [10_000] * 200, 1)
         getattr(workers, ending)()

@@ -20,8 +20,8 @@ PRELUDE = """
 
         def is_in_pool(array):
             with open("/proc/self/maps") as lines:
-                start = f"{array.ctypes.data:x}-"
-                return any(line.startswith(start) and "memfd:tensorhop " in line for line in lines)
+                spans = [line.split()[0].split("-") for line in lines if "memfd:tensorhop " in line]
+            return any(int(start, 16) <= array.ctypes.data < int(end, 16) for start, end in spans)
 """
 
 
@@ -126,7 +126,7 @@ def test_a_queue_takes_as_many_descriptors_as_a_standard_one():
         limit("NOFILE", len(os.listdir("/proc/self/fd")) + 2 * 100 + 4)
         boxes = [fork.Queue() for _ in range(100)]
         for box in boxes:
-            box.put(np.ones(5000))
+            box.put(np.ones(1 << 15))
         print(all(is_in_pool(box.get()) for box in boxes))
     """
     assert output_of(code) == ["True"]
@@ -162,3 +162,14 @@ def test_a_reader_that_cannot_join_the_pool_gets_copies(pool):
     child.start()
     child.join()
     assert box.get_nowait() == 7 and pool.stats().buffers == 0
+
+
+def test_a_backlog_of_small_values_leaves_the_pool_half_of_its_buffers():
+    code = """
+        with fork.Pool(1) as workers:
+            pool, box = workers.pool, fork.Queue()
+        for number in range(17_000):
+            box.put(np.full(520, number))
+        print(pool.stats().buffers, all(box.get()[-1] == number for number in range(17_000)))
+    """
+    assert output_of(code) == ["16384", "True"]

@@ -90,6 +90,17 @@ def test_a_long_backlog_shares_a_small_argument():
     assert all(box.get() == (row, table) for row in range(2000))
 
 
+def test_sharing_starts_again_after_values_that_had_nothing_in_common(pool):
+    box, table = mp.get_context(pool=pool).Queue(), bytearray(100_000)
+    for row in range(6):
+        table[:8] = b"%8d" % row
+        box.put((row, table))
+    for row in range(200):
+        box.put((row, table))
+    assert pool.stats().used_bytes < 20 * len(table)
+    assert [int(box.get()[1][:8]) for _ in range(206)] == [*range(6), *[5] * 200]
+
+
 def test_arguments_that_are_shared_keep_their_identities():
     box, table = mp.Queue(), list(range(50_000))
     for _ in range(3):
@@ -109,8 +120,10 @@ def test_tasks_share_an_argument_for_which_the_pool_has_no_room():
         assert finish() == [1] * 30
 
 
-@pytest.mark.parametrize("size", [40 << 10, 4 << 20])
-@pytest.mark.parametrize("way", ["Queue", "busy Pool"])
+@pytest.mark.parametrize(
+    ("way", "size"),
+    [("Queue", 40 << 10), ("Queue", 4 << 20), ("busy Pool", 300 << 10), ("busy Pool", 4 << 20)],
+)
 def test_dropped_values_go_back_at_once(way, size):
     code = """
         import tensorhop.multiprocessing as mp
@@ -120,11 +133,12 @@ def test_dropped_values_go_back_at_once(way, size):
             if sys.argv[1] == "Queue":
                 for call in calls:
                     box.put(np.full(*call))
+                print(pool.stats().committed_bytes >> 20)
                 got = [box.get() for _ in calls]
             else:
                 got = workers.starmap(np.full, calls)
                 workers.apply_async(signal.pause)
-            print(pool.stats().committed_bytes >> 20)
+                print(pool.stats().committed_bytes >> 20)
             del got
             workers.apply(int)  # The pool's threads have now let go of the results too.
             print(pool.stats().committed_bytes >> 20)

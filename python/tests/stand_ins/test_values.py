@@ -137,3 +137,24 @@ def test_the_byte_order_and_metadata_of_a_dtype_are_kept(size, pool):
         box.put(np.ones(size, dtype))
         for got in box.get(), hop_once(pool, np.ones(size, dtype), object):
             assert (got.dtype, got.dtype.metadata, got[-1]) == (dtype, dtype.metadata, 1)
+
+
+@pytest.mark.parametrize("backlog", [1, 5, 300])
+def test_values_of_every_length_arrive_whole(backlog):
+    """Their lengths lie around each at which a value starts to travel in another way."""
+    rng, box, waiting = random.Random(backlog), mp.Queue(), collections.deque()
+    for _ in range(600):
+        data = rng.randbytes((rng.choice([1, 4, 32, 64, 256]) << 10) + rng.randrange(-99, 99))
+        waiting.append(data)
+        box.put(rng.choice([data, bytearray(data), np.frombuffer(data, "u1"), Box(data)]))
+        while len(waiting) >= backlog and rng.random() < 0.7:
+            got = box.get()
+            assert bytes(got.content if type(got) is Box else got) == waiting.popleft()
+
+
+def test_a_damaged_array_is_an_error():
+    flat = mp.Queue()._line.mailbox.flatten(np.ones((2, 3)), 1000)
+    assert hop._core.unflatten(flat).tolist() == [[1] * 3] * 2
+    for damaged in b"", flat[:-1], flat + b"!", b"\xff" + flat[1:], flat[:2] + b"\xff" + flat[3:]:
+        with pytest.raises(hop.Error, match="damaged"):
+            hop._core.unflatten(damaged)

@@ -24,6 +24,9 @@ void transfer(const File& file, Byte* bytes, std::uint64_t size, std::uint64_t a
 /// mapped it. A forked child's copy holds nothing.
 class Enclosed {
  public:
+  /// Fewer bytes are quicker to copy than to map by themselves and unmap.
+  static constexpr std::uint64_t worth_mapping = std::uint64_t{256} << 10;
+
   /// On the heap, with any contents.
   explicit Enclosed(std::uint64_t size)
       : heap_(static_cast<char*>(::operator new(size))), size_(size) {}
@@ -45,12 +48,16 @@ class Enclosed {
     if (lease_ != 0 && !is_inherited()) pool_->leases.release(lease_);
   }
 
-  /// A block of whole pages; empty if there is no room for it at once.
+  /// Empty if there is no room for it at once. One that is worth mapping has whole pages. Smaller
+  /// ones leave half of the pool's buffers to others.
   static std::optional<Enclosed> allocate(Attachment& pool, std::uint64_t size) {
+    const std::uint64_t blocks = pool.leases.free_lists(Arena::payload).state().used_blocks.load();
+    if (size < worth_mapping && blocks >= pool.region.layout().most.buffers / 2) return {};
+    const std::uint64_t alignment = size < worth_mapping ? unit : page_size();
     Deadline at_once(over);
     try {
-      const BlockId block = allocate_aligned_block(pool, round_up(size, page_size()),
-                                                   page_size() / unit, at_once, OnTimeout::give_up);
+      const BlockId block = allocate_aligned_block(pool, round_up(size, alignment),
+                                                   alignment / unit, at_once, OnTimeout::give_up);
       if (block != 0) return Enclosed(pool, block, size);
     } catch (const Error& error) {
       if (error.code() != Errc::out_of_memory && error.code() != Errc::limit_exceeded) throw;
