@@ -100,7 +100,11 @@ class Catalog {
     for (const TensorSpec& spec : inputs) {
       describe(spec, *config.add_input()).set_optional(spec.optional);
     }
-    for (const TensorSpec& spec : outputs) describe(spec, *config.add_output());
+    for (const TensorSpec& spec : outputs) {
+      describe(spec, *config.add_output());
+      if (spec.optional)
+        (*config.mutable_parameters())[optional_key(spec.name)].set_string_value("true");
+    }
     return config;
   }
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <google/protobuf/reflection.h>
+
 #include "http/elements.hpp"
 #include "http/message.hpp"
 #include "protocol/response_parameters.hpp"
@@ -24,7 +26,12 @@ inline Json as_json(const google::protobuf::Message& message) {
     const Field* field = message.GetDescriptor()->field(number);
     const Field::CppType type = field->cpp_type();
     Json value;
-    if (field->is_repeated()) {
+    if (field->is_map()) {
+      for (const auto& entry : in.GetRepeatedFieldRef<google::protobuf::Message>(message, field)) {
+        const Json pair = as_json(entry);
+        value[pair.at("key").get<std::string>()] = pair.at("value");
+      }
+    } else if (field->is_repeated()) {
       value = Json::array();
       for (int at = 0; at < in.FieldSize(message, field); ++at) {
         value.push_back(

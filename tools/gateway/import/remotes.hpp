@@ -167,6 +167,11 @@ class Remotes {
     if (config.platform() != platform_name) return;
     signature_.inputs = specs_of(config.input(), config);
     signature_.outputs = specs_of(config.output(), config);
+    for (TensorSpec& spec : signature_.outputs) {
+      // An empty object of parameters does not cross, even if the model always gives one.
+      spec.optional =
+          config.parameters().contains(optional_key(spec.name)) || spec.name == parameters_name;
+    }
   }
 
   template <class Tensors>
@@ -180,8 +185,6 @@ class Remotes {
       if (config.max_batch_size() > 0) spec.shape.push_back(-1);
       spec.shape.insert(spec.shape.end(), tensor.dims().begin(), tensor.dims().end());
       if constexpr (requires { tensor.optional(); }) spec.optional = tensor.optional();
-      if (spec.name == parameters_name)
-        spec.optional = true;  // The protocol has no optional output.
     }
     return specs;
   }

@@ -17,6 +17,11 @@ inline constexpr std::string_view method_prefix = "/inference.GRPCInferenceServi
 /// By this an importer knows an exporter from another kind of server.
 inline constexpr const char* platform_name = "tensorhop";
 
+/// The protocol has no optional outputs, so an exporter marks each by a parameter of the model.
+inline std::string optional_key(std::string_view output) {
+  return text("outputs/", output, "/optional");
+}
+
 /// The fields of `InferTensorContents`, by number.
 enum class Contents { none, bools, ints, int64s, uints, uint64s, fp32s, fp64s, bytes };
 

@@ -7,7 +7,7 @@ pytest.register_assert_rewrite("harness")
 from harness import World, eventually  # noqa: E402
 
 MODELS = ["echo", "hold", "count", "fail", "die", "views", "complex", "declared", "fixed", "notes"]
-MODELS += ["who", "gated"] * 2
+MODELS += ["sparing", *["who", "gated"] * 2]
 
 
 def pytest_generate_tests(metafunc):

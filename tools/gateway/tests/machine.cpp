@@ -99,6 +99,9 @@ class Machine {
       options.outputs = {{"x", DType::float32, {-1, 4}},
                          {"tensorhop.parameters", DType::string, {-1}, true}};
     }
+    if (model == "sparing") {
+      options.outputs = {{"x", DType::int64, {1}}, {"y", DType::int64, {1}, true}};
+    }
     if (model == "fixed") {
       options.inputs = {{"x", DType::float32, {-1, 4}}, {"scale", DType::float32, {1}, true}};
     }

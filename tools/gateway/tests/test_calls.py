@@ -106,6 +106,15 @@ def test_a_signature_is_shown_and_enforced(client):
     assert text.startswith(INVALID) and '"x"' in text
 
 
+def test_an_optional_output_stays_optional(client):
+    assert client.infer("sparing", inputs(x=1, y=2)).as_numpy("y").tolist() == [2]
+    assert client.infer("sparing", inputs(x=1)).as_numpy("y") is None
+    assert 'no tensor "x"' in refusal(client.infer, "sparing", inputs(y=2))
+    config = as_dict(client.get_model_config("sparing"))
+    marks = config.get("config", config)["parameters"]
+    assert marks == {"outputs/y/optional": {"string_value": "true"}}
+
+
 def test_options_reach_the_handler(client, route):
     def seen(name, **options):
         return client.infer("who", [], **options).as_numpy(name)[0]
