@@ -7,11 +7,13 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
 import mmap
 import multiprocessing
 import os
 import pickle
 import threading
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -25,13 +27,31 @@ from joblib.externals.loky.backend.process import LokyProcess
 from ._base.errors import ClosedError, PeerLostError
 from ._pickling.functions import ByValue
 from ._process_pool.pool import ProcessPool
-from ._stand_ins.recurring import Unchanging
 
 __all__ = ["TensorhopBackend"]
 
+_LOKY_MAPS_FROM = 1 << 20
+_promises = itertools.count(1)
+
 
 class _WithMemmaps(ByValue):
-    """An array that lies in a mapped file stays there, as under joblib's own backends."""
+    """An array that lies in a mapped file stays there, as under joblib's own backends.
+
+    Within one call, loky sends any other large array as it was when it first met that. So here too
+    such an array is not compared with its copy for each task.
+    """
+
+    def __init__(self) -> None:
+        super().__init__({})
+        self.met: dict[int, tuple[weakref.ref[Any], int]] = {}
+
+    def promise_for(self, array: Any) -> int:
+        if array.nbytes <= _LOKY_MAPS_FROM:
+            return 0
+        met = self.met.get(id(array))
+        if met is None or met[0]() is not array:
+            met = self.met[id(array)] = weakref.ref(array), next(_promises)
+        return met[1]
 
     def pickler(self, file: Any, table: dict[type, Any], is_inline: Any) -> pickle.Pickler:
         for kind in np.ndarray, np.memmap:
@@ -39,7 +59,7 @@ class _WithMemmaps(ByValue):
         return super().pickler(file, table, is_inline)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _WithMemmaps, ({},)
+        return _WithMemmaps, ()
 
 
 def _reduce_array(otherwise: Any, array: Any) -> Any:
@@ -57,6 +77,7 @@ class _Workers(ProcessPool):
 
     def __init__(self, count: int, environment: Any, initializer: Any, initargs: Any) -> None:
         self.setting = (os.getpid(), count, environment, initializer, initargs)
+        self.dialect = _WithMemmaps()
         self.Process = functools.partial(_process, environment)  # type: ignore[method-assign]
         super().__init__(count, initializer, initargs, context=get_context("loky"))
 
@@ -66,7 +87,7 @@ class _Workers(ProcessPool):
         return False
 
     def _dialect(self, context: Any) -> ByValue:
-        return _WithMemmaps({})
+        return self.dialect
 
 
 class _Process(LokyProcess):  # type: ignore[misc]
@@ -143,15 +164,13 @@ class TensorhopBackend(_parallel_backends.AutoBatchingMixin, joblib.ParallelBack
         return self._pool
 
     def start_call(self) -> None:
-        """Within a call, loky too sends a large array as it was when it first met that."""
-        self._arrays = Unchanging()
+        self._get_pool().dialect.met.clear()
 
     def submit(self, func: Any, callback: Any = None) -> Any:
         # The first call comes again, where the packer looks for what tasks have in common.
         arguments = (_utils._TracebackCapturingWrapper(func), *getattr(func, "items", ())[:1])
         on_error = callback and (lambda error: callback(_as_lokys(error)))
-        with self._arrays.promised():
-            return self._get_pool().apply_async(_run, arguments, {}, callback, on_error)
+        return self._get_pool().apply_async(_run, arguments, {}, callback, on_error)
 
     def retrieve_result_callback(self, out: Any) -> Any:
         return _utils._retrieve_traceback_capturing_wrapped_call(out)

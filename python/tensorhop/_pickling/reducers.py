@@ -65,6 +65,10 @@ class Dialect:
         pickler.dispatch_table = table
         return pickler
 
+    def promise_for(self, array: NDArray[Any]) -> int:
+        """Arrays that get the same number, other than 0, are taken to have the same elements."""
+        return 0
+
 
 class ArrayPickler:
     """Pickles one value at a time."""

@@ -2,13 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
-import contextvars
 import functools
-import itertools
 import sys
-import weakref
-from collections.abc import Iterator
 from types import BuiltinFunctionType, FunctionType, MethodType
 from typing import Any
 
@@ -19,7 +14,6 @@ _NEVER_LONG = ATOMS | {type, FunctionType, BuiltinFunctionType}
 _PATIENCE = 64  # After this many short messages, no more is expected to be common.
 _TRIES = 4  # After this many in a row that shared nothing, a rest follows.
 _REST = 1 << 20  # the bytes of the messages that go unexamined in a rest
-_WORTH_A_PROMISE = 1 << 20
 
 
 class Recurring:
@@ -91,39 +85,3 @@ def _members_of(value: object) -> dict[int, Any]:
             members[id(each)] = each
     members.pop(id(value), None)
     return members
-
-
-class Unchanging:
-    """The arrays of a job whose caller may not change them while it runs.
-
-    A large one that is packed again within `promised()` is not compared with its waiting copy.
-    """
-
-    def __init__(self) -> None:
-        self._arrays: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
-        self._promises: dict[int, int] = {}
-
-    @contextlib.contextmanager
-    def promised(self) -> Iterator[None]:
-        token = _unchanging.set(self)
-        try:
-            yield
-        finally:
-            _unchanging.reset(token)
-
-    def promise_for(self, array: object) -> int:
-        if self._arrays.get(id(array)) is not array:
-            self._promises[id(array)] = next(_promises)
-            self._arrays[id(array)] = array
-        return self._promises[id(array)]
-
-
-_unchanging: contextvars.ContextVar[Unchanging | None]
-_unchanging = contextvars.ContextVar("unchanging", default=None)
-_promises = itertools.count(1)
-
-
-def promise_for(array: Any) -> int:
-    """A number that is given twice only for the same elements, or else 0."""
-    job = _unchanging.get()
-    return job.promise_for(array) if job and array.nbytes > _WORTH_A_PROMISE else 0

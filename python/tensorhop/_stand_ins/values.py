@@ -19,7 +19,7 @@ import numpy as np
 from .._base.arrays import same
 from .._core import Mailbox, Memory, SharedMemory, Tensor, unflatten
 from .._pickling.reducers import ArrayPickler, Dialect, Reduction, inline, order_of, spelling
-from .recurring import ATOMS, WORTH_SHARING, Recurring, promise_for
+from .recurring import ATOMS, WORTH_SHARING, Recurring
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -155,7 +155,7 @@ class _ValuePickler(ArrayPickler):
             dense = self._mailbox.allocate(array.nbytes) or bytearray(array.nbytes)
             np.copyto(_whole(dense, shape, array.dtype, order), array, casting="no")
         origin = getattr(array.base, "address", id(array))
-        copy = self._mailbox.copy_of([dense], origin, promise_for(array))
+        copy = self._mailbox.copy_of([dense], origin, self.dialect.promise_for(array))
         return _whole, (self.take(copy), shape, dtype, order)
 
     def tensor(self, tensor: Tensor) -> Reduction:
