@@ -42,6 +42,6 @@ target_sources(pool_tests PRIVATE cuda/without_cuda_test.cpp)
 target_link_libraries(channel_tests PRIVATE test_probes)
 target_link_libraries(whole_tests PRIVATE test_probes)
 
-foreach(folder crash dlpack fuzz internal)
+foreach(folder crash dlpack fuzz internal plugins)
   add_subdirectory(${folder})
 endforeach()

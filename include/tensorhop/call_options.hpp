@@ -12,6 +12,7 @@
 #include <stop_token>
 #include <string>
 #include <string_view>
+#include <tensorhop/detail/basics/per_copy.hpp>
 #include <tensorhop/detail/queue/directory.hpp>
 #include <variant>
 
@@ -61,7 +62,7 @@ struct MapOptions {
 
 namespace detail {
 /// A call that gives no options is spared making them.
-inline const CallOptions no_options{};
+TENSORHOP_PER_COPY inline const CallOptions no_options{};
 }  // namespace detail
 
 }  // namespace tensorhop

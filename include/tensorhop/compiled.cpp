@@ -5,8 +5,6 @@
 #define TENSORHOP_COMPILED
 #endif
 
-#include <cstdio>
-#include <cstdlib>
 #include <tensorhop/detail/basics/fail_cold.ipp>
 #include <tensorhop/detail/batch/batcher_cold.ipp>
 #include <tensorhop/detail/cache/open_cache_cold.ipp>
@@ -40,12 +38,6 @@
 #include <tensorhop/detail/wire/reader_cold.ipp>
 #include <tensorhop/detail/workers/workers_cold.ipp>
 
-bool tensorhop::detail::needs_compiled_cpp_with_the_same_flags(const Build* /*build*/,
-                                                               const char* variable) noexcept {
-  if (variable == &static_variable) return true;
-  std::fputs(
-      "tensorhop: a file takes compiled.cpp from another program or shared library, and hidden "
-      "visibility keeps their static variables apart. Link compiled.cpp into each of them.\n",
-      stderr);
-  std::abort();
+bool tensorhop::detail::needs_compiled_cpp_with_the_same_flags(const Build* /*build*/) noexcept {
+  return true;
 }

@@ -90,9 +90,9 @@ template <class T>
 /// context on `device`.
 inline void pin(const Pool& pool, int device = 0) {
   detail::Attachment& attachment = detail::attachment_of(pool);
-  const detail::gpu::Driver& driver = detail::gpu::driver_of(attachment);
-  static_cast<void>(driver.process().uuid_of(device));
-  driver.process().pin(attachment, driver, device);
+  detail::gpu::Process& process = detail::gpu::start();
+  static_cast<void>(process.uuid_of(device));
+  process.pin(attachment, device);
 }
 
 /// While it exists, this thread does not wait for the GPU. You then vouch that all work on each
@@ -100,10 +100,10 @@ inline void pin(const Pool& pool, int device = 0) {
 class NoWait {
  public:
   /// Turns the waits off for this thread. One may be nested in another.
-  [[nodiscard]] NoWait() noexcept { ++detail::gpu::no_wait_depth; }
+  [[nodiscard]] NoWait() noexcept { ++detail::gpu::no_wait_depth(); }
   NoWait(const NoWait&) = delete;
   NoWait& operator=(const NoWait&) = delete;
-  ~NoWait() { --detail::gpu::no_wait_depth; }
+  ~NoWait() { --detail::gpu::no_wait_depth(); }
 };
 
 }  // namespace tensorhop::cuda

@@ -75,7 +75,7 @@ struct Code {
   DLDataTypeCode code;
 };
 
-inline constexpr Code codes[] = {
+TENSORHOP_PER_COPY inline constexpr Code codes[] = {
     {DType::int8, kDLInt},
     {DType::int16, kDLInt},
     {DType::int32, kDLInt},

@@ -9,6 +9,7 @@
 #include <cstdint>
 #include <iosfwd>
 #include <string_view>
+#include <tensorhop/detail/basics/per_copy.hpp>
 
 namespace tensorhop {
 
@@ -65,7 +66,7 @@ struct DTypeFacts {
 };
 
 /// For a value that is no `DType`, the size is 0.
-inline constexpr std::array<DTypeFacts, 19> dtype_facts{{
+TENSORHOP_PER_COPY inline constexpr std::array<DTypeFacts, 19> dtype_facts{{
     {"boolean", 1, 1, DType::boolean},
     {"int8", 1, 1, DType::int8},
     {"int16", 2, 2, DType::int16},

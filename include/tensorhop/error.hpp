@@ -8,6 +8,7 @@
 #include <string>
 #include <string_view>
 #include <system_error>
+#include <tensorhop/detail/basics/process_wide.hpp>
 #include <type_traits>
 
 namespace tensorhop {
@@ -58,8 +59,11 @@ struct std::is_error_code_enum<tensorhop::Errc> : std::true_type {};
 namespace tensorhop {
 namespace detail {
 
-class ErrorCategory final : public std::error_category {
+class TENSORHOP_PER_COPY ErrorCategory final : public std::error_category {
  public:
+  static constexpr const char* part_name = "error category";
+  static std::uint64_t form() noexcept { return standard_library_form; }
+
   [[nodiscard]] const char* name() const noexcept override { return "tensorhop"; }
 
   [[nodiscard]] std::string message(int code) const override {
@@ -79,11 +83,10 @@ struct FromHandler {};
 
 /// Lets an `Errc` convert to a `std::error_code`.
 inline std::error_code make_error_code(Errc code) noexcept {
-  static const detail::ErrorCategory category;
-  return {static_cast<int>(code), category};
+  return {static_cast<int>(code), detail::process_wide<detail::ErrorCategory>()};
 }
 
-/// Compares categories by name, since each shared library may have its own copy of the object.
+/// Compares categories by name, since a shared library of another release has an object of its own.
 inline bool operator==(const std::error_code& code, Errc expected) noexcept {
   return code.value() == static_cast<int>(expected) &&
          std::string_view(code.category().name()) == "tensorhop";

@@ -60,8 +60,7 @@ GPU_TEST(Libraries, ASealedOneUsesTheProgramsTensors, gpu) {
   const hop::Tensor tensor = gpu_bytes(pool, 256);
   const Library& library = sealed_library();
   EXPECT_EQ(library.raw(tensor), cuda::raw(tensor));
-  EXPECT_ERROR_SAYING(incompatible, "Pass the Pool itself",
-                      library.raw(library.acquire(pool.address(), tensor.descriptor())));
+  EXPECT_EQ(library.raw(library.acquire(pool.address(), tensor.descriptor())), cuda::raw(tensor));
 }
 
 GPU_TEST(Libraries, TheProgramUsesAndWaitsForASealedOnesRegion, gpu) {

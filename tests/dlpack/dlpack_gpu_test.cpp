@@ -16,6 +16,11 @@ constexpr inner::DeviceDriver pretend_driver{
     [](const inner::Attachment&, inner::Arena) {},
     [](const inner::Attachment&, inner::Arena) noexcept { return 3; }};
 
+struct PretendDriver {
+  PretendDriver() { inner::Attachment::link(&pretend_driver); }
+  ~PretendDriver() { inner::Attachment::link(nullptr); }
+};
+
 /// Two tensors of 64 elements, one after the other in a new region.
 std::array<hop::Tensor, 2> on_a_gpu(const hop::Pool& pool) {
   inner::Attachment& attachment = inner::attachment_of(pool);
@@ -37,7 +42,7 @@ TEST(DlpackGpu, AnExportWithoutADriverNamesTheHeaderToInclude) {
 
 TEST(DlpackGpu, ATensorGoesThereAndBackAsAView) {
   const hop::Pool pool = small_pool();
-  inner::attachment_of(pool).keep(pretend_driver, nullptr);
+  const PretendDriver driver;
   const hop::Tensor part = on_a_gpu(pool)[1].slice(0, 10, 20);
   DLManagedTensor* managed = hop::to_dlpack(part);
   EXPECT_EQ(managed->dl_tensor.device.device_type, kDLCUDA);
@@ -50,7 +55,7 @@ TEST(DlpackGpu, ATensorGoesThereAndBackAsAView) {
 
 TEST(DlpackGpu, RefusesMemoryThatIsInNoHeldBuffer) {
   const hop::Pool pool = small_pool();
-  inner::attachment_of(pool).keep(pretend_driver, nullptr);
+  const PretendDriver driver;
   auto tensors = on_a_gpu(pool);
   const std::uint64_t held = tensors[0].buffer().handle().offset;
   const std::uint64_t released = tensors[1].buffer().handle().offset;

@@ -42,5 +42,4 @@ link=("$CXX" -std=c++20 -I"$root/include" -DTENSORHOP_COMPILED -include tensorho
 ./main
 "$expect" 1 needs_compiled_cpp_with_the_same_flags "${link[@]}" -D_GLIBCXX_DEBUG
 "${link[@]}" -fvisibility=hidden
-ulimit -c 0
-"$expect" 134 'Link compiled.cpp into each' ./main
+./main

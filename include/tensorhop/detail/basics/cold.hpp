@@ -22,13 +22,9 @@ namespace tensorhop::detail {
 using Build = std::pair<std::vector<std::string>,
                         std::integer_sequence<int, TENSORHOP_VERSION_NUMBER, BOOST_VERSION>>;
 
-/// It stands for all the static variables, of which a shared library may have copies of its own.
-inline char static_variable = 0;
+bool needs_compiled_cpp_with_the_same_flags(const Build*) noexcept;
 
-bool needs_compiled_cpp_with_the_same_flags(const Build*, const char* variable) noexcept;
-
-[[maybe_unused]] static const bool same_build =
-    needs_compiled_cpp_with_the_same_flags(nullptr, &static_variable);
+[[maybe_unused]] static const bool same_build = needs_compiled_cpp_with_the_same_flags(nullptr);
 
 }  // namespace tensorhop::detail
 #else

@@ -29,7 +29,7 @@ struct ApiName {
   std::string_view in_cpp;
 
   /// A binding sets this as it loads, so that messages name things as its language does.
-  static inline std::string (*spell)(std::string_view in_cpp) = nullptr;
+  TENSORHOP_PER_COPY static inline std::string (*spell)(std::string_view in_cpp) = nullptr;
 };
 
 /// One part of a message. Formatting is put off, so that a call to `fail` compiles to little.

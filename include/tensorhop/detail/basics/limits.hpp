@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#pragma GCC visibility push(hidden)  // as `TENSORHOP_PER_COPY` does
 namespace tensorhop::detail {
 
 // Past any of these the answer is `limit_exceeded`. They are part of the shared layout.
@@ -39,3 +40,4 @@ inline constexpr std::uint32_t max_declared_bytes = 16U << 10;  // of a service'
 inline constexpr std::uint64_t max_capacity = std::uint64_t{1} << 40;
 
 }  // namespace tensorhop::detail
+#pragma GCC visibility pop

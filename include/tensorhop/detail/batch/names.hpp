@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <tensorhop/batch_options.hpp>
 #include <tensorhop/bundle.hpp>
+#include <tensorhop/detail/basics/per_copy.hpp>
 #include <tensorhop/service_options.hpp>
 
 /// The tensors that a batcher's options name. One that the model lacks is a mistake, and without
@@ -10,7 +11,7 @@
 namespace tensorhop::detail {
 
 /// The tensor in which Python sends the pickle of an `object` message.
-inline constexpr std::string_view pickle_name = "tensorhop.object";
+TENSORHOP_PER_COPY inline constexpr std::string_view pickle_name = "tensorhop.object";
 
 /// The tensor in which a reply has a JSON object about itself as a whole. The gateway puts the
 /// parameters of a remote response there.

@@ -79,7 +79,7 @@ class Endpoint final : public End {
  private:
   static constexpr std::uint32_t long_run = 3;
   static constexpr nanoseconds head_start{1500};
-  static constexpr Words words{
+  TENSORHOP_PER_COPY static constexpr Words words{
       "producer", ApiName{"ChannelOptions::producers"},
       "and none remains. Start another, or call close() to end the stream.", "remove_channel()"};
 

@@ -9,7 +9,7 @@ namespace tensorhop::detail {
 /// What a broadcaster and a subscriber both have of a topic.
 class TopicEnd : public End {
  protected:
-  static constexpr Words words{
+  TENSORHOP_PER_COPY static constexpr Words words{
       "broadcaster", ApiName{"BroadcastOptions::broadcasters"},
       "and none remains. Start another, and call expect_replacement() to wait for it.",
       "close its other endpoints"};

@@ -7,44 +7,46 @@
 /// Plugs CUDA into the pool.
 namespace tensorhop::detail::gpu {
 
-// These two are exported, so that a program and its shared libraries have one of each.
+struct Started {
+  static constexpr const char* part_name = "GPUs";
+  static std::uint64_t form() noexcept { return Attachment::form() + sizeof(Process); }
+
+  std::atomic<Process*> process{nullptr};
+};
 
 /// Null until this process first uses a GPU.
-[[gnu::visibility("default")]] inline constinit std::atomic<Process*> started{nullptr};
+inline std::atomic<Process*>& started() noexcept { return process_wide<Started>().process; }
+
+struct NoWaits {
+  static constexpr const char* part_name = "no waits";
+  unsigned depth;
+};
+
 /// How many `cuda::NoWait`s this thread is inside.
-[[gnu::visibility("default")]] inline constinit thread_local unsigned no_wait_depth = 0;
+inline unsigned& no_wait_depth() noexcept { return per_thread<NoWaits>().depth; }
 
 inline Process& start() {
-  Process* process = started.load();
+  Process* process = started().load();
   if (process == nullptr) [[unlikely]] {
     auto fresh = std::make_unique<Process>();
-    if (started.compare_exchange_strong(process, fresh.get())) {
+    if (started().compare_exchange_strong(process, fresh.get())) {
       process = fresh.release();
       // CUDA has registered its own handler by now, so this one runs first.
-      static_cast<void>(std::atexit([] { started.load()->stop(); }));
+      static_cast<void>(std::atexit([] { started().load()->stop(); }));
     }
   }
   process->check_usable();
   return *process;
 }
 
-/// A library that hides even those symbols has a `Process` of its own. So all is reached through
-/// the driver that an attachment first used.
-struct Driver : DeviceDriver {
-  Process& (*process)();
-};
-
-inline const Driver& driver_of(const Attachment& pool) noexcept;
-
 inline std::byte* region_address(Attachment& pool, Arena arena) {
   check_device_owner(pool, arena, true);
-  const Driver& driver = driver_of(pool);
-  return driver.process().open(pool, driver, arena);
+  return start().open(pool, arena);
 }
 
 inline void settle_region(const Attachment& pool, Arena arena) {
-  Process* process = started.load();
-  if (process != nullptr && process->usable() && no_wait_depth == 0) process->wait(pool, arena);
+  Process* process = started().load();
+  if (process != nullptr && process->usable() && no_wait_depth() == 0) process->wait(pool, arena);
 }
 
 inline std::int32_t region_index(const Attachment& pool, Arena arena) noexcept {
@@ -90,13 +92,8 @@ inline Hold* copy_in_region(const Hold& hold, std::size_t offset, std::size_t by
   return fresh;
 }
 
-inline constexpr Driver own_driver{
-    {region_address, settle_region, region_index, defer_release, copy_in_region}, start};
-inline const bool driver_is_linked = (linked_device_driver = &own_driver) != nullptr;
-
-inline const Driver& driver_of(const Attachment& pool) noexcept {
-  const DeviceDriver* driver = pool.driver();
-  return driver != nullptr ? static_cast<const Driver&>(*driver) : own_driver;
-}
+TENSORHOP_PER_COPY inline constexpr DeviceDriver own_driver{
+    region_address, settle_region, region_index, defer_release, copy_in_region};
+TENSORHOP_PER_COPY inline const DeviceDriver* const earlier_driver = Attachment::link(&own_driver);
 
 }  // namespace tensorhop::detail::gpu

@@ -39,13 +39,12 @@ inline void reserve(Attachment& pool, std::uint64_t bytes, int device) {
                                   "for more than 0, and at most ", Size{max_capacity}, "."});
   }
   bytes = round_up(bytes, region_granule);
-  const Driver& driver = driver_of(pool);
-  Process& process = driver.process();
+  Process& process = start();
   const Uuid& uuid = process.uuid_of(device);
   refuse_second_region(pool, uuid, device);
-  process.tidy(pool, driver);
+  process.tidy(pool);
 
-  const cudaIpcMemHandle_t handle = process.create(pool, driver, device, bytes);
+  const cudaIpcMemHandle_t handle = process.create(pool, device, bytes);
   bool added = false;
   const ScopeExit undo([&] {
     if (!added) process.discard(handle);
@@ -72,17 +71,16 @@ inline std::optional<Tensor> allocate(Attachment& pool, std::string_view name, D
   if (dtype == DType::string) {
     view.refuse(Errc::invalid_argument, {"strings cannot be on a GPU. Keep them on the host."});
   }
-  const Driver& driver = driver_of(pool);
-  const Uuid& uuid = driver.process().uuid_of(device);
+  const Uuid& uuid = start().uuid_of(device);
   const std::optional<Arena> arena = find_region(pool, uuid);
   if (!arena) {
     fail(Errc::not_found, {pool.label(), " has no memory on GPU ", device,
                            ". Call cuda::reserve() first, in a process that outlasts its use."});
   }
   if (pool.participants.is_gone(pool.region.device(*arena).owner.load())) {
-    driver.process().tidy(pool, driver);  // its successor may need the room
+    start().tidy(pool);  // its successor may need the room
   }
-  if (DeferredReleases& deferred = driver.process().deferred(); deferred.has_any_on(device)) {
+  if (DeferredReleases& deferred = start().deferred(); deferred.has_any_on(device)) {
     // A wait would spoil a capture that is under way, so it comes only if the room is needed.
     Deadline brief(over);
     view.buffer = allocate_on_device(pool, *arena, bytes, brief, OnTimeout::give_up);

@@ -45,10 +45,9 @@ class Process {
   }
 
   /// Allocates memory that `pool` owns. It is listed here before any thread can find it there.
-  cudaIpcMemHandle_t create(Attachment& pool, const DeviceDriver& driver, int device,
-                            std::uint64_t bytes) {
+  cudaIpcMemHandle_t create(Attachment& pool, int device, std::uint64_t bytes) {
     const std::lock_guard guard(mutex_);
-    join(pool, driver);
+    join(pool);
     const OnDevice current(device);
     std::list<Window> fresh(1);
     Window& window = fresh.front();
@@ -68,12 +67,12 @@ class Process {
   }
 
   /// Closes the regions of dead owners in which nothing is left, so that their memory can be had.
-  void tidy(Attachment& pool, const DeviceDriver& driver) {
+  void tidy(Attachment& pool) {
     pool.participants.probe_all();
     Deadline brief(over);
     if (const PoolLock lock{pool, brief}) pool.reclaim();
     const std::lock_guard guard(mutex_);
-    join(pool, driver);
+    join(pool);
     close_unused(pool);
   }
 
@@ -86,9 +85,9 @@ class Process {
   }
 
   /// The address of a region in which the caller holds a block.
-  std::byte* open(Attachment& pool, const DeviceDriver& driver, Arena arena) {
+  std::byte* open(Attachment& pool, Arena arena) {
     const std::lock_guard guard(mutex_);
-    join(pool, driver);
+    join(pool);
     const Window* window = find(pool, arena);
     if (window == nullptr) window = &import_region(pool, arena);
     return static_cast<std::byte*>(window->base);
@@ -108,7 +107,7 @@ class Process {
 
   [[nodiscard]] DeferredReleases& deferred() noexcept { return deferred_; }
 
-  void pin(Attachment& pool, const DeviceDriver& driver, int device) {
+  void pin(Attachment& pool, int device) {
     const std::uint64_t bytes = round_up(pool.region.layout().capacity, Layout::page);
     check_can_pin(bytes, pool.label());
     pin_payload(pool);
@@ -117,7 +116,7 @@ class Process {
       if (!kept) unpin_payload(pool);
     });
     const std::lock_guard guard(mutex_);
-    Member& member = join(pool, driver);
+    Member& member = join(pool);
     if (member.pinned_on != -1) return;
     const OnDevice current(device);
     check(cudaHostRegister(payload_of(pool), bytes, cudaHostRegisterPortable),
@@ -174,13 +173,13 @@ class Process {
     return std::uint64_t{1} << participant_id_bits | owner;
   }
 
-  Member& join(Attachment& pool, const DeviceDriver& driver) {
+  Member& join(Attachment& pool) {
     const auto found = std::ranges::find(members_, &pool, &Member::pool);
     if (found != members_.end()) return *found;
     members_.reserve(members_.size() + 1);
     // It is armed last, since a failure here would run `leave` under the mutex.
     const auto farewell = std::make_shared<Farewell>();
-    pool.keep(driver, farewell);
+    pool.keep(farewell);
     farewell->process = this;
     farewell->pool = &pool;
     return members_.emplace_back(Member{&pool});
@@ -253,8 +252,8 @@ class Process {
     }
     if (pool.participants.pid_of(owner) == own_pid() && !is_fatal(status)) {
       fail(Errc::incompatible,
-           {pool.label(), ": its GPU memory was reserved by a part of this process that shares no ",
-            "symbols with this one. Pass the Pool itself between them, not its address."});
+           {pool.label(), ": its GPU memory was reserved by a part of this process that was ",
+            "built for another standard library. Build both with one, in the same mode."});
     }
     fail_cuda(status, {pool.label(), ": cannot open the GPU memory of its owner",
                        pool.participants.describe(owner)});

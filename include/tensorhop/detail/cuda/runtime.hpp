@@ -68,7 +68,7 @@ inline void check(cudaError_t status, Pieces what) {
 
 /// A program may make contexts of its own, through the driver. The runtime then works in the one
 /// that is current, and cannot say which that is.
-class Contexts {
+class TENSORHOP_PER_COPY Contexts {
  public:
   using Context = void*;
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <tensorhop/detail/basics/per_copy.hpp>
 #include <tensorhop/detail/layout/blocks.hpp>
 #include <tensorhop/detail/layout/names.hpp>
 #include <tensorhop/detail/layout/notification.hpp>
@@ -70,7 +71,7 @@ struct CallTraits {
 /// One call in flight. Times are on the monotonic clock.
 struct alignas(2 * cache_line) CallRecord {
   static constexpr std::size_t room = 440;
-  static constexpr std::size_t trace_room = 127;
+  TENSORHOP_PER_COPY static constexpr std::size_t trace_room = 127;
   /// As `started`: its server has put it in a queue of its own, so it still counts as waiting.
   static constexpr std::int64_t set_aside = -1;
   /// The same, but no handler has seen it, so its server's death cannot be its doing.

@@ -93,18 +93,20 @@ struct TableSizes {
   std::uint32_t buffers, other_blocks, further_leases, further_entries, selectors;
   std::uint64_t system_bytes;
 };
-inline constexpr TableSizes full_tables{max_buffers,        max_other_blocks, max_further_leases,
-                                        further_table_size, max_selectors,    system_arena_bytes};
+TENSORHOP_PER_COPY inline constexpr TableSizes full_tables{max_buffers,        max_other_blocks,
+                                                           max_further_leases, further_table_size,
+                                                           max_selectors,      system_arena_bytes};
 
 /// For the pool that Python's stand-ins make for themselves, which must fit where no pool was due.
-inline constexpr TableSizes lean_tables{1U << 15, 1U << 11, 1U << 16, 1U << 17, 128, 16U << 20};
+TENSORHOP_PER_COPY inline constexpr TableSizes lean_tables{1U << 15, 1U << 11, 1U << 16,
+                                                           1U << 17, 128,      16U << 20};
 
 /// Where the parts of a pool's file lie. All follows from the capacity and the tables' sizes.
 struct Layout {
   /// Tables and arenas start on a multiple of this, the largest page size.
-  static constexpr std::uint64_t page = 64 << 10;
+  TENSORHOP_PER_COPY static constexpr std::uint64_t page = 64 << 10;
   /// The arenas start on a multiple of this, so that a buffer can.
-  static constexpr std::uint64_t huge_page = 2 << 20;
+  TENSORHOP_PER_COPY static constexpr std::uint64_t huge_page = 2 << 20;
 
   explicit constexpr Layout(const Identity& identity) noexcept
       : Layout(identity.capacity, identity.lean != 0 ? lean_tables : full_tables) {}

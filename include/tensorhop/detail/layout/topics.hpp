@@ -55,7 +55,7 @@ struct TopicState {
   static constexpr std::uint32_t order_size = max_subscriber_depth + 8;
   /// For those who are emptying a cell, and are no subscriber.
   static constexpr std::uint32_t spare_cells = 32;
-  static constexpr std::uint32_t max_shelves =
+  TENSORHOP_PER_COPY static constexpr std::uint32_t max_shelves =
       (max_subscriber_depth + max_subscribers + spare_cells) / shelf_cells;
   static_assert((max_shelves + 1) * shelf_cells < Mark::no_cell);
 

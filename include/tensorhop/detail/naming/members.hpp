@@ -18,7 +18,7 @@ class Members {
   };
 
   /// Stands for an index when a restarted worker reopens a stream that it had helped to end.
-  static constexpr std::uint32_t after_the_end = max_endpoints;
+  TENSORHOP_PER_COPY static constexpr std::uint32_t after_the_end = max_endpoints;
 
   Members(MembersState& state, const Attachment& pool) noexcept
       : state_(&state), pool_(&pool), table_(state), standings_(table_, pool) {}

@@ -118,10 +118,14 @@ class SeatWatch {
         host_(seat().host.load()),
         guards_(guards) {}
 
-  static std::atomic<SeatWatch*>& current() noexcept {
-    static constinit std::atomic<SeatWatch*> watch{nullptr};
-    return watch;
-  }
+  struct Current {
+    static constexpr const char* part_name = "seat watch";
+    static std::uint64_t form() noexcept { return Attachment::form() + sizeof(SeatWatch); }
+
+    std::atomic<SeatWatch*> watch{nullptr};
+  };
+
+  static std::atomic<SeatWatch*>& current() noexcept { return process_wide<Current>().watch; }
 
   [[nodiscard]] Seat& seat() const noexcept { return *seat_; }
 

@@ -12,7 +12,7 @@
 /// A time namespace shifts the monotonic clock of its processes. This one takes the shift away.
 namespace tensorhop::detail {
 
-class ClockShift {
+class TENSORHOP_PER_COPY ClockShift {
  public:
   /// How far this process's `steady_clock` is ahead of the machine's.
   static nanoseconds get() noexcept {

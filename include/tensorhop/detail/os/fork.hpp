@@ -11,28 +11,30 @@ namespace tensorhop::detail {
 /// Holds off `fork` while it is locked, and tells a child from its parent.
 class ForkGuard : public std::mutex {
  public:
-  static ForkGuard& instance() {
-    static ForkGuard* const guard = [] {
-      const int error = ::pthread_atfork([] { state().lock(); }, [] { state().unlock(); },
-                                         [] {
-                                           ++state().generation_;
-                                           state().unlock();
-                                         });
-      if (error != 0) fail_system(error, {"cannot register a fork handler"});
-      return &state();
-    }();
-    return *guard;
+  static constexpr const char* part_name = "fork guard";
+
+  TENSORHOP_PER_COPY static ForkGuard& instance() {
+    static ForkGuard& guard = (::pthread_once(&state().once_, register_handlers), state());
+    if (guard.error_ != 0) fail_system(guard.error_, {"cannot register a fork handler"});
+    return guard;
   }
 
   /// How many forks lie between this process and the program's start.
   [[nodiscard]] const std::uint32_t& generation() const noexcept { return generation_; }
 
  private:
-  static ForkGuard& state() noexcept {
-    static constinit ForkGuard guard;
-    return guard;
+  static ForkGuard& state() noexcept { return process_wide<ForkGuard>(); }
+
+  static void register_handlers() noexcept {
+    state().error_ = ::pthread_atfork([] { state().lock(); }, [] { state().unlock(); },
+                                      [] {
+                                        ++state().generation_;
+                                        state().unlock();
+                                      });
   }
 
+  pthread_once_t once_ = PTHREAD_ONCE_INIT;
+  int error_ = 0;
   std::uint32_t generation_ = 0;  // changes only in a child that has one thread
 };
 

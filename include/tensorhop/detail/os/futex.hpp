@@ -23,7 +23,7 @@ inline timespec to_timespec(nanoseconds time) noexcept {
 enum class FutexTag : std::uint32_t { any = FUTEX_BITSET_MATCH_ANY };
 
 /// It follows from the thread's id, so a forked child does not have its parent's.
-inline FutexTag own_futex_tag() noexcept {
+TENSORHOP_PER_COPY inline FutexTag own_futex_tag() noexcept {
   static thread_local std::uint32_t tag = 0;
   if (tag == 0) [[unlikely]] {
     [[maybe_unused]] static const int registered =

@@ -130,7 +130,7 @@ class Draft {
   }
 
  private:
-  static constexpr std::string_view prefix = ".tensorhop-draft-";
+  TENSORHOP_PER_COPY static constexpr std::string_view prefix = ".tensorhop-draft-";
 
   /// A creator locks its draft soon after making it, so a young one may be in use without a lock.
   static void remove_abandoned(const std::string& place) {

@@ -28,7 +28,7 @@ struct Exit {
 class Lifeline {
  public:
   Lifeline() {
-    std::vector<int>& listed = all();
+    ::pthread_once(&all().once, [] { ::pthread_atfork(nullptr, nullptr, close_all); });
     const std::lock_guard no_fork(ForkGuard::instance());
     std::array<int, 2> ends{};
     if (::pipe2(ends.data(), O_CLOEXEC) != 0) fail_system(errno, {"cannot start a worker"});
@@ -36,28 +36,39 @@ class Lifeline {
     reading_ = File::checked(ends[0], {"cannot start a worker"});
     writing_ = File::checked(::fcntl(ends[1], F_DUPFD_CLOEXEC, STDERR_FILENO + 1),
                              {"cannot start a worker"});
-    listed.push_back(writing_.descriptor());
+    next_ = std::exchange(all().first, this);
   }
   Lifeline(const Lifeline&) = delete;
   Lifeline& operator=(const Lifeline&) = delete;
   ~Lifeline() {
     const std::lock_guard no_fork(ForkGuard::instance());
-    std::erase(all(), writing_.descriptor());
+    Lifeline** link = &all().first;
+    while (*link != nullptr && *link != this) link = &(*link)->next_;
+    if (*link == this) *link = next_;
     writing_ = File();
   }
 
   [[nodiscard]] File take_reading_end() noexcept { return std::move(reading_); }
 
  private:
-  static std::vector<int>& all() {
-    static auto* const listed = new std::vector<int>;
-    [[maybe_unused]] static const int registered = ::pthread_atfork(nullptr, nullptr, [] {
-      for (const int descriptor : *listed) ::close(descriptor);
-      listed->clear();
-    });
-    return *listed;
+  struct All {
+    static constexpr const char* part_name = "lifelines";
+    static std::uint64_t form() noexcept { return sizeof(Lifeline); }
+
+    pthread_once_t once = PTHREAD_ONCE_INIT;
+    Lifeline* first = nullptr;  // The fork guard covers the list.
+  };
+
+  static All& all() noexcept { return process_wide<All>(); }
+
+  static void close_all() noexcept {
+    for (Lifeline* each = std::exchange(all().first, nullptr); each != nullptr;
+         each = each->next_) {
+      each->writing_ = File();
+    }
   }
 
+  Lifeline* next_ = nullptr;
   File reading_;
   File writing_;
 };

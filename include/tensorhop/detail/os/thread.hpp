@@ -33,14 +33,16 @@ class SignalMask {
   [[nodiscard]] static SignalMask for_callbacks() noexcept { return SignalMask(of_program()); }
 
   /// On a library thread, the mask of the program's thread that it descends from. Elsewhere null.
-  static const sigset_t*& of_program() noexcept {
-    static thread_local const sigset_t* mask = nullptr;
-    return mask;
-  }
+  static const sigset_t*& of_program() noexcept { return per_thread<Inherited>().mask; }
 
   [[nodiscard]] const sigset_t& before() const noexcept { return before_; }
 
  private:
+  struct Inherited {
+    static constexpr const char* part_name = "signal mask";
+    const sigset_t* mask;
+  };
+
   sigset_t before_{};
 };
 

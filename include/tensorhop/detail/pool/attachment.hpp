@@ -21,6 +21,12 @@ class Attachment : public SharedPool {
  public:
   Attachment(File file, const Identity& identity, std::string name);
 
+  /// The form of a `process_wide` part through which one copy of the library reaches another's
+  /// attachments, or objects that refer to them.
+  static std::uint64_t form() noexcept {
+    return pool_stamp().layout ^ standard_library_form << 32 ^ sizeof(Attachment);
+  }
+
   /// For a caller that has a reference of either kind.
   void retain() noexcept {
     if (users_.increment()) [[unlikely]]
@@ -141,14 +147,15 @@ class Attachment : public SharedPool {
   }
 
   /// Null if this process cannot use a GPU.
-  [[nodiscard]] const DeviceDriver* driver() const noexcept {
-    const DeviceDriver* used = driver_.load();
-    return used != nullptr ? used : linked_device_driver;
+  [[nodiscard]] static const DeviceDriver* driver() noexcept { return registry().driver.load(); }
+
+  /// cuda.hpp calls it before `main`, or as its shared library loads. Returns the one before.
+  static const DeviceDriver* link(const DeviceDriver* driver) noexcept {
+    return registry().driver.exchange(driver);
   }
 
-  /// Notes the driver, for shared libraries that lack it, and keeps `resource` until this
-  /// participant has left. The mapping outlasts it.
-  void keep(const DeviceDriver& driver, std::shared_ptr<void> resource);
+  /// Keeps `resource` until this participant has left. The mapping outlasts it.
+  void keep(std::shared_ptr<void> resource);
 
   /// Waits for this process's work on a device's buffer.
   void settle(const Hold& hold) const;
@@ -192,16 +199,17 @@ class Attachment : public SharedPool {
   BlockCache block_cache{*this};
 
  private:
+  /// The fork guard covers the list.
   struct Registry {
-    ForkGuard* guard = &ForkGuard::instance();
+    static constexpr const char* part_name = "attachments";
+    static std::uint64_t form() noexcept { return Attachment::form(); }
+
     Attachment* first = nullptr;
     bool watches_exit = false;
+    std::atomic<const DeviceDriver*> driver{nullptr};
   };
 
-  static Registry& registry() {
-    static Registry registry;
-    return registry;
-  }
+  static Registry& registry() noexcept { return process_wide<Registry>(); }
 
   static constexpr std::uint32_t least_pause = 1024;  // in holds
 
@@ -247,11 +255,9 @@ class Attachment : public SharedPool {
   std::mutex searching_;  // It covers each search, and each pause's start and end.
   std::atomic<std::uint32_t> holds_to_pause_{0};  // a guide only, so it pairs with nothing
   LivenessLock liveness_;
-  std::atomic<const DeviceDriver*> driver_{nullptr};
   std::vector<std::shared_ptr<void>> resources_;
-  Registry* registry_ = &registry();  // each shared library may have its own
   Attachment* next_ = nullptr;
-  bool waited_ = false;  // The registry's guard covers it.
+  bool waited_ = false;  // The fork guard covers it.
 };
 
 /// A counted reference to an `Attachment`.

@@ -10,15 +10,15 @@ namespace tensorhop::detail {
 TENSORHOP_COLD Attachment::Attachment(File file, const Identity& identity, std::string name)
     : SharedPool(std::move(file), identity, std::move(name)) {
   users_.store(1);
-  const std::lock_guard listed(*registry_->guard);
-  next_ = std::exchange(registry_->first, this);
-  if (!region.name().empty() && !std::exchange(registry_->watches_exit, true)) {
+  const std::lock_guard listed(ForkGuard::instance());
+  next_ = std::exchange(registry().first, this);
+  if (!region.name().empty() && !std::exchange(registry().watches_exit, true)) {
     static_cast<void>(std::atexit(wait_at_exit));
   }
 }
 
 TENSORHOP_COLD void Attachment::wait_at_exit() noexcept {
-  const std::lock_guard listed(*registry().guard);
+  const std::lock_guard listed(ForkGuard::instance());
   for (const Attachment* each = registry().first; each != nullptr; each = each->next_) {
     if (each->owes_a_wait()) each->participants.announce_leaving();
   }
@@ -31,9 +31,8 @@ TENSORHOP_COLD void Attachment::wait_at_exit() noexcept {
   }
 }
 
-TENSORHOP_COLD void Attachment::keep(const DeviceDriver& driver, std::shared_ptr<void> resource) {
-  driver_ = &driver;
-  const std::lock_guard listed(*registry_->guard);
+TENSORHOP_COLD void Attachment::keep(std::shared_ptr<void> resource) {
+  const std::lock_guard listed(ForkGuard::instance());
   resources_.push_back(std::move(resource));
 }
 
@@ -63,8 +62,8 @@ TENSORHOP_COLD Attachment* Attachment::find_mapper(const void* pointer) {
     retain();
     return this;
   }
-  const std::lock_guard listed(*registry_->guard);
-  for (Attachment* other = registry_->first; other != nullptr; other = other->next_) {
+  const std::lock_guard listed(ForkGuard::instance());
+  for (Attachment* other = registry().first; other != nullptr; other = other->next_) {
     if (other->maps(pointer) && same_pool(*other) && !other->birthplace.inherited() &&
         other->references_.increment_unless_zero()) {
       if (!other->users_.increment()) static_cast<void>(other->references_.decrement());
@@ -121,8 +120,8 @@ TENSORHOP_COLD Hold* Attachment::hold_again(const Hold& other) {
 
 [[gnu::noinline]] TENSORHOP_COLD void Attachment::destroy() noexcept {
   {
-    const std::lock_guard listed(*registry_->guard);
-    Attachment** link = &registry_->first;
+    const std::lock_guard listed(ForkGuard::instance());
+    Attachment** link = &registry().first;
     while (*link != this) link = &(*link)->next_;
     *link = next_;
   }

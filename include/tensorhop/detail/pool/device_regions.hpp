@@ -26,9 +26,6 @@ struct DeviceDriver {
   Hold* (*copy)(const Hold&, std::size_t offset, std::size_t bytes) = nullptr;
 };
 
-/// Set before `main` in a program that includes cuda.hpp.
-inline constinit const DeviceDriver* linked_device_driver = nullptr;
-
 [[noreturn, gnu::cold, gnu::noinline]] inline void fail_on_device() {
   fail(Errc::invalid_argument, {"these bytes are on a GPU, where the CPU cannot read them. Use ",
                                 "cuda::data() or cuda::to_host() of <tensorhop/cuda.hpp>."});

@@ -44,7 +44,7 @@ struct CacheEntry {
 /// All of it needs the cache's lock. It allocates nothing, and never takes the pool lock.
 class CacheIndex {
  public:
-  static constexpr std::size_t least_places = 64;
+  TENSORHOP_PER_COPY static constexpr std::size_t least_places = 64;
 
   CacheIndex(const Region& region, const LeaseTable& leases, CacheState& state, Owner owner)
       : region_(&region),

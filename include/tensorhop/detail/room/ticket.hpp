@@ -102,10 +102,14 @@ class Ticket {
     BlockId block;
   };
 
-  static const Attempt*& current() noexcept {
-    static thread_local const Attempt* innermost = nullptr;
-    return innermost;
-  }
+  struct Innermost {
+    static constexpr const char* part_name = "attempt";
+    static std::uint64_t form() noexcept { return Attachment::form() + sizeof(Ticket); }
+
+    const Attempt* attempt;
+  };
+
+  static const Attempt*& current() noexcept { return per_thread<Innermost>().attempt; }
 
   void end_attempt() noexcept {
     give_back();

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <list>
 #include <mutex>
 #include <tensorhop/detail/layout/seats.hpp>
 #include <tensorhop/detail/os/futex.hpp>
@@ -50,26 +49,35 @@ class CallTimer {
   void forget() noexcept { running_ = paused_ = false; }
 
  private:
-  struct Starts {
-    std::mutex mutex;
-    std::list<nanoseconds> running;
-    std::list<nanoseconds> spare;  // They save an allocation for each call.
+  /// A place in a ring. It is no `std::list`, whose form depends on how a copy was built.
+  struct Start {
+    Start* previous = this;
+    Start* next = this;
+    nanoseconds time{0};
+
+    void move_before(Start& place) noexcept {
+      previous->next = next;
+      next->previous = previous;
+      previous = place.previous;
+      next = &place;
+      previous->next = place.previous = this;
+    }
   };
 
-  static Starts& starts() {
-    static auto* all = new Starts;  // A thread may still answer while the process exits.
-    return *all;
-  }
+  struct Starts {
+    static constexpr const char* part_name = "call timers";
+
+    std::mutex mutex;
+    Start running;  // Its own time stays 0, which is what the seat shows while the ring is empty.
+    Start spare;    // They save an allocation for each call.
+  };
 
   void start(nanoseconds time) {
-    Starts& all = starts();
+    Starts& all = process_wide<Starts>();
     const std::lock_guard lock(all.mutex);
-    if (!running_) {
-      if (all.spare.empty()) all.spare.emplace_back();
-      place_ = all.spare.begin();
-    }
-    all.running.splice(all.running.end(), running_ ? all.running : all.spare, place_);
-    *place_ = time;
+    if (!running_) place_ = all.spare.next != &all.spare ? all.spare.next : new Start;
+    place_->move_before(all.running);
+    place_->time = time;
     running_ = true;
     show_first(all);
     end_pause();
@@ -78,9 +86,9 @@ class CallTimer {
   void unlist() noexcept {
     end_pause();
     if (!std::exchange(running_, false)) return;
-    Starts& all = starts();
+    Starts& all = process_wide<Starts>();
     const std::lock_guard lock(all.mutex);
-    all.spare.splice(all.spare.end(), all.running, place_);
+    place_->move_before(all.spare);
     show_first(all);
   }
 
@@ -89,7 +97,7 @@ class CallTimer {
   }
 
   void show_first(const Starts& all) const noexcept {
-    const std::int64_t since = all.running.empty() ? 0 : all.running.front().count();
+    const std::int64_t since = all.running.next->time.count();
     if (seat_->busy_since.load() != since) seat_->busy_since.store(since);
   }
 
@@ -101,7 +109,7 @@ class CallTimer {
   }
 
   Seat* seat_ = nullptr;
-  std::list<nanoseconds>::iterator place_{};
+  Start* place_ = nullptr;
   bool running_ = false;
   bool paused_ = false;
 };

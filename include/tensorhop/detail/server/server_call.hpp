@@ -63,7 +63,7 @@ class ServerCall {
     return facts_.traits.keyed ? std::optional(facts_.affinity) : std::nullopt;
   }
 
-  [[nodiscard]] const Annotations& annotations() const {
+  [[nodiscard]] TENSORHOP_PER_COPY const Annotations& annotations() const {
     static const Annotations none;
     return facts_.traits.is(CallTraits::annotated) && extras_ ? extras_->annotations : none;
   }
@@ -165,10 +165,14 @@ class ServerCall {
   /// What the attempt may own besides a stream's items.
   enum class Parcel : std::uint8_t { none, request, answer };
 
-  static ServerCall*& safety_net() noexcept {
-    static thread_local ServerCall* net = nullptr;
-    return net;
-  }
+  struct SafetyNet {
+    static constexpr const char* part_name = "safety net";
+    static std::uint64_t form() noexcept { return Attachment::form() + sizeof(ServerCall); }
+
+    ServerCall* call;
+  };
+
+  static ServerCall*& safety_net() noexcept { return per_thread<SafetyNet>().call; }
 
   [[nodiscard]] CallRecord& record() const noexcept { return *facts_.view.record; }
   [[nodiscard]] bool unwanted() const noexcept { return facts_.view.has_left(pool()); }

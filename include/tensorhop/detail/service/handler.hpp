@@ -25,30 +25,42 @@ struct Failure {
   }
 };
 
-/// The handlers that are running on this thread, innermost first.
+/// The handlers that are running on this thread, innermost first. It holds plain numbers, which a
+/// copy of the library with another standard library can read too.
 class HandlerScope {
  public:
   explicit HandlerScope(const Service& service) noexcept
-      : service_(&service), outer_(std::exchange(innermost(), this)) {}
+      : pool_(pool_of(service)),
+        service_(service.owner()),
+        outer_(std::exchange(innermost(), this)) {}
   HandlerScope(const HandlerScope&) = delete;
   HandlerScope& operator=(const HandlerScope&) = delete;
   ~HandlerScope() { innermost() = outer_; }
 
   static void refuse_cycle(const Service& called) {
     for (const HandlerScope* scope = innermost(); scope != nullptr; scope = scope->outer_) {
-      if (!scope->service_->is_same(called)) continue;
+      if (scope->service_ != called.owner() || scope->pool_ != pool_of(called)) continue;
       fail(Errc::invalid_argument, {called.label(), " is called by its own handler, which could ",
                                     "wait for ever. Move the inner work to another service."});
     }
   }
 
  private:
-  static const HandlerScope*& innermost() noexcept {
-    static thread_local const HandlerScope* scope = nullptr;
-    return scope;
+  struct Innermost {
+    static constexpr const char* part_name = "handler";
+    static std::uint64_t form() noexcept { return sizeof(HandlerScope); }
+
+    const HandlerScope* scope;
+  };
+
+  static const HandlerScope*& innermost() noexcept { return per_thread<Innermost>().scope; }
+
+  static std::uint64_t pool_of(const Service& service) noexcept {
+    return service.pool().region.identity().id;
   }
 
-  const Service* service_;
+  std::uint64_t pool_;
+  Owner service_;
   const HandlerScope* outer_;
 };
 

@@ -50,10 +50,6 @@ class Service {
   [[nodiscard]] const CallTable& calls() const noexcept { return calls_; }
   [[nodiscard]] Owner owner() const noexcept { return block_.owner; }
 
-  [[nodiscard]] bool is_same(const Service& other) const noexcept {
-    return pool_->same_pool(*other.pool_) && owner() == other.owner();
-  }
-
   [[nodiscard]] bool removed() const noexcept { return state_->removed.load() != 0; }
 
   void check_present() const {

@@ -22,7 +22,7 @@ enum class Rivals : bool { none, possible };
 /// Where a parcel lies while it is decoded.
 struct ParcelStore {
   /// No parcel is larger, unless it has a block to itself.
-  static constexpr std::size_t most_room = 512;
+  TENSORHOP_PER_COPY static constexpr std::size_t most_room = 512;
 
   ParcelStore() noexcept {}  // NOLINT: "= default" would let `{}` zero the copy
 
