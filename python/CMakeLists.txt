@@ -32,6 +32,7 @@ endforeach()
 
 install(TARGETS _core LIBRARY DESTINATION tensorhop)
 install(TARGETS _command LIBRARY DESTINATION tensorhop OPTIONAL) # for a build of _core alone
+install(DIRECTORY ../include DESTINATION tensorhop) # for get_include()
 
 if(TENSORHOP_PYTHON_DEVELOP)
   include(../cmake/Development.cmake)

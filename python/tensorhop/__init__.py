@@ -8,6 +8,7 @@ from ._api.call import Call, CallContext, current_call
 from ._api.channel import Consumer, Producer, lookup, publish
 from ._api.client import Client
 from ._api.future import Future
+from ._api.headers import get_include
 from ._api.messages import Bundle, move
 from ._api.pool import Pool, PoolStats
 from ._api.replies import Replies
@@ -88,6 +89,7 @@ __all__ = [
     "__version__",
     "affinity_key",
     "current_call",
+    "get_include",
     "install",
     "lookup",
     "move",

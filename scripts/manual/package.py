@@ -32,7 +32,7 @@ SECTIONS = {
     "Waiting": "_api.waiting",
     "Stand-ins": "_install _process_pool multiprocessing futures torch joblib",
     "Errors": "_base.errors",
-    "Version": "_core.__version__",
+    "Version and headers": "_core.__version__ _api.headers",
 }
 
 # The module that stands in for `multiprocessing` has these from its default context.
