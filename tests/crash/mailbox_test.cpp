@@ -11,16 +11,6 @@ namespace {
 using hop::detail::Enclosed;
 using hop::detail::MailboxHead;
 
-// Processes that share a mailbox must agree on these.
-static_assert(offsetof(MailboxHead, arrived) == 64 && offsetof(MailboxHead, states) == 112 &&
-              offsetof(MailboxHead, current) == 208 && offsetof(MailboxHead, max_count) == 216 &&
-              offsetof(MailboxHead, pool) == 248 && offsetof(MailboxHead, keeper) == 264 &&
-              offsetof(MailboxHead, polled) == 272 && offsetof(MailboxHead, written) == 276 &&
-              offsetof(MailboxHead, taken) == 352);
-static_assert(offsetof(hop::detail::Enclosure, lease) == 16 &&
-              offsetof(hop::detail::Envelope, enclosures) == 16 &&
-              offsetof(hop::detail::LogState, count) == 16);
-
 /// A mailbox whose letters are `Note`s. A note's id is its tag.
 class Letters {
  public:

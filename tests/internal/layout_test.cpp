@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <string>
+#include <tensorhop/detail/mailbox/head.hpp>
 #include <tensorhop/detail/opening/own_seat.hpp>
 #include <vector>
 
@@ -20,6 +21,7 @@ TEST(Layout, KeepsWhatOtherBuildsRead) {
   EXPECT_EQ(offsetof(Identity, version), 8U);
   EXPECT_EQ(offsetof(Identity, id), 16U);
   EXPECT_EQ(offsetof(Identity, stamp), 40U);
+  EXPECT_EQ(offsetof(MailboxHead, stamp), 0U);
   EXPECT_EQ(offsetof(Stamp, layout), 8U);
   EXPECT_EQ((Inheritance{3, 4, 5, 6, 7, 8, 9, "name"}.text()), "3:4:5:6:7:8:9:name");
 }

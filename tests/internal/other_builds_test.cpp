@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <cstdlib>
+#include <tensorhop/detail/mailbox/log.hpp>
 #include <tensorhop/detail/opening/own_seat.hpp>
 
 #include "support/tensors.hpp"
@@ -57,6 +58,14 @@ TEST(OtherBuild, ItsDeadPoolIsReplaced) {
   EXPECT_EQ(hop::Pool::create(name, {.capacity = 2 * mib}).stats().capacity, 2 * mib);
   leave_one();
   EXPECT_EQ(hop::Pool::open_or_create(name, {.capacity = 2 * mib}).stats().capacity, 2 * mib);
+}
+
+TEST(OtherBuild, ItsQueueIsRefusedAndBothAreNamed) {
+  const Log log = Log::create();
+  EXPECT_EQ(Log(log.file().reopen(), File()).size(), 0U);
+  log.head().stamp = later;
+  EXPECT_ERROR_SAYING(incompatible, later.text() + ", and this program has " + Log::stamp().text(),
+                      Log(log.file().reopen(), File()));
 }
 
 TEST(OtherBuild, ItsWorkerIsToldSo) {

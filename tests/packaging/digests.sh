@@ -16,7 +16,7 @@ declared() {
     { gsub(/alignas\([^)]*\) /, "") }
     /^namespace [a-z]+ \{/ { scope = $2 "::" }
     /^(struct|class) .*\{/ { print $2; scope = $2 "::" }
-    /(inline|static) constexpr [^(]*[={]/ { print scope word_after($0, ".* constexpr [^ ]+ ") }
+    /(inline|static) constexpr [^(*]*[={]/ { print scope word_after($0, ".* constexpr [^ ]+ ") }
     /^ *enum / { in_enum = 1; of = scope ($2 == "class" ? $3 "::" : ""); sub(/[^{]*\{/, "") }
     in_enum {
       in_enum = !/\}/
@@ -33,9 +33,9 @@ uncovered() {
   local listed name
   listed=$(grep -rlF 'Digest digest;' . | xargs sed 's|//.*||')
   {
-    declared basics/limits.hpp $(ls layout/*.hpp | grep -v digest.hpp)
-    grep -rhoP 'static_assert\(sizeof\(\K\w+(?=\) == \d)' --exclude-dir=mailbox .
-    find . -type f ! -path './mailbox/*' -exec awk '/^(struct|class) / { sub(/alignas\([^)]*\) /, ""); type = $2 }
+    declared basics/limits.hpp mailbox/head.hpp $(ls layout/*.hpp | grep -v digest.hpp)
+    grep -rhoP 'static_assert\(sizeof\(\K\w+(?=\) == \d)' .
+    find . -type f -exec awk '/^(struct|class) / { sub(/alignas\([^)]*\) /, ""); type = $2 }
       /^  (alignas.* )?Shared(Bytes)?<[^&*(]*;/ { print type }' {} +
   } | sort -u | while read -r name; do
     grep -qw -- "$name" <<<"$listed" || echo "$name"
@@ -45,7 +45,7 @@ uncovered() {
 cover() {
   local missing
   missing=$(uncovered)
-  [[ -z $missing ]] || die "Add these to the digest in layout/stamp_cold.ipp:" $missing
+  [[ -z $missing ]] || die "Add these to the digest in layout/stamp_cold.ipp or mailbox/log.hpp:" $missing
   printf '%s\n' 'struct Novel {' '  static constexpr int room = 1;' '};' \
     'inline constexpr int novelty = 1;' 'enum class Sort { first = 1 };' >layout/novel.hpp
   printf '%s\n' 'struct Stray {' '  Shared<int> word;' '};' >queue/stray.hpp

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <tensorhop/detail/mailbox/head.hpp>
+#include <tensorhop/detail/mailbox/log.hpp>
 
 #include "discovery.hpp"
 #include "report.hpp"
@@ -18,7 +18,8 @@ inline Json describe_queue(const std::string& link, std::uint64_t pool) {
   const std::optional<PoolFile> queue = open_file(link, "", Whose::readable);
   const auto head = std::make_unique<detail::MailboxHead>();
   constexpr std::size_t size = offsetof(detail::MailboxHead, taken);
-  if (!queue || queue->file.read_start(head.get(), size) != size || head->pool != pool)
+  if (!queue || queue->file.read_start(head.get(), size) != size ||
+      head->stamp != detail::Log::stamp() || head->pool != pool)
     return nullptr;
   const detail::LogState& state = head->states[head->current.load() % 2];
   const std::string_view label(reinterpret_cast<const char*>(head->label.data()),

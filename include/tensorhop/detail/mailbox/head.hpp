@@ -1,6 +1,7 @@
 #pragma once
 
 #include <tensorhop/detail/layout/blocks.hpp>
+#include <tensorhop/detail/layout/stamp.hpp>
 #include <tensorhop/detail/mailbox/robust_mutex.hpp>
 #include <tensorhop/detail/sync/event.hpp>
 
@@ -40,6 +41,7 @@ static_assert(sizeof(LogState) == 48);
 
 /// Its plain members are written before another process has it.
 struct MailboxHead {
+  Stamp stamp;  // Other builds read it, so it stays first.
   RobustMutex mutex;
   Event arrived, left, finished;
   std::array<LogState, 2> states;
@@ -54,6 +56,6 @@ struct MailboxHead {
   SharedBytes<64> label;
   std::array<Shared<std::uint64_t>, 8192> taken;  // the last tag that each reader took
 };
-static_assert(sizeof(MailboxHead) == 65920);
+static_assert(sizeof(MailboxHead) == 65984);
 
 }  // namespace tensorhop::detail

@@ -2,6 +2,7 @@
 
 #include <sys/eventfd.h>
 
+#include <tensorhop/detail/layout/digest.hpp>
 #include <tensorhop/detail/mailbox/enclosed.hpp>
 #include <tensorhop/detail/mailbox/head.hpp>
 #include <unordered_set>
@@ -18,13 +19,35 @@ namespace tensorhop::detail {
 /// Each page of it is first written through the file, where a lack of memory is an error.
 class Log {
  public:
+  /// Throws `incompatible` for the file of another build.
   Log(File file, File bell)
-      : file_(std::move(file)), bell_(std::move(bell)), mapping_(file_, start + mapped) {}
+      : file_(std::move(file)), bell_(std::move(bell)), mapping_(file_, start + mapped) {
+    const Stamp found = head().stamp;
+    if (found == stamp()) return;
+    fail_other_build("this queue", found.release != 0 ? found.text() : "an earlier release",
+                     stamp());
+  }
+
+  /// That of this build's mailboxes. Its digest lists all that lies in one, and takes in the
+  /// pool's.
+  static Stamp stamp() noexcept {
+    Digest digest;
+    TENSORHOP_ADD_STRUCT(Enclosure, size, place, lease, is_value);
+    TENSORHOP_ADD_STRUCT(Envelope, tag, weight, enclosures, bytes);
+    TENSORHOP_ADD_STRUCT(LogState, first, end, count, weight, unfinished, removed);
+    TENSORHOP_ADD_STRUCT(MailboxHead, stamp, mutex, arrived, left, finished, states, current,
+                         max_count, max_weight, freed, reached, pool, serial, keeper, polled,
+                         in_doubt, written, held_back, label, taken);
+    digest.add(sizeof(RobustMutex), Envelope::withdrawn, start, kept, mapped, pool_stamp().layout);
+    return {pool_stamp().release, digest.value()};
+  }
 
   static Log create() {
     File file =
         File::checked(::memfd_create(mailbox_file_name, MFD_CLOEXEC), {"cannot create a queue"});
     file.resize(start);
+    const Stamp own = stamp();
+    transfer(file, reinterpret_cast<const char*>(&own), sizeof own, 0, ::pwrite);
     Log log(std::move(file),
             File::checked(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), {"cannot create a queue"}));
     log.head().mutex.create();
@@ -230,9 +253,9 @@ class Log {
   }
 
  private:
-  static constexpr std::uint64_t start = std::uint64_t{128} << 10;
-  static constexpr std::uint64_t kept = std::uint64_t{256} << 10;
-  static constexpr std::uint64_t mapped = std::uint64_t{64} << 10;
+  TENSORHOP_PER_COPY static constexpr std::uint64_t start = std::uint64_t{128} << 10;
+  TENSORHOP_PER_COPY static constexpr std::uint64_t kept = std::uint64_t{256} << 10;
+  TENSORHOP_PER_COPY static constexpr std::uint64_t mapped = std::uint64_t{64} << 10;
   static_assert(sizeof(MailboxHead) <= start && mapped <= kept);
 
   /// Null unless the range is mapped and has pages.
