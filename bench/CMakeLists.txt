@@ -14,8 +14,8 @@ add_executable(tensorhop_bench
   cases/memory.cpp
   cases/interpreter.cpp
   cases/python.cpp
+  cases/python_jobs.cpp
   cases/serving.cpp
-  cases/stand_ins.cpp
   cases/startup.cpp
   cases/transport.cpp
   cases/waiting.cpp
@@ -61,6 +61,15 @@ find_program(VALGRIND valgrind)
 set_property(SOURCE cases/counts.cpp PROPERTY COMPILE_DEFINITIONS
   BENCH_HOP_PROBE="$<TARGET_FILE:tensorhop_hop_probe>"
   BENCH_VALGRIND="$<$<BOOL:${VALGRIND}>:${VALGRIND}>")
+
+# Without the C interface this contender is skipped, and its target is for editors and linters.
+add_library(tensorhop_bench_c OBJECT EXCLUDE_FROM_ALL contenders/tensorhop_c.cpp)
+target_include_directories(tensorhop_bench_c PRIVATE . ${PROJECT_SOURCE_DIR}/c/include)
+target_link_libraries(tensorhop_bench_c PRIVATE tensorhop_dev)
+if(TENSORHOP_BUILD_C)
+  target_link_libraries(tensorhop_bench PRIVATE tensorhop_bench_c tensorhop::c)
+  set_property(SOURCE cases/transport.cpp PROPERTY COMPILE_DEFINITIONS BENCH_HAS_C)
+endif()
 
 string(REPLACE GNU GCC compiler ${CMAKE_CXX_COMPILER_ID})
 set(software "${compiler} ${CMAKE_CXX_COMPILER_VERSION}, Boost ${Boost_VERSION}")
@@ -117,7 +126,7 @@ set_property(SOURCE cases/interpreter.cpp PROPERTY COMPILE_DEFINITIONS
   BENCH_PYTHON_PROGRAMS="${CMAKE_CURRENT_SOURCE_DIR}/python")
 if(EXISTS ${TENSORHOP_BENCH_PYTHON}/versions)
   file(STRINGS ${TENSORHOP_BENCH_PYTHON}/versions versions
-    REGEX "^(Python|numpy|torch|joblib|litserve|mosec) ")
+    REGEX "^(Python|numpy|torch|faster_fifo|joblib|spdl|litserve|mosec) ")
   list(JOIN versions ", " versions)
   string(APPEND software ", ${versions}")
 endif()

@@ -38,7 +38,7 @@ std::vector<Case> all_cases(const Settings& settings) {
   add_memory_cases(cases, settings);
   add_startup_cases(cases, settings);
   add_python_cases(cases, settings);
-  add_stand_in_cases(cases, settings);
+  add_python_job_cases(cases, settings);
   add_serving_cases(cases, settings);
   return cases;
 }

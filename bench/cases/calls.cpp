@@ -7,6 +7,7 @@ namespace {
 
 using Kind = Target::Kind;
 
+// Its time follows where the host has placed the two CPUs, so its target is a count in counts.cpp.
 Case call(const Settings& settings) {
   const Traffic traffic{Pattern::round_trip, 4 * kib, settings.round_seconds};
   return {"call",
@@ -14,8 +15,7 @@ Case call(const Settings& settings) {
           Unit::seconds,
           0,
           {{"tensorhop", [=] { return start_tensorhop_calls(traffic); }, settings.rounds},
-           {"channel", [=] { return start_tensorhop(traffic); }, settings.rounds}},
-          {{"at most 2x a channel's round trip", Kind::cost_at_most, 2, {"channel"}}}};
+           {"channel", [=] { return start_tensorhop(traffic); }, settings.rounds}}};
 }
 
 Case stream_item(const Settings& settings) {

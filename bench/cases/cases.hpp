@@ -23,7 +23,7 @@ void add_cache_cases(std::vector<Case>& cases, const Settings& settings);
 void add_memory_cases(std::vector<Case>& cases, const Settings& settings);
 void add_startup_cases(std::vector<Case>& cases, const Settings& settings);
 void add_python_cases(std::vector<Case>& cases, const Settings& settings);
-void add_stand_in_cases(std::vector<Case>& cases, const Settings& settings);
+void add_python_job_cases(std::vector<Case>& cases, const Settings& settings);
 void add_serving_cases(std::vector<Case>& cases, const Settings& settings);
 
 /// Every transport, tensorhop first.
@@ -31,11 +31,11 @@ std::vector<std::string> contender_names();
 /// An entry for each. Those that copy or map every payload take at most `slow_rounds`.
 std::vector<Entry> contender_entries(const Traffic& traffic, int rounds, int slow_rounds);
 
-/// Such as "64B" or "588KiB".
 extern const char* const gateway_program;
 /// Why an entry that needs the gateway cannot run, if it cannot.
 std::string lacks_gateway();
 
+/// Such as "64B" or "588KiB".
 std::string size_name(std::size_t bytes);
 
 /// One 224 x 224 image of three float channels.

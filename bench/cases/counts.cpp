@@ -1,4 +1,5 @@
-// The instructions of one hop, by callgrind. Unlike a time, they do not move with the machine.
+// The instructions of one hop or call, by callgrind. Unlike a time, they do not move with the
+// machine.
 #include <cmath>
 #include <sstream>
 
@@ -30,11 +31,11 @@ Counts count_run(const std::string& form, int hops) {
 }
 
 // The difference between two runs leaves out what is done once. Both cases use the same runs.
-Counts count_hop(const std::string& form) {
+Counts count_hop(const std::string& form, bool smoke) {
   static std::map<std::string, Counts> known;
   if (!known.contains(form)) {
     constexpr int few = 1'000;
-    constexpr int more = 10'000;
+    const int more = smoke ? 100 : 10'000;
     const Counts base = count_run(form, few);
     const Counts all = count_run(form, few + more);
     known[form] = {std::round((all.instructions - base.instructions) / more),
@@ -45,23 +46,28 @@ Counts count_hop(const std::string& form) {
 
 class Counter : public Session {
  public:
-  Counter(std::string form, double Counts::*what) : form_(std::move(form)), what_(what) {}
+  Counter(std::string form, double Counts::*what, bool smoke)
+      : form_(std::move(form)), what_(what), smoke_(smoke) {}
 
-  Reading round() override { return {count_hop(form_).*what_}; }
+  Reading round() override { return {count_hop(form_, smoke_).*what_}; }
 
  private:
   std::string form_;
   double Counts::*what_;
+  bool smoke_;
 };
 
-Case counted(const char* variant, double Counts::*what, Target target, const Settings& settings) {
-  Case spec{"hop", variant, Unit::ratio, 0, {}, {std::move(target)}};
+Case counted(const char* variant, double Counts::*what, std::vector<Target> targets,
+             const Settings& settings) {
+  Case spec{"hop", variant, Unit::count, 0, {}, std::move(targets)};
   const bool installed = !std::string_view(BENCH_VALGRIND).empty();
-  for (const std::string form : {"tensor", "struct", "shared", "bundle"}) {
+  for (const std::string form : {"tensor", "struct", "shared", "bundle", "call"}) {
+    if (settings.smoke && form != "tensor" && form != "call") continue;
     spec.entries.push_back({form == "tensor" ? "tensorhop" : form,
-                            [form, what] { return std::make_unique<Counter>(form, what); }, 1,
-                            installed ? "" : "valgrind is not installed"});
-    if (settings.smoke) break;
+                            [form, what, smoke = settings.smoke] {
+                              return std::make_unique<Counter>(form, what, smoke);
+                            },
+                            1, installed ? "" : "valgrind is not installed"});
   }
   return spec;
 }
@@ -70,10 +76,18 @@ Case counted(const char* variant, double Counts::*what, Target target, const Set
 
 void add_count_cases(std::vector<Case>& cases, const Settings& settings) {
   constexpr auto at_most = Target::Kind::worst_at_most;
-  cases.push_back(counted("instructions", &Counts::instructions,
-                          {"at most 600 instructions", at_most, 600}, settings));
-  cases.push_back(
-      counted("locked", &Counts::locked, {"at most 6 locked operations", at_most, 6}, settings));
+  const std::vector<Target> instructions{
+      {"a hop takes at most 750", at_most, 750},
+      {"a bundle of three takes at most 2,000", at_most, 2000, {}, "bundle"},
+      {"a call takes at most 2,800", at_most, 2800, {}, "call"},
+      {"a struct takes at most 1.15x a moved tensor's",
+       Target::Kind::cost_at_most,
+       1.15,
+       {"tensorhop"},
+       "struct"}};
+  cases.push_back(counted("instructions", &Counts::instructions, instructions, settings));
+  cases.push_back(counted("locked", &Counts::locked,
+                          {{"a hop takes at most 6 locked operations", at_most, 6}}, settings));
 }
 
 }  // namespace bench

@@ -1,7 +1,9 @@
 // Hops within one process that has had a thread, for callgrind to count: allocate, send, receive
-// and release. Its arguments are a kind of message and the number of hops.
+// and release. Its arguments are a kind of message, or "call", and the number of hops.
 #include <string_view>
 #include <tensorhop/channel.hpp>
+#include <tensorhop/client.hpp>
+#include <tensorhop/server.hpp>
 #include <thread>
 
 #include "contenders/tensorhop_payload.hpp"
@@ -24,12 +26,29 @@ template <class Form>
   return true;
 }
 
+// Both ends of a call, with a new tensor each way.
+[[gnu::noinline]] bool calls(long count) {
+  const auto pool = hop::Pool::create();
+  hop::Server<hop::Tensor, hop::Tensor> server(pool, "calls");
+  const hop::Client<hop::Tensor, hop::Tensor> client(pool, "calls");
+  const auto make_frame = [&] { return hop::Tensor(pool, "frame", hop::DType::uint8, {64}); };
+  for (long turn = 0; turn < count; ++turn) {
+    auto future = client.submit(make_frame());
+    auto call = server.accept();
+    if (!call) return false;
+    call->reply(make_frame());
+    if (future.get().size() != 64) return false;
+  }
+  return true;
+}
+
 }  // namespace
 
 int main(int argc, char** argv) try {
   if (argc != 3) return 2;
   std::thread([] {}).join();
   const long count = std::stol(argv[2]);
+  if (std::string_view(argv[1]) == "call") return calls(count) ? 0 : 1;
   const bool arrived =
       bench::with_form(argv[1], [&]<class Form>(Form) { return hops<Form>(count); });
   return arrived ? 0 : 1;

@@ -12,8 +12,7 @@ namespace bench {
 /// Why an entry that imports this package cannot run, if it cannot.
 std::string lacks_package(const std::string& package);
 
-/// A program of bench/python. Importing PyTorch takes longer than a case does, so the program
-/// starts at its first command, serves many cases, and sleeps in between.
+/// A program of bench/python. It starts at its first command, and sleeps between commands.
 class Interpreter {
  public:
   Interpreter(const std::string& program, const std::vector<std::string>& arguments);
@@ -21,7 +20,7 @@ class Interpreter {
   /// After a failure, the next command starts the program again.
   Numbers ask(const Numbers& command);
 
-  /// Does nothing if the program is not running.
+  /// Returns once the program has answered or ended, and does nothing if it is not running.
   void ask_if_running(const Numbers& command) noexcept;
 
  private:

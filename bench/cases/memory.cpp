@@ -21,8 +21,7 @@ Case allocate(std::size_t largest, const Settings& settings) {
           {{"tensorhop", [=] { return start_tensorhop_churn(churn); }, settings.rounds,
             lacks_pool(churn)},
            {"managed", [=] { return start_managed_churn(churn); }, settings.rounds,
-            lacks_shm(churn.room())}},
-          {{"at least 5x as fast as managed_shared_memory", Kind::speed_at_least, 5, {"managed"}}}};
+            lacks_shm(churn.room())}}};
 }
 
 void add_million_live(Case& spec, std::size_t largest, const Settings& settings) {
@@ -54,6 +53,8 @@ void add_memory_cases(std::vector<Case>& cases, const Settings& settings) {
   if (!settings.smoke) {
     add_million_live(cases.back(), 16 * kib, settings);
     cases.push_back(allocate(mib, settings));
+    cases.back().targets = {
+        {"at least 5x as fast as managed_shared_memory", Kind::speed_at_least, 5, {"managed"}}};
   }
   cases.push_back(footprint(settings));
 }

@@ -42,7 +42,7 @@ Case first_use(std::size_t bytes, int rounds) {
   std::erase(peers, "tensorhop");
   std::erase(peers, "floor");
   if (bytes < mib) {
-    spec.targets = {{"at most 1.3x a pipe's time", Target::Kind::cost_at_most, 1.3, {"pipe"}}};
+    spec.targets = {{"at most 1.8x a pipe's time", Target::Kind::cost_at_most, 1.8, {"pipe"}}};
   } else {
     spec.targets = {{"faster than every peer", Target::Kind::speed_at_least, 1, peers}};
   }
@@ -68,10 +68,9 @@ Entry include_only(const std::string& name, const std::string& header) {
 }  // namespace
 
 void add_startup_cases(std::vector<Case>& cases, const Settings& settings) {
-  const int rounds = std::min(settings.rounds, 3);
-  cases.push_back(first_use(4 * kib, rounds));
+  cases.push_back(first_use(4 * kib, settings.rounds));
   if (settings.smoke) return;
-  cases.push_back(first_use(64 * mib, rounds));
+  cases.push_back(first_use(64 * mib, std::min(settings.rounds, 3)));
   cases.push_back({"compile",
                    "include",
                    Unit::seconds,

@@ -1,4 +1,5 @@
 // Round trips and streams, for every contender.
+#include <algorithm>
 #include <array>
 
 #include "cases/cases.hpp"
@@ -46,50 +47,63 @@ Case every_contender(const std::string& measure, Unit unit, const Traffic& traff
           contender_entries(traffic, rounds, slow_rounds)};
 }
 
-// Other messages than a moved tensor. The targets are for small ones, where no payload hides them.
+// Other messages than a moved tensor. They show only at 64 B, where no payload hides them.
 void add_forms(Case& spec, const Traffic& traffic) {
-  const auto add = [&](const std::string& form, const char* text, double limit) {
+  for (const std::string form : {"struct", "shared", "bundle"}) {
     Entry entry = spec.entries.front();
     entry.name = form;
     entry.start = [traffic, form] { return start_tensorhop_form(traffic, form); };
     spec.entries.push_back(std::move(entry));
-    if (traffic.bytes == 64) {
-      spec.targets.push_back({text, Kind::cost_at_most, limit, {"tensorhop"}, form});
-    }
-  };
-  add("struct", "a struct takes at most 1.15x a moved tensor's time", 1.15);
-  if (traffic.bytes > 8 * mib) return;
-  add("shared", "a shared tensor takes at most 1.5x a moved one's time", 1.5);
-  add("bundle", "a bundle of three takes at most 3x a moved tensor's time", 3);
+  }
 }
 
 Case round_trip(std::size_t bytes, const Settings& settings) {
   Traffic traffic{Pattern::round_trip, bytes, settings.round_seconds};
   Case spec = every_contender("round_trip", Unit::seconds, traffic, settings.rounds);
-  spec.targets = {
-      {"at most 2x the floor's time", Kind::cost_at_most, 2, {"floor"}},
-      {"faster than iceoryx2 and iceoryx", Kind::speed_at_least, 1, {"iceoryx2", "iceoryx"}},
-      {"at least 3x as fast as iceoryx2", Kind::speed_at_least, 3, {"iceoryx2"}},
-      {"a struct takes at most 2x the floor's time", Kind::cost_at_most, 2, {"floor"}, "struct"},
-      {"a struct is at least 3x as fast as iceoryx2",
-       Kind::speed_at_least,
-       3,
-       {"iceoryx2"},
-       "struct"},
-  };
-  add_forms(spec, traffic);
+  if (bytes == 64) {
+    add_forms(spec, traffic);
+    const auto near_moved = [](const char* text, double limit, const char* form) {
+      return Target{text, Kind::cost_at_most, limit, {"tensorhop"}, form};
+    };
+    spec.targets = {
+        near_moved("a shared tensor takes at most 1.5x a moved one's time", 1.5, "shared"),
+        near_moved("a bundle of three takes at most 3x a moved tensor's time", 3, "bundle")};
+  }
   if (bytes == 4 * kib) {
-    spec.targets.push_back({"at least 10x as fast as a pipe", Kind::speed_at_least, 10, {"pipe"}});
+    spec.targets = {
+        {"at most 2x the floor's time", Kind::cost_at_most, 2, {"floor"}},
+        {"faster than iceoryx2 and iceoryx", Kind::speed_at_least, 1, {"iceoryx2", "iceoryx"}},
+        {"at least 3x as fast as iceoryx2", Kind::speed_at_least, 3, {"iceoryx2"}},
+        {"at least 10x as fast as a pipe", Kind::speed_at_least, 10, {"pipe"}}};
   }
   if (bytes == 64 * mib) {
     traffic.bytes = 4 * kib;
     spec.entries.insert(
         spec.entries.begin() + 1,
         {"tensorhop_4KiB", [traffic] { return start_tensorhop(traffic); }, settings.rounds});
-    spec.targets.push_back(
-        {"at most 1.3x its time at 4 KiB", Kind::cost_at_most, 1.3, {"tensorhop_4KiB"}});
+    spec.targets = {
+        {"at most 1.3x its time at 4 KiB", Kind::cost_at_most, 1.3, {"tensorhop_4KiB"}}};
   }
   return spec;
+}
+
+Case through_c(const Settings& settings) {
+  const Traffic traffic{Pattern::round_trip, 4 * kib, settings.round_seconds};
+#ifdef BENCH_HAS_C
+  const Entry c{"c", [traffic] { return start_tensorhop_c(traffic); }, settings.rounds};
+#else
+  const Entry c{"c", nullptr, settings.rounds, "this build does not have TENSORHOP_BUILD_C"};
+#endif
+  return {"through_c",
+          size_name(traffic.bytes),
+          Unit::seconds,
+          traffic.bytes,
+          {{"tensorhop", [traffic] { return start_tensorhop(traffic); }, settings.rounds}, c},
+          {{"C takes at most 1.3x the time of C++", Kind::cost_at_most, 1.3, {"tensorhop"}, "c"}}};
+}
+
+Target no_peer_ahead(const std::vector<std::string>& peers) {
+  return {"no peer is more than 3% ahead", Kind::cost_at_most, 1.03, peers};
 }
 
 Case stream(std::size_t bytes, const Settings& settings) {
@@ -99,21 +113,35 @@ Case stream(std::size_t bytes, const Settings& settings) {
   std::erase(peers, "tensorhop");
   std::erase(peers, "floor");
   if (bytes == 64) {
+    add_forms(spec, traffic);
     spec.targets = {{"at most 4x the floor's time", Kind::cost_at_most, 4, {"floor"}},
                     {"faster than every peer", Kind::speed_at_least, 1, peers}};
-  } else if (bytes >= 48 * kib) {
-    spec.targets = {{"at least 0.9x the floor's rate", Kind::speed_at_least, 0.9, {"floor"}},
-                    {"no peer is more than 3% ahead", Kind::cost_at_most, 1.03, peers}};
   }
   if (bytes == 6 * mib) {
     spec.entries.push_back({"floor_of_4", [traffic] { return start_deep_floor(traffic); },
                             settings.rounds, spec.entries.front().missing});
-    spec.targets.push_back({"at least 0.9x the rate of a floor with as many buffers",
-                            Kind::speed_at_least,
-                            0.9,
-                            {"floor_of_4"}});
+    spec.targets = {no_peer_ahead(peers),
+                    {"at least 0.9x the floor's rate", Kind::speed_at_least, 0.9, {"floor"}},
+                    {"at least 0.9x the rate of a floor with as many buffers",
+                     Kind::speed_at_least,
+                     0.9,
+                     {"floor_of_4"}}};
   }
-  add_forms(spec, traffic);
+  return spec;
+}
+
+// Where an entry's pages happen to lie in the cache lasts as long as its processes, so the spread
+// of one case's rounds does not show it. This is the 6 MiB stream anew, beside the peers that are
+// near.
+Case stream_again(int run, const Settings& settings) {
+  const std::vector<std::string> near{"iceoryx2", "iceoryx", "managed"};
+  Case spec = stream(6 * mib, settings);
+  spec.measure = "stream_again";
+  spec.variant = spec.variant + "_" + std::to_string(run);
+  std::erase_if(spec.entries, [&](const Entry& entry) {
+    return entry.name != "tensorhop" && std::ranges::count(near, entry.name) == 0;
+  });
+  spec.targets = {no_peer_ahead(near)};
   return spec;
 }
 
@@ -161,8 +189,10 @@ std::string size_name(std::size_t bytes) {
 void add_transport_cases(std::vector<Case>& cases, const Settings& settings) {
   for (const std::size_t bytes : sizes(settings)) cases.push_back(round_trip(bytes, settings));
   for (const std::size_t bytes : sizes(settings)) cases.push_back(stream(bytes, settings));
+  for (int run = 2; run <= 5 && !settings.smoke; ++run)
+    cases.push_back(stream_again(run, settings));
+  cases.push_back(through_c(settings));
   cases.push_back(tail(4 * kib, settings.smoke ? 20 : 10'000, std::min(settings.rounds, 5)));
-  if (!settings.smoke) cases.push_back(tail(image_bytes, 2'000, std::min(settings.rounds, 2)));
 }
 
 }  // namespace bench

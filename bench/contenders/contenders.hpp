@@ -14,6 +14,8 @@ struct Churn;
 std::unique_ptr<Session> start_tensorhop(const Traffic& traffic);
 /// The form is "tensor", "struct", "shared" or "bundle".
 std::unique_ptr<Session> start_tensorhop_form(const Traffic& traffic, const std::string& form);
+/// It is defined only in a build that has the C interface.
+std::unique_ptr<Session> start_tensorhop_c(const Traffic& traffic);
 std::unique_ptr<Session> start_floor(const Traffic& traffic);
 /// A floor that goes through as many buffers as tensorhop has in flight.
 std::unique_ptr<Session> start_deep_floor(const Traffic& traffic);

@@ -55,7 +55,7 @@ struct Target {
   std::string extra{};  ///< A ratio is of this extra, if it is given, and else of the value.
 };
 
-enum class Unit { seconds, seconds_a_message, seconds_a_request, ratio, share };
+enum class Unit { seconds, seconds_a_message, seconds_a_request, ratio, share, count };
 
 struct Case {
   std::string measure;

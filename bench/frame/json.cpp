@@ -11,46 +11,50 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
+Json figure_of(double value, const std::string& text, const std::optional<Spread>& ratio) {
+  Json figure{{"value", value}, {"text", text}, {"ratio", nullptr}};
+  if (ratio) {
+    figure["ratio"] = {{"median", ratio->median},
+                       {"low", ratio->low},
+                       {"high", ratio->high},
+                       {"text", format_ratio(*ratio)}};
+  }
+  return figure;
+}
+
+// The case's own figure has the empty name, and each extra has its name.
 Json entry_of(const Result& result, const std::string& entry) {
   const Reading typical = result.typical(entry);
-  const std::optional<double> relative = result.relative(entry);
-  Json extras = Json::object();
-  for (const auto& [name, value] : typical.extras) extras[name] = format_extra(name, value);
+  Json figures = Json::object();
+  figures[""] =
+      figure_of(typical.value, format_value(*result.spec, typical.value), result.relative(entry));
+  for (const auto& [name, value] : typical.extras) {
+    figures[name] = figure_of(value, format_extra(name, value), result.relative(entry, name));
+  }
   Json rounds = Json::array();
   for (const auto& [round, reading] : result.series.at(entry)) rounds.push_back(reading.value);
-  return {{"name", entry},
-          {"value", typical.value},
-          {"text", format_value(*result.spec, typical.value)},
-          {"worst_text", format_value(*result.spec, result.worst(entry))},
-          {"relative", relative ? Json(*relative) : Json()},
-          {"relative_text", relative ? three_digits(*relative) : ""},
-          {"extras", typical.extras},
-          {"extras_text", extras},
+  return {{"figures", figures},
+          {"worst", format_value(*result.spec, result.worst(entry))},
           {"rounds", rounds}};
 }
 
 Json case_of(const Result& result) {
-  Json entries = Json::array();
-  for (const std::string& entry : result.measured()) entries.push_back(entry_of(result, entry));
+  Json entries = Json::object();
+  for (const std::string& entry : result.measured()) entries[entry] = entry_of(result, entry);
   Json verdicts = Json::array();
   for (const Verdict& verdict : result.verdicts()) {
     verdicts.push_back({{"target", verdict.target->text},
                         {"limit", verdict.target->limit},
-                        {"measured", verdict.measured},
+                        {"measured", verdict.measured.median},
                         {"text", format_verdict(*result.spec, verdict)},
-                        {"met", verdict.met},
+                        {"outcome", name_of(verdict.outcome)},
                         {"absent", verdict.absent}});
-  }
-  Json wins = Json::array();
-  for (const Win& win : result.wins()) {
-    wins.push_back({{"entry", win.entry}, {"extra", win.extra}, {"lead", three_digits(win.lead)}});
   }
   return {{"measure", result.spec->measure},
           {"variant", result.spec->variant},
           {"bytes", result.spec->bytes},
           {"entries", entries},
           {"verdicts", verdicts},
-          {"wins", wins},
           {"skipped", result.skipped},
           {"failed", result.failed}};
 }

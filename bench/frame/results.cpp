@@ -12,26 +12,52 @@ double median(std::vector<double> samples) {
   return (samples[(samples.size() - 1) / 2] + samples[samples.size() / 2]) / 2;
 }
 
+Outcome outcome_of(const Spread& measured, const Target& target, Unit unit) {
+  // One round of a timing has no spread to judge by.
+  if (measured.rounds < 2 && unit != Unit::count) return Outcome::unclear;
+  const auto meets = [&target](double ratio) {
+    return target.kind == Target::Kind::speed_at_least ? ratio >= target.limit
+                                                       : ratio <= target.limit;
+  };
+  if (meets(measured.low) == meets(measured.high)) {
+    return meets(measured.low) ? Outcome::met : Outcome::missed;
+  }
+  const bool level = std::abs(target.limit - 1) < 0.05 && measured.low > 0.9 && measured.high < 1.1;
+  return level ? Outcome::level : Outcome::unclear;
+}
+
 std::optional<Verdict> judge_ratio(const Result& result, const Target& target) {
-  Verdict verdict{&target, 0, false};
-  double cost = 0;
+  const bool as_speed = target.kind == Target::Kind::speed_at_least;
+  std::vector<Verdict> each;
+  std::vector<std::string> absent;
   for (const std::string& reference : target.references) {
-    const auto ratio = result.ratio(target.subject, reference, target.extra);
-    if (!ratio) {
-      verdict.absent.push_back(reference);
-    } else if (*ratio > cost) {
-      cost = *ratio;
-      verdict.against = reference;
+    const auto ratio = as_speed ? result.ratio(reference, target.subject, target.extra)
+                                : result.ratio(target.subject, reference, target.extra);
+    if (ratio) {
+      each.push_back({&target, *ratio, outcome_of(*ratio, target, result.spec->unit), reference});
+    } else {
+      absent.push_back(reference);
     }
   }
-  if (verdict.against.empty()) return std::nullopt;
-  const bool as_speed = target.kind == Target::Kind::speed_at_least;
-  verdict.measured = as_speed ? 1 / cost : cost;
-  verdict.met = as_speed ? verdict.measured >= target.limit : verdict.measured <= target.limit;
-  return verdict;
+  if (each.empty()) return std::nullopt;
+  Verdict hardest = std::ranges::max(each, {}, [as_speed](const Verdict& verdict) {
+    return std::pair(verdict.outcome,
+                     as_speed ? -verdict.measured.median : verdict.measured.median);
+  });
+  hardest.absent = std::move(absent);
+  return hardest;
 }
 
 }  // namespace
+
+// If the rounds are independent, the range holds the true median at least seven times in eight,
+// from four rounds on.
+Spread Spread::of(std::vector<double> samples) {
+  std::ranges::sort(samples);
+  const std::size_t rounds = samples.size();
+  const std::size_t extreme = rounds < 3 ? 0 : (rounds - 3) / 4;
+  return {bench::median(samples), samples.at(extreme), samples.at(rounds - 1 - extreme), rounds};
+}
 
 double quantile(std::vector<double> samples, double fraction) {
   std::ranges::sort(samples);
@@ -64,10 +90,11 @@ double Result::worst(const std::string& entry) const {
   return value(*std::ranges::max_element(series.at(entry), {}, value));
 }
 
-std::optional<double> Result::ratio(const std::string& a, const std::string& b,
+std::optional<Spread> Result::ratio(const std::string& a, const std::string& b,
                                     const std::string& extra) const {
   const auto figure = [&extra](const Reading& reading) {
-    return extra.empty() ? reading.value : reading.extras.at(extra);
+    if (extra.empty()) return reading.value;
+    return reading.extras.contains(extra) ? reading.extras.at(extra) : 0;
   };
   if (!series.contains(a) || !series.contains(b)) return std::nullopt;
   std::vector<double> ratios;
@@ -78,11 +105,12 @@ std::optional<double> Result::ratio(const std::string& a, const std::string& b,
     }
   }
   if (ratios.empty()) return std::nullopt;
-  return median(std::move(ratios));
+  return Spread::of(std::move(ratios));
 }
 
-std::optional<double> Result::relative(const std::string& entry) const {
-  return ratio(entry, spec->entries.front().name);
+std::optional<Spread> Result::relative(const std::string& entry, const std::string& extra) const {
+  const std::string& first = spec->entries.front().name;
+  return entry == first ? std::nullopt : ratio(entry, first, extra);
 }
 
 std::vector<Verdict> Result::verdicts() const {
@@ -91,27 +119,10 @@ std::vector<Verdict> Result::verdicts() const {
     if (!series.contains(target.subject)) continue;
     if (target.kind == Target::Kind::worst_at_most) {
       const double measured = worst(target.subject);
-      all.push_back({&target, measured, measured <= target.limit});
+      all.push_back({&target, Spread::of({measured}),
+                     measured <= target.limit ? Outcome::met : Outcome::missed});
     } else if (auto verdict = judge_ratio(*this, target)) {
       all.push_back(std::move(*verdict));
-    }
-  }
-  return all;
-}
-
-std::vector<Win> Result::wins() const {
-  std::vector<Win> all;
-  if (!series.contains("tensorhop")) return all;
-  const Reading ours = typical("tensorhop");
-  for (const std::string& entry : measured()) {
-    if (const auto cost = ratio(entry, "tensorhop"); cost && *cost < 1) {
-      all.push_back({entry, "", 1 / *cost});
-    }
-    for (const auto& [extra, theirs] : typical(entry).extras) {
-      const auto mine = ours.extras.find(extra);
-      if (mine != ours.extras.end() && theirs > 0 && theirs < mine->second) {
-        all.push_back({entry, extra, mine->second / theirs});
-      }
     }
   }
   return all;

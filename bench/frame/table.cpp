@@ -43,7 +43,7 @@ std::string cell(const Result& result, const std::string& entry) {
   if (result.skipped.contains(entry)) return "skipped";
   if (!result.series.contains(entry)) return "";
   const auto relative = result.relative(entry);
-  if (relative && entry != result.spec->entries.front().name) return three_digits(*relative) + "x";
+  if (relative) return three_digits(relative->median) + "x";
   return format_value(*result.spec, result.typical(entry).value);
 }
 
@@ -72,21 +72,27 @@ void print_ratios(const std::vector<Result>& results, std::vector<std::string> c
 
 void print_verdicts(const std::vector<Result>& results) {
   std::vector<Row> rows{{"case", "measured", "verdict", "target"}};
-  std::size_t met = 0;
+  std::map<Outcome, std::size_t> counts;
   for (const Result& result : results) {
     for (const Verdict& verdict : result.verdicts()) {
       std::string absent;
       for (const std::string& name : verdict.absent) append(absent, name);
       rows.push_back({result.spec->name(), format_verdict(*result.spec, verdict),
-                      verdict.met ? "met" : "MISSED",
+                      name_of(verdict.outcome),
                       verdict.target->text + (absent.empty() ? "" : " (not run: " + absent + ")")});
-      met += verdict.met ? 1 : 0;
+      ++counts[verdict.outcome];
     }
   }
   if (rows.size() == 1) return;
   std::puts("");
   print_rows(rows);
-  std::printf("\n%zu of %zu targets met.\n", met, rows.size() - 1);
+  std::string totals;
+  for (const auto& [outcome, count] : counts) {
+    append(totals, std::to_string(count) + " " + name_of(outcome));
+  }
+  std::printf("\nTargets: %s.\n", totals.c_str());
+  std::puts("Brackets give the spread of the rounds. Where it covers the target, the verdict is");
+  std::puts("\"level\" or \"unclear\".");
 }
 
 void print_absences(const std::vector<Result>& results) {
@@ -129,6 +135,8 @@ std::string format_value(const Case& spec, double value) {
       return three_digits(1 / value) + " requests/s";
     case Unit::ratio:
       return three_digits(value);
+    case Unit::count:
+      return std::to_string(std::lround(value));
     case Unit::share:
       return three_digits(value * 100) + "%";
     case Unit::seconds:
@@ -137,21 +145,37 @@ std::string format_value(const Case& spec, double value) {
   return format_seconds(value);
 }
 
+std::string format_ratio(const Spread& ratio) {
+  std::string text = three_digits(ratio.median) + "x";
+  if (ratio.rounds > 1)
+    text += " (" + three_digits(ratio.low) + "-" + three_digits(ratio.high) + ")";
+  return text;
+}
+
+const char* name_of(Outcome outcome) {
+  constexpr std::array names{"met", "level", "unclear", "missed"};
+  return names.at(static_cast<std::size_t>(outcome));
+}
+
 std::string format_verdict(const Case& spec, const Verdict& verdict) {
-  if (verdict.against.empty()) return format_value(spec, verdict.measured);
-  return three_digits(verdict.measured) + "x " + verdict.against;
+  if (verdict.against.empty()) return format_value(spec, verdict.measured.median);
+  return format_ratio(verdict.measured) + " " + verdict.against;
 }
 
 std::string summary_line(const Result& result) {
+  const auto ratio_of = [&result](const std::string& entry, const std::string& extra) {
+    const auto ratio = result.relative(entry, extra);
+    return ratio ? " = " + format_ratio(*ratio) : "";
+  };
   std::string figures;
   for (const std::string& entry : result.measured()) {
     const Reading reading = result.typical(entry);
     std::string extras;
     for (const auto& [name, value] : reading.extras) {
-      append(extras, name + " " + format_extra(name, value));
+      append(extras, name + " " + format_extra(name, value) + ratio_of(entry, name));
     }
-    append(figures, entry + " " + format_value(*result.spec, reading.value) +
-                        (extras.empty() ? "" : " (" + extras + ")"));
+    append(figures, entry + " " + format_value(*result.spec, reading.value) + ratio_of(entry, ""));
+    if (!extras.empty()) figures += " [" + extras + "]";
   }
   for (const auto& [entry, why] : result.skipped) append(figures, entry + " skipped");
   for (const auto& [entry, why] : result.failed) append(figures, entry + " FAILED");

@@ -46,8 +46,7 @@ def program(name: str, *arguments: object) -> Iterator[Callable[..., list[float]
         try:
             yield ask
         finally:  # A worker may have the input open too, so it needs more than closing.
-            if process.poll() is None:
-                ask(2 if name == "round_trip.py" else 0)
+            process.communicate("2\n" if name == "round_trip.py" else "0\n")
 
 
 @contextlib.contextmanager

@@ -4,7 +4,7 @@ Usage: run_job.py CASE ENTRY
 
 Each line of input is a number of seconds. The job is done once untimed, and then again and again
 for that long. The answer is a line with the wall time and the CPU time for each item, in seconds.
-Zero seconds ends the job.
+Zero seconds ends the program.
 """
 
 from __future__ import annotations
@@ -85,7 +85,6 @@ def main() -> None:
             run()
             time.sleep(0 if entry == "warm" else job.pause)
             print(*measure(run, 0 if job.pause else seconds), flush=True)
-    print(flush=True)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-# The tests of the C interface, and the host of its example. c/check and c/bench give the flags.
+# The tests of the C interface, and the host of its example. c/check gives the flags.
 cmake_minimum_required(VERSION 3.21)
 project(tensorhop_c_tests LANGUAGES C CXX)
 
@@ -24,11 +24,7 @@ foreach(name IN ITEMS argument call channel tensor)
   set_tests_properties(${name} PROPERTIES TIMEOUT 120)
 endforeach()
 
-# These two save time by linking the cold code that was compiled for the library.
+# It saves time by linking the cold code that was compiled for the library.
 add_executable(host EXCLUDE_FROM_ALL ../../examples/languages/host.cpp)
-add_executable(round_trip EXCLUDE_FROM_ALL round_trip.cpp)
-foreach(program IN ITEMS host round_trip)
-  target_link_libraries(${program} PRIVATE tensorhop::tensorhop tensorhop_c_cold)
-  target_compile_definitions(${program} PRIVATE TENSORHOP_COMPILED)
-endforeach()
-target_link_libraries(round_trip PRIVATE tensorhop::c)
+target_link_libraries(host PRIVATE tensorhop::tensorhop tensorhop_c_cold)
+target_compile_definitions(host PRIVATE TENSORHOP_COMPILED)

@@ -87,6 +87,8 @@ def spdl_loader(samples: Ready | Photos, batch: int, processes: bool) -> Iterato
 def epochs(
     entry: str, samples: Ready | Photos, batch: int, step: Callable[[Any, Any], object]
 ) -> Iterator[Pass]:
+    """`step` reads the whole batch once, as a copy to a GPU does, and says whether it is right."""
+
     def run() -> int:
         firsts = []
         for inputs, indices in batches:
@@ -111,7 +113,7 @@ def ready(
     entry: str, shape: tuple[int, ...], dtype: str, batch: int, batches: int
 ) -> contextlib.AbstractContextManager[Pass]:
     def step(inputs: Any, indices: Any) -> object:
-        return (inputs.numpy().reshape(batch, -1)[:, -1] == indices.numpy() % 61).all()
+        return (inputs.numpy().reshape(batch, -1).min(1) == indices.numpy() % 61).all()
 
     return epochs(entry, Ready(shape, dtype, batch * batches), batch, step)
 
@@ -123,7 +125,6 @@ def jpegs(entry: str) -> contextlib.AbstractContextManager[Pass]:
     means = torch.stack([photos[index][0].mean() for index in range(len(photos.files))])
 
     def step(inputs: Any, indices: Any) -> object:
-        """It reads the batch once, as a copy to a GPU does."""
         return torch.allclose(inputs.mean((1, 2, 3)), means[indices % len(means)], rtol=1e-4)
 
     return epochs(entry, photos, 32, step)
