@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from .. import _core
@@ -16,17 +17,24 @@ from .pool import Pool
 _Message = TypeVar("_Message")
 
 
+def _open(
+    end: Any, pool: Pool, name: str, message: Kind, is_topic: bool, options: _core._Options
+) -> None:
+    conversion, sends = conversion_of(message), isinstance(end, _core.Sender)
+    native = _core.Sender if sends else _core.Receiver
+    native.__init__(end, pool, name, conversion.is_dict, is_topic, options)
+    end._encode, end._decode = conversion.encode, conversion.decode
+    end._text = f"{name!r} of {conversion.name}"
+    end._awaiter = Awaiter(end._label)
+    if conversion.name == "object":
+        end._convert_with(conversion.encode if sends else conversion.decode)
+
+
 class Sender(_core.Sender, Closing):
-    def __init__(
-        self, pool: Pool, name: str, message: Kind, is_topic: bool, options: _core._Options
-    ) -> None:
-        conversion = conversion_of(message)
-        super().__init__(pool, name, conversion.is_dict, is_topic, options)
-        self._encode = conversion.encode
-        self._text = f"{name!r} of {conversion.name}"
-        self._awaiter = Awaiter(self._label)
-        if conversion.name == "object":
-            self._convert_with(conversion.encode)
+    __init__ = _open
+    _encode: Callable[[object], object]
+    _text: str
+    _awaiter: Awaiter
 
     async def send_async(self, message: object, timeout: float | None = None) -> None:
         """Like send(). If it is cancelled, the message has not been sent."""
@@ -64,16 +72,10 @@ class Sender(_core.Sender, Closing):
 
 
 class Receiver(_core.Receiver, Receiving[_Message]):
-    def __init__(
-        self, pool: Pool, name: str, message: Kind, is_topic: bool, options: _core._Options
-    ) -> None:
-        conversion = conversion_of(message)
-        super().__init__(pool, name, conversion.is_dict, is_topic, options)
-        self._decode = conversion.decode
-        self._text = f"{name!r} of {conversion.name}"
-        self._awaiter = Awaiter(self._label)
-        if conversion.name == "object":
-            self._convert_with(conversion.decode)
+    __init__ = _open
+    _decode: Callable[[Any], _Message]
+    _text: str
+    _awaiter: Awaiter
 
     if TYPE_CHECKING:  # The extension has it.
 
@@ -88,8 +90,8 @@ class Receiver(_core.Receiver, Receiving[_Message]):
         message = await self._receive_async(timeout)
         return None if message is None else self._decode(message)
 
-    async def _receive_async(self, timeout: float | None) -> Any:
-        return await self._awaiter.take(self, lambda: self._receive(0.0), timeout, "message")
+    def _receive_async(self, timeout: float | None) -> Awaitable[Any]:
+        return self._awaiter.take(self, lambda: self._receive(0.0), timeout, "message")
 
     def close(self) -> None:
         """Leaves. A channel keeps what is queued for other consumers."""
