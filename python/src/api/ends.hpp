@@ -93,15 +93,14 @@ inline void send(const SenderHandle& self, nb::handle object, Timeout timeout) {
   const auto opened = self.get();
   Deadline deadline(duration_of(timeout));
   const auto send = [&]<template <class> class End, class T>(End<T>& sender) {
-    Outbound<T> outbound = from_python<T>(opened->pool, nb::borrow(object), self.label(), deadline);
-    T& message = outbound.message();
-    const auto attempt = [&](const Wait& wait) {
-      self.check();
-      return sender.try_send(std::move(message), wait);
+    const auto deliver = [&](auto& message) {  // One that is const is shared.
+      const auto attempt = [&](const Wait& wait) {
+        self.check();
+        return sender.try_send(std::move(message), wait);
+      };
+      return attempt(Wait()) || wait_for(deadline, attempt);
     };
-    if (!attempt(Wait()) && !wait_for(deadline, attempt)) return false;
-    outbound.sent();
-    return true;
+    return send_from_python<T>(opened->pool, object, self.label(), deadline, deliver);
   };
   if (std::visit(send, opened->end)) return;
   fail(Errc::timeout, {self.label(), ": no room for the message within ", deadline.timeout(), ". ",

@@ -46,8 +46,9 @@ inline Tensor make_tensor(PoolHandle& handle, std::string_view name, nb::handle 
                           nb::handle shape, std::size_t alignment = 1) {
   const Pool pool = handle.get();
   Deadline never = Deadline::never();
+  const std::optional<DType> plain = numpy_api.plain_dtype(dtype);
   return Importer(detail::attachment_of(pool), name, never)
-      .empty(parse_dtype(dtype), parse_shape(shape), alignment);
+      .empty(plain ? *plain : parse_dtype(dtype), parse_shape(shape), alignment);
 }
 
 inline PoolHandle open_pool(std::string_view address, Timeout timeout) {
@@ -187,7 +188,7 @@ inline void bind_tensor(Module& module) {
        {0, nullptr}}};
   using Self = const TensorObject&;
   Class<TensorObject> tensor(
-      module, "Tensor", nb::type_slots(slots.data()),
+      module, "Tensor", nb::type_slots(slots.data()), nb::pooled(),
       "A name, a dtype and a shape over bytes in a pool, which it keeps alive.");
   tensor.attr("__module__") = "tensorhop";
   tensor

@@ -62,6 +62,20 @@ class ArrayBase {
                                                             : nullptr;
   }
 
+  /// The buffer of an array that is all that this process has of it, and that has not been shared
+  /// yet; else null.
+  static const Buffer* buffer_of_lone(nb::handle array) noexcept {
+    const Buffer* buffer = buffer_of(array);
+    if (buffer == nullptr) return nullptr;
+    PyObject* root = fields_of(array).base;
+    if (Py_IS_TYPE(root, python_type) || Py_REFCNT(root) != 1) return nullptr;
+    const detail::Hold& hold = *detail::Access::hold(*buffer);
+    constexpr auto shared = detail::sharing::frozen | detail::sharing::open;
+    const bool is_lone = Py_REFCNT(fields_of(root).base) == 1 && !hold.sharing.has(shared) &&
+                         hold.holders() == 1 && Opening::is_only_one_of(hold);
+    return is_lone ? buffer : nullptr;
+  }
+
   // These are for one that is an `Opening`. Each is null once that array has gone.
   static nb::object root_of(nb::handle base) { return living(state(base.ptr()).root); }
   static nb::object handed_out_by(nb::handle base) { return living(state(base.ptr()).handed_out); }

@@ -109,6 +109,27 @@ inline void check_not_moved(nb::handle object) {
   }
 }
 
+/// Makes `tensor` a view of an array that is row-major from the start of its buffer, as most
+/// messages are. Returns false for any other.
+inline bool view_dense(nb::handle object, const Buffer& buffer, Tensor& tensor) {
+  const ArrayFields& array = fields_of(object);
+  const std::optional<DType> dtype = numpy_api.plain_dtype(array);
+  const auto rank = static_cast<std::size_t>(array.rank);
+  if (array.data != buffer.data() || !dtype || rank > detail::max_rank) return false;
+  detail::View& view = detail::Access::inside(tensor);
+  view.dtype = *dtype;
+  const std::size_t bytes =
+      view.lay_out_dense(rank, [&](std::size_t axis) { return array.shape[axis]; });
+  if (bytes == 0 || bytes > buffer.size()) return false;
+  const auto size = static_cast<std::int64_t>(size_of(*dtype));
+  for (std::size_t axis = 0; axis < rank; ++axis) {
+    if (array.steps[axis] != view.strides[axis] * size) return false;
+  }
+  view.writable = array.may_write();
+  view.buffer = buffer;
+  return true;
+}
+
 /// Makes tensors of one pool, under one name.
 class Importer {
  public:
@@ -148,7 +169,11 @@ class Importer {
       known_ = nullptr;
     }
     Tensor tensor;
-    if (!view_dense(object, tensor)) tensor = from_any(pool, object);
+    if (known_ != nullptr && view_dense(object, *known_, tensor)) {
+      detail::Access::inside(tensor).name.assign(name_);
+    } else {
+      tensor = from_any(pool, object);
+    }
     return tensor;
   }
 
@@ -186,29 +211,6 @@ class Importer {
     Tensor tensor;
     detail::Access::describe(tensor, name_, dtype, shape);
     return tensor;
-  }
-
-  /// Makes `tensor` a view of an array that is row-major from the start of a known buffer, as most
-  /// messages are. Returns false for any other.
-  bool view_dense(nb::handle object, Tensor& tensor) const {
-    if (known_ == nullptr) return false;
-    const ArrayFields& array = fields_of(object);
-    const std::optional<DType> dtype = numpy_api.plain_dtype(array);
-    const auto rank = static_cast<std::size_t>(array.rank);
-    if (array.data != known_->data() || !dtype || rank > detail::max_rank) return false;
-    detail::View& view = detail::Access::inside(tensor);
-    view.dtype = *dtype;
-    const std::size_t bytes =
-        view.lay_out_dense(rank, [&](std::size_t axis) { return array.shape[axis]; });
-    if (bytes == 0 || bytes > known_->size()) return false;
-    const auto size = static_cast<std::int64_t>(size_of(*dtype));
-    for (std::size_t axis = 0; axis < rank; ++axis) {
-      if (array.steps[axis] != view.strides[axis] * size) return false;
-    }
-    view.name.assign(name_);
-    view.writable = array.may_write();
-    view.buffer = *known_;
-    return true;
   }
 
   template <class Text>

@@ -236,7 +236,41 @@ Outbound<T> from_python(const Pool& pool, nb::object object, std::string_view la
   return outbound;
 }
 
-inline nb::object to_python(Tensor tensor) { return nb::cast(TensorObject{std::move(tensor)}); }
+/// Sends an object that the caller keeps. `deliver(message)` returns whether the message went.
+///
+/// The usual message is the only array on a new buffer. That is shared, and needs no decision.
+template <class T, class Deliver>
+bool send_from_python(const Pool& pool, nb::handle object, std::string_view label,
+                      Deadline& deadline, Deliver deliver) {
+  if constexpr (std::same_as<T, Tensor>) {
+    detail::Attachment& attachment = detail::attachment_of(pool);
+    if (const Buffer* lone = ArrayBase::buffer_of_lone(object)) {
+      check_not_moved(object);
+      detail::Hold& hold = *detail::Access::hold(*lone);
+      if (Tensor tensor; hold.attachment == &attachment && view_dense(object, *lone, tensor)) {
+        if (!deliver(std::as_const(tensor))) return false;
+        if (hold.holders() != 2) close_openings(hold);  // Another thread made one meanwhile.
+        make_read_only(fields_of(object).base);
+        make_read_only(object);
+        return true;
+      }
+    }
+  }
+  Outbound<T> outbound = from_python<T>(pool, nb::borrow(object), label, deadline);
+  if (!deliver(outbound.message())) return false;
+  outbound.sent();
+  return true;
+}
+
+inline nb::object to_python(Tensor&& tensor) {
+  static const nb::handle type = nb::type<TensorObject>();
+  nb::object object = nb::inst_alloc(type);
+  new (nb::inst_ptr<TensorObject>(object)) TensorObject{std::move(tensor)};
+  nb::inst_mark_ready(object);
+  return object;
+}
+
+inline nb::object to_python(const Tensor& tensor) { return to_python(Tensor(tensor)); }
 
 inline nb::object to_python(Bundle bundle) {
   nb::dict tensors;

@@ -48,10 +48,13 @@ class NumPy {
   }
 
   /// Empty unless it is one of NumPy's own objects for a plain dtype in this machine's byte order.
-  [[nodiscard]] std::optional<DType> plain_dtype(const ArrayFields& array) const noexcept {
-    const auto* found = std::ranges::find(dtypes_, array.dtype);
+  [[nodiscard]] std::optional<DType> plain_dtype(nb::handle dtype) const noexcept {
+    const auto* found = std::ranges::find(dtypes_, dtype.ptr());
     if (found == dtypes_.end()) return std::nullopt;
     return static_cast<DType>(found - dtypes_.begin());
+  }
+  [[nodiscard]] std::optional<DType> plain_dtype(const ArrayFields& array) const noexcept {
+    return plain_dtype(array.dtype);
   }
 
   /// An array that keeps `base` alive. The dtype has a buffer format, or else NumPy's is `given`.

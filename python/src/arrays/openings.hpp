@@ -40,6 +40,11 @@ class Opening {
     return bases;
   }
 
+  static bool is_only_one_of(const detail::Hold& hold) noexcept {
+    const std::lock_guard lock(Forks::instance().mutex());
+    return all().count(&hold) == 1;
+  }
+
  private:
   using List = std::multimap<const detail::Hold*, PyObject*>;
 

@@ -246,3 +246,26 @@ def test_torch_asarray_never_reads_raw_bytes_and_files_still_do(pool, torch):
         torch.asarray(tensor)
     assert io.BytesIO().write(tensor) == 16
     assert hashlib.sha256(tensor).digest() == hashlib.sha256(tensor.numpy()).digest()
+
+
+def test_the_only_array_on_a_buffer_is_shared_only_by_a_send_that_goes(pool):
+    out, into = hop.Producer(pool, "full", depth=1), hop.Consumer(pool, "full")
+    out.send(np.zeros(1))
+    array = pool.zeros(3)
+    with pytest.raises(hop.TimeoutError):
+        out.send(array, 0)
+    array[0] = 1
+    into.receive(0)
+    out.send(array, 0)
+    got = into.receive(0)
+    assert (got.raw, got.writable, got.tolist()) == (address(array), False, [1, 0, 0])
+    assert not (array.flags.writeable or array.base.flags.writeable or pool.tensor(array).writable)
+
+
+def test_a_moved_array_that_was_copied_stays_moved_once_it_is_alone(pool):
+    array = pool.zeros(3)
+    other = array[1:]
+    assert hop_once(pool, hop.move(array)).raw != address(array)
+    del other
+    with pytest.raises(hop.InvalidArgumentError, match="handed over"):
+        hop_once(pool, array)
