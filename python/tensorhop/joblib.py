@@ -141,6 +141,7 @@ class TensorhopBackend(_parallel_backends.AutoBatchingMixin, joblib.ParallelBack
     _pool: _Workers | None = None
 
     def configure(self, n_jobs: int = 1, parallel: Any = None, **given: Any) -> int:
+        """Starts the workers, or takes the last call's if they suit. Returns how many there are."""
         count: int = self.effective_n_jobs(n_jobs)
         if count == 1:
             sequential = _parallel_backends.SequentialBackend(nesting_level=self.nesting_level)
@@ -164,24 +165,29 @@ class TensorhopBackend(_parallel_backends.AutoBatchingMixin, joblib.ParallelBack
         return self._pool
 
     def start_call(self) -> None:
+        """Forgets the arguments of earlier calls, which may have changed since."""
         self._get_pool().dialect.met.clear()
 
     def submit(self, func: Any, callback: Any = None) -> Any:
+        """Sends a batch of calls to the workers. `callback` gets its outcome, or the error."""
         # The first call comes again, where the packer looks for what tasks have in common.
         arguments = (_utils._TracebackCapturingWrapper(func), *getattr(func, "items", ())[:1])
         on_error = callback and (lambda error: callback(_as_lokys(error)))
         return self._get_pool().apply_async(_run, arguments, {}, callback, on_error)
 
     def retrieve_result_callback(self, out: Any) -> Any:
+        """A batch's results. It raises what a call raised, with the worker's traceback."""
         return _utils._retrieve_traceback_capturing_wrapped_call(out)
 
     def terminate(self) -> None:
+        """Keeps the workers for the next call, until `idle_worker_timeout` has passed."""
         workers, self._pool = self._pool, None
         if workers is not None:
             _idle.keep(workers, self._idle_seconds)
         self.reset_batch_stats()
 
     def abort_everything(self, ensure_ready: bool = True) -> None:
+        """Ends the workers in mid-task. With `ensure_ready`, it starts others."""
         workers, self._pool = self._pool, None
         if workers is not None:
             workers.terminate()

@@ -31,6 +31,8 @@ def _open(
 
 
 class Sender(_core.Sender, Closing):
+    """What a Producer and a Broadcaster have in common."""
+
     __init__ = _open
     _encode: Callable[[object], object]
     _text: str
@@ -72,6 +74,8 @@ class Sender(_core.Sender, Closing):
 
 
 class Receiver(_core.Receiver, Receiving[_Message]):
+    """What a Consumer and a Subscriber have in common."""
+
     __init__ = _open
     _decode: Callable[[Any], _Message]
     _text: str

@@ -80,6 +80,7 @@ class Results(Replies[_Result]):
         unread[id(self)] = self
 
     def close(self) -> None:
+        """Ends the map. Items that no process has taken will not run."""
         self._unread.pop(id(self), None)
         tasks, self._tasks, self._fresh = self._tasks, {}, []
         self._input = self._failure = self._unsent = self._packed = None

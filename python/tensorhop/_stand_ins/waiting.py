@@ -84,6 +84,7 @@ class _Outcomes:
         self._taking = iter(self._items.popleft, None)
 
     def next(self, timeout: float | None = None) -> Any:
+        """Raises multiprocessing.TimeoutError if no result comes in time. Ctrl-C loses none."""
         end = end_of(timeout)
         while True:
             is_complete = self._index == self._length
@@ -114,11 +115,11 @@ class _Outcomes:
 
 
 class InOrder(_Outcomes, multiprocessing.pool.IMapIterator):  # type: ignore[type-arg]
-    pass
+    """The iterator of Pool.imap()."""
 
 
 class AsTheyCome(_Outcomes, multiprocessing.pool.IMapUnorderedIterator):  # type: ignore[type-arg]
-    pass
+    """The iterator of Pool.imap_unordered()."""
 
 
 def items_of(chunks: Iterator[list[Any]]) -> Iterator[Any]:

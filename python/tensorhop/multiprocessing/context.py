@@ -36,12 +36,15 @@ class _StandIns(BaseContext):
         return BaseContext.get_context(self, method)
 
     def Queue(self, maxsize: int = 0) -> queues.Queue:
+        """A Queue whose arrays travel through this context's pool."""
         return queues.Queue(maxsize, ctx=self)
 
     def JoinableQueue(self, maxsize: int = 0) -> queues.JoinableQueue:
+        """A JoinableQueue whose arrays travel through this context's pool."""
         return queues.JoinableQueue(maxsize, ctx=self)
 
     def SimpleQueue(self) -> queues.SimpleQueue:
+        """A SimpleQueue whose arrays travel through this context's pool."""
         return queues.SimpleQueue(ctx=self)
 
     def Pool(
@@ -54,6 +57,7 @@ class _StandIns(BaseContext):
         context: str | BaseContext | None = None,
         pool: MemoryPool | None = None,
     ) -> ProcessesPool:
+        """A Pool with this context's start method and pool, unless it is given others."""
         return ProcessesPool(
             processes,
             initializer,
@@ -65,15 +69,15 @@ class _StandIns(BaseContext):
 
 
 class ForkContext(_StandIns, standard.ForkContext):
-    pass
+    """The standard context of fork, whose pools and queues are the stand-ins."""
 
 
 class SpawnContext(_StandIns, standard.SpawnContext):
-    pass
+    """The standard context of spawn, whose pools and queues are the stand-ins."""
 
 
 class ForkServerContext(_StandIns, standard.ForkServerContext):
-    pass
+    """The standard context of forkserver, whose pools and queues are the stand-ins."""
 
 
 class Context(_StandIns):
@@ -91,12 +95,15 @@ class Context(_StandIns):
         return self._other.get_context(method)
 
     def get_start_method(self, allow_none: bool = False) -> Any:
+        """The other context's start method."""
         return self._other.get_start_method(allow_none)
 
     def set_start_method(self, method: str | None, force: bool = False) -> None:
+        """Sets the other context's start method, so the standard module sees it too."""
         self._other.set_start_method(method, force)
 
     def get_all_start_methods(self) -> list[str]:
+        """The start methods of this platform, with the default first."""
         return multiprocessing.get_all_start_methods()
 
 

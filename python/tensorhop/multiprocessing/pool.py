@@ -147,6 +147,7 @@ class Pool(multiprocessing.pool.Pool):
         callback: _Callback = None,
         error_callback: _Callback = None,
     ) -> AsyncResult[Any]:
+        """Like the standard one, but it copies the arguments before it returns."""
         self._check_running()
         result: Any = ApplyResult(self, _guarded(callback), _guarded(error_callback))
         result._event = Flag()
@@ -155,23 +156,34 @@ class Pool(multiprocessing.pool.Pool):
         return result  # type: ignore[no-any-return]
 
     def imap(self, func: Any, iterable: Iterable[Any], chunksize: int | None = 1) -> Any:
+        """The results in order. A thread of the pool reads the input, as there is room.
+
+        So the input may wait for a result of the same map. Ctrl-C loses no result.
+        """
         return self._imap(InOrder, func, iterable, chunksize)
 
     def imap_unordered(self, func: Any, iterable: Iterable[Any], chunksize: int | None = 1) -> Any:
+        """Like imap(), but the results are given as they come."""
         return self._imap(AsTheyCome, func, iterable, chunksize)
 
     def close(self) -> None:
+        """Refuses new work. The processes end once all that was submitted is done."""
         if self._state == _RUN:
             self._state = _CLOSE
             self._crew.close()
 
     def terminate(self) -> None:
+        """Ends the processes now, and kills any that is still there after 5 s.
+
+        Work that has not finished is never answered.
+        """
         self._state = _TERMINATE
         if self._terminate.still_active() and os.getpid() == self._host:
             self._crew.terminate()  # If this is interrupted, the finalizer is still there.
             self._terminate.cancel()
 
     def join(self) -> None:
+        """Waits until the processes have ended. Call close() or terminate() first."""
         if self._state == _RUN:
             raise ValueError("Pool is still running")
         self._crew.close()
