@@ -1,9 +1,11 @@
+import contextlib
 import dataclasses
 import itertools
 import multiprocessing
 import operator
 import os
 import signal
+import sqlite3
 import sys
 import threading
 from collections.abc import Iterator
@@ -215,6 +217,19 @@ def test_a_window_bounds_what_is_read_ahead(workers: hop.ProcessPool) -> None:
     assert list(itertools.islice(results, 5)) == list(range(5)) and next(numbers) <= 7
     with pytest.raises(ValueError, match="window"):
         workers.imap(same, [], window=0)
+
+
+def test_an_input_is_read_on_the_callers_thread(workers: hop.ProcessPool) -> None:
+    with contextlib.closing(sqlite3.connect(":memory:")) as table:  # It refuses other threads.
+        rows = table.execute("values (-1), (-2), (-3)")
+        assert list(workers.imap(abs, (number for (number,) in rows))) == [1, 2, 3]
+
+
+def test_with_a_window_of_one_an_input_may_use_the_last_result(workers: hop.ProcessPool) -> None:
+    feedback = [1]
+    for result in workers.imap(abs, iter(feedback.pop, -16), window=1):
+        feedback.append(-2 * result)
+    assert result == 8
 
 
 def test_a_failed_item_stays_one_along_a_chain(workers: hop.ProcessPool) -> None:
