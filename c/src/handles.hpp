@@ -10,6 +10,7 @@
 #include <tensorhop/bundle.hpp>
 #include <tensorhop/channel.hpp>
 #include <tensorhop/client.hpp>
+#include <tensorhop/detail/basics/recycler.hpp>
 #include <tensorhop/server.hpp>
 #include <tensorhop/wait_set.hpp>
 #include <variant>
@@ -63,10 +64,12 @@ namespace hop = tensorhop;
 struct tensorhop_pool : hop::c::Box<hop::c::Kind::pool, hop::Pool> {
   using Box::Box;
 };
-struct tensorhop_tensor : hop::c::Box<hop::c::Kind::tensor, hop::Received<hop::Tensor>> {
+struct tensorhop_tensor : hop::c::Box<hop::c::Kind::tensor, hop::Received<hop::Tensor>>,
+                          hop::detail::Recycled<tensorhop_tensor> {
   using Box::Box;
 };
-struct tensorhop_bundle : hop::c::Box<hop::c::Kind::bundle, hop::Received<hop::Bundle>> {
+struct tensorhop_bundle : hop::c::Box<hop::c::Kind::bundle, hop::Received<hop::Bundle>>,
+                          hop::detail::Recycled<tensorhop_bundle> {
   using Box::Box;
 };
 struct tensorhop_sender : hop::c::Box<hop::c::Kind::sender, hop::c::AnySender> {
@@ -78,7 +81,8 @@ struct tensorhop_receiver : hop::c::Box<hop::c::Kind::receiver, hop::c::AnyRecei
 struct tensorhop_client : hop::c::Box<hop::c::Kind::client, hop::Client<hop::Bundle, hop::Bundle>> {
   using Box::Box;
 };
-struct tensorhop_future : hop::c::Box<hop::c::Kind::future, hop::Future<hop::Bundle>> {
+struct tensorhop_future : hop::c::Box<hop::c::Kind::future, hop::Future<hop::Bundle>>,
+                          hop::detail::Recycled<tensorhop_future> {
   using Box::Box;
 };
 struct tensorhop_stream : hop::c::Box<hop::c::Kind::stream, hop::Stream<hop::Bundle>> {
@@ -88,7 +92,8 @@ struct tensorhop_server : hop::c::Box<hop::c::Kind::server, hop::Server<hop::Bun
   using Box::Box;
 };
 struct tensorhop_call
-    : hop::c::Box<hop::c::Kind::call, std::optional<hop::Call<hop::Bundle, hop::Bundle>>> {
+    : hop::c::Box<hop::c::Kind::call, std::optional<hop::Call<hop::Bundle, hop::Bundle>>>,
+      hop::detail::Recycled<tensorhop_call> {
   using Box::Box;
   std::vector<tensorhop_parameter> parameters;  // They point into the call's own.
 };

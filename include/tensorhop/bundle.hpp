@@ -6,10 +6,11 @@
 
 #include <algorithm>
 #include <initializer_list>
+#include <span>
 #include <string_view>
+#include <tensorhop/detail/basics/recycled_list.hpp>
 #include <tensorhop/detail/tensor/name_lookup.hpp>
 #include <tensorhop/tensor.hpp>
-#include <vector>
 
 namespace tensorhop {
 
@@ -32,7 +33,7 @@ class Bundle {
 
  public:
   using value_type = Tensor;
-  using const_iterator = std::vector<Tensor>::const_iterator;
+  using const_iterator = std::span<const Tensor>::iterator;
   using iterator = const_iterator;
 
   /// Makes an empty bundle.
@@ -50,13 +51,10 @@ class Bundle {
   }
 
   /// Appends a tensor. Throws `invalid_argument` if its name is taken.
-  [[gnu::flatten]] void add(Tensor tensor) {
-    if (contains(tensor.name())) [[unlikely]]
-      fail_taken(tensor.name());
-    if (inside_.size() == inside_.capacity()) grow();
-    if (inside_.size() == inside_.capacity()) __builtin_unreachable();
-    inside_.push_back(std::move(tensor));
-    lookup_.add_last(inside_);
+  [[gnu::flatten, gnu::noinline]] void add(Tensor tensor) {
+    if (!inside_.has_recycled_room() || may_have(tensor)) [[unlikely]]
+      return add_carefully(std::move(tensor));
+    inside_.add_in_room(std::move(tensor));
   }
 
   /// The tensor of that name. Throws `not_found`, listing the names that there are.
@@ -87,24 +85,41 @@ class Bundle {
   [[nodiscard]] std::size_t size() const noexcept { return inside_.size(); }
   /// Whether it has no tensors.
   [[nodiscard]] bool empty() const noexcept { return inside_.empty(); }
-  [[nodiscard]] const_iterator begin() const noexcept { return inside_.begin(); }
-  [[nodiscard]] const_iterator end() const noexcept { return inside_.end(); }
+  [[nodiscard]] const_iterator begin() const noexcept { return list().begin(); }
+  [[nodiscard]] const_iterator end() const noexcept { return list().end(); }
 
  private:
   friend struct detail::Access;
 
-  [[nodiscard]] const_iterator find(std::string_view name) const noexcept {
-    return lookup_.find(inside_, name);
+  [[nodiscard]] std::span<const Tensor> list() const noexcept {
+    return {inside_.begin(), inside_.end()};
   }
 
-  [[gnu::noinline]] void grow() { inside_.reserve(std::max<std::size_t>(4, 2 * size())); }
+  [[nodiscard]] const_iterator find(std::string_view name) const noexcept {
+    return lookup_.find(list(), name);
+  }
+
+  /// False only if it has no tensor of the same name.
+  [[nodiscard]] bool may_have(const Tensor& tensor) const noexcept {
+    const std::uint64_t sample = detail::Access::inside(tensor).name.sample();
+    for (const Tensor& other : inside_) {
+      if (detail::Access::inside(other).name.sample() == sample) return true;
+    }
+    return false;
+  }
+
+  [[gnu::noinline]] void add_carefully(Tensor&& tensor) {
+    if (contains(tensor.name())) fail_taken(tensor.name());
+    inside_.add(std::move(tensor));
+    lookup_.add_last(list());
+  }
 
   [[noreturn, gnu::cold, gnu::noinline]] static void fail_taken(std::string_view name) {
     detail::fail(Errc::invalid_argument, {"the bundle already has a tensor \"", name,
                                           "\". Give this one another name with renamed()."});
   }
 
-  std::vector<Tensor> inside_;
+  detail::RecycledList<Tensor, 4> inside_;
   detail::NameLookup lookup_;
 };
 

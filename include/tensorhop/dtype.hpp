@@ -92,10 +92,21 @@ constexpr const DTypeFacts& facts_of(DType dtype) noexcept {
   return dtype <= DType::string ? dtype_facts[static_cast<std::size_t>(dtype)] : dtype_facts.back();
 }
 
+/// The sizes again, for each value of a byte, so that a message's dtype needs no check of range.
+TENSORHOP_PER_COPY inline constexpr auto dtype_sizes = [] {
+  std::array<std::uint8_t, 256> sizes{};
+  for (std::size_t index = 0; index < dtype_facts.size(); ++index) {
+    sizes[index] = dtype_facts[index].size;
+  }
+  return sizes;
+}();
+
 }  // namespace detail
 
 /// The bytes of one element. A string's element is 16 bytes that say where its text lies.
-constexpr std::size_t size_of(DType dtype) noexcept { return detail::facts_of(dtype).size; }
+constexpr std::size_t size_of(DType dtype) noexcept {
+  return detail::dtype_sizes[static_cast<std::size_t>(dtype)];
+}
 
 /// Prints the enumerator's name.
 template <class Traits>

@@ -189,14 +189,10 @@ class Server {
   /// Like `accept`, but also empty if the wait runs out.
   [[nodiscard]] std::optional<Call<Request, Reply>> try_accept(const Wait& wait = {}) {
     detail::Deadline deadline(wait);
-    std::optional<Call<Request, Reply>> call;
     detail::Acceptor& acceptor = detail::checked(inside_);
-    for (detail::Claim claim(acceptor.pool()); acceptor.claim(deadline, claim);) {
-      call.emplace(acceptor, claim);
-      if (call->inside_.take(call->request_)) break;
-      call.reset();
-    }
-    return call;
+    detail::Claim claim(acceptor.pool());
+    if (!acceptor.claim(deadline, claim)) return std::nullopt;
+    return take(acceptor, deadline, claim);
   }
 
   /// Whether `Workers` has asked this worker to stop.
@@ -206,6 +202,20 @@ class Server {
   friend struct detail::Access;
 
   [[nodiscard]] detail::Source& source() const { return detail::checked(inside_); }
+
+  /// It goes on to the next call while a request is not to be had. The result starts with a value,
+  /// since GCC fills an empty one with zeros.
+  static std::optional<Call<Request, Reply>> take(detail::Acceptor& acceptor,
+                                                  detail::Deadline& deadline,
+                                                  detail::Claim& claim) {
+    std::optional<Call<Request, Reply>> call(std::in_place, acceptor, claim);
+    while (!call->inside_.take(call->request_)) [[unlikely]] {
+      call.reset();
+      if (!acceptor.claim(deadline, claim)) break;
+      call.emplace(acceptor, claim);
+    }
+    return call;
+  }
 
   /// The request is gone before the reply leaves, so tensors that both hold are moved, not shared.
   template <class Handler>

@@ -69,6 +69,28 @@ TEST_F(HotPath, MakesNoHeapAllocation) {
   }
 }
 
+TEST_F(HotPath, ACallWithAFewTensorsMakesNoHeapAllocation) {
+  const auto pool = small_pool();
+  const hop::Client<hop::Bundle, hop::Bundle> client(pool, "echo");
+  hop::Server<hop::Bundle, hop::Bundle> server(pool, "echo");
+  const auto call_often = [&] {
+    for (int round = 0; round < 10; ++round) {
+      hop::Bundle request;
+      for (const char* name : {"ids", "mask", "types", "image"}) {
+        request.add(hop::Tensor(pool, name, hop::DType::int32, {16}));
+      }
+      auto reply = client.submit(std::move(request));
+      auto call = server.accept();
+      call->reply(std::move(call->request()));
+      if (reply.get().size() != 4) FAIL() << "wrong reply";
+    }
+  };
+  call_often();
+  const std::size_t before = heap_allocations();
+  call_often();
+  EXPECT_EQ(heap_allocations() - before, 0U);
+}
+
 // The control: the counter does see what the library allocates.
 TEST_F(HotPath, TakesALongNameToTheHeap) {
   SteadyStream stream(1, 255);

@@ -85,8 +85,7 @@ TEST(Leases, APackerWritesWhatAnOutgoingWould) {
   std::array<std::byte, detail::Slot::room> packed{};
   std::array<std::byte, detail::Slot::room> written{};
 
-  detail::Glance glance(attachment, detail::Transfer::share);
-  detail::Codec<std::remove_const_t<decltype(message)>>::encode(glance, message);
+  const detail::Glance glance(attachment, message, detail::Transfer::share);
   ASSERT_TRUE(glance.fits(packed.size()));
   ASSERT_TRUE(detail::Packer<detail::Transfer::share>::pack(attachment, message, glance,
                                                             packed.data(), attachment.self()));

@@ -57,14 +57,33 @@ TEST(Races, ASendThatHasLookedAtItsTensorNoticesAFindWhosePauseHasEnded) {
   const hop::Pool pool = support::small_pool();
   detail::Attachment& attachment = detail::attachment_of(pool);
   const hop::Tensor frame = support::counting(pool, {4});
-  detail::Glance glance(attachment, detail::Transfer::move);
-  detail::Codec<hop::Tensor>::encode(glance, frame);
+  const detail::Glance glance(attachment, frame, detail::Transfer::move);
   ASSERT_TRUE(glance.fits(detail::Slot::room));
   const auto found = pool.find(frame.raw());
   end_the_pause(pool);
   std::array<std::byte, detail::Slot::room> slot{};
   EXPECT_FALSE(detail::Packer<detail::Transfer::move>::pack(attachment, frame, glance, slot.data(),
                                                             attachment.self()));
+}
+
+TEST(Races, ACallHandsItsTensorsOverWhileFindsPauseTheQuickWay) {
+  const hop::Pool pool = support::small_pool();
+  const hop::Client<hop::Tensor, hop::Tensor> client(pool, "echo");
+  hop::Server<hop::Tensor, hop::Tensor> server(pool, "echo");
+  for (int round = 0; round < 3; ++round) {
+    hop::Tensor request = support::counting(pool, {4}, round);
+    ASSERT_TRUE(pool.find(request.raw()));
+    auto future = client.submit(std::move(request));
+    auto call = server.accept();
+    EXPECT_TRUE(call->request().writable());
+    call->reply(std::move(call->request()));
+    const hop::Tensor reply = future.get();
+    EXPECT_TRUE(reply.writable());
+    EXPECT_EQ(support::values_of(reply).front(), round);
+  }
+  EXPECT_EQ(detail::Access::inside(server)->desk().running.load(), 0U);
+  EXPECT_EQ(client.stats().completed, 3U);
+  EXPECT_EQ(pool.stats().buffers, 0U);
 }
 
 TEST(Races, AFindDuringASpilledSendDoesNotFreeTheReceiversBlock) {

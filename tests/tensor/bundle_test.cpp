@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <ranges>
 
 #include "support/tensors.hpp"
@@ -30,6 +31,40 @@ TEST(Bundle, RefusesASecondTensorOfOneName) {
   EXPECT_ERROR_SAYING(invalid_argument, "counting", bundle.add(counting(pool, {1}, 2)));
   EXPECT_EQ(bundle.size(), 1U);
   EXPECT_EQ(values_of(bundle.at("counting")), Values{1});
+}
+
+TEST(Bundle, TellsSimilarNamesApartAtEverySize) {
+  const auto pool = small_pool();
+  const std::string long_start(40, 'n');
+  // What an earlier name has left behind in a tensor must not count.
+  const hop::Tensor was_short = counting(pool, {1}).renamed("0123456789");
+  const hop::Tensor was_long = counting(pool, {1}).renamed(long_start);
+  std::vector<std::string> names{"",
+                                 "a",
+                                 std::string("a\0", 2),
+                                 "attention_q",
+                                 "attention_k",
+                                 long_start + "1",
+                                 "1" + long_start};
+  for (std::size_t turn = 0; turn < names.size(); ++turn) {
+    std::rotate(names.begin(), names.begin() + 1, names.end());
+    hop::Bundle bundle;
+    for (const std::string& name : names) {
+      bundle.add(was_short.renamed(name));
+      for (const std::string& taken : std::span(names).first(bundle.size())) {
+        EXPECT_ERROR(invalid_argument, bundle.add(was_long.renamed(taken)));
+      }
+    }
+    EXPECT_TRUE(std::ranges::equal(bundle, names, {}, &hop::Tensor::name));
+  }
+}
+
+TEST(Bundle, ItsTensorsStayInPlaceWhenItIsMoved) {
+  const auto pool = small_pool();
+  hop::Bundle bundle{counting(pool, {4})};
+  const hop::Tensor* place = &bundle.at("counting");
+  const hop::Bundle moved = std::move(bundle);
+  EXPECT_EQ(&moved.at("counting"), place);
 }
 
 TEST(Bundle, ALongOneFindsEachNameAsBuiltCopiedAndReceived) {

@@ -26,8 +26,7 @@ template <Transfer transfer, class T, class End>
   if (deadline.stopped()) return false;
   if constexpr (std::same_as<End, Endpoint>) {
     Attachment& pool = endpoint.pool();
-    Glance glance(pool, transfer);
-    Codec<T>::encode(glance, message);
+    const Glance glance(pool, message, transfer);
     if (glance.fits(Slot::room)) [[likely]] {
       const Outcome outcome = endpoint.push(deadline, [&](std::byte* to, Owner owner) {
         return Packer<transfer>::pack(pool, message, glance, to, owner);
@@ -63,7 +62,7 @@ template <class T, class End>
   Deadline deadline = begin_transfer(endpoint, wait);
   const auto finish = [&](Reader& in, auto&... place) {
     if (!deadline.stopped() && endpoint.receive(place..., deadline)) [[likely]] {
-      decode(in, early ? *message : message.emplace());
+      decode_new(in, early ? *message : message.emplace());
     } else {
       message.reset();
     }

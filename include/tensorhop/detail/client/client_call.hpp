@@ -1,6 +1,7 @@
 #pragma once
 
 #include <exception>
+#include <tensorhop/detail/basics/recycler.hpp>
 #include <tensorhop/detail/client/caller.hpp>
 #include <tensorhop/detail/client/reservation.hpp>
 #include <tensorhop/detail/pool/exits.hpp>
@@ -24,7 +25,7 @@ struct NoRoomYet {};
 /// while a stream has an item.
 ///
 /// Any thread may use it. Its mutex is never held while it waits for a server, or runs a callback.
-class ClientCall final : public Source {
+class ClientCall final : public Source, public Recycled<ClientCall> {
  public:
   /// Submits the request, which it moves from.
   template <class Request>
@@ -88,19 +89,28 @@ class ClientCall final : public Source {
   template <class Request>
   void submit(Request& request, const CallOptions& options, bool hurried);
   template <class Request>
-  void submit_kept(Request& request, const CallOptions& options, bool hurried);
-  void send_first(auto& request, const CallOptions& options, bool hurried);
+  [[nodiscard]] bool send_at_once(const Request& request);
+  template <class Request>
+  void submit_slowly(Request& request, const CallOptions& options, bool hurried);
+  void send_first(Outgoing& request, const CallOptions& options, bool hurried);
   void enqueue(Deadline& deadline, OnTimeout on_timeout);
+  void give_up_for_full_queue();
   void retry(CallState state);
+
+  /// Waits until `look()`, which advances it, returns true. False if the deadline ends first.
+  bool wait_until(Deadline& deadline, auto look);
+  bool sleep(Deadline& deadline);
 
   // These need the mutex.
   bool advance(Look look);
+  bool advance_unanswered(CallState state, Look look);
   void advance_queued();
   void lose_server(CallState state);
   void take_failure();
   void time_out();
   void give_up(Errc code, Pieces why);
   void settle(std::exception_ptr error, Ending ending);
+  void settle(Ending ending);
   [[nodiscard]] bool has_item();
 
   [[nodiscard]] bool may_be_ready() const noexcept;

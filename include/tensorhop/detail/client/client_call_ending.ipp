@@ -34,19 +34,23 @@ inline bool ClientCall::may_be_ready() const noexcept {
   return (record.state().phase() >= CallState::replied && !stalled_) || settled_;
 }
 
-inline bool ClientCall::wait(Deadline& deadline) {
-  if (settled_) return true;
-  const auto may_be = [this] { return may_be_ready(); };
-  Event& answered = reservation_.record()->answered.sleepers;
-  const auto sleep = [&](nanoseconds until) {
-    const auto is = [&] { return is_ready() || alarm() < until; };
-    return caller_->waiter().wait(answered, deadline, may_be, is, until);
-  };
-  while (may_be() || sleep(alarm())) {
-    if (poll()) return true;
+[[gnu::noinline]] inline bool ClientCall::sleep(Deadline& deadline) {
+  const nanoseconds until = alarm();
+  return caller_->waiter().wait(
+      reservation_.record()->answered.sleepers, deadline, [this] { return may_be_ready(); },
+      [&] { return is_ready() || alarm() < until; }, until);
+}
+
+bool ClientCall::wait_until(Deadline& deadline, auto look) {
+  while (settled_ || may_be_ready() || sleep(deadline)) {
+    if (look()) return true;
     if (stalled_ && deadline.expired()) break;
   }
   return false;
+}
+
+inline bool ClientCall::wait(Deadline& deadline) {
+  return wait_until(deadline, [this] { return settled_ || poll(); });
 }
 
 inline bool ClientCall::poll() {
@@ -81,15 +85,19 @@ inline void ClientCall::unwatch(Watch watch) noexcept {
 template <class Reply>
 Reply ClientCall::get() {
   Deadline never = Deadline::never();
-  wait(never);
   Reply reply{};
-  const std::lock_guard lock(mutex_);
-  if (error_) std::rethrow_exception(error_);
-  if (!reservation_.is_held()) {
-    fail(Errc::invalid_argument,
-         {service().label(), ": this reply has been taken. Call get() once."});
-  }
-  reservation_.take(reply);
+  wait_until(never, [&] {
+    if (!settled_) caller_->retry_after_losses();
+    const std::lock_guard lock(mutex_);
+    if (!advance(Look::at_record)) return false;
+    if (error_) std::rethrow_exception(error_);
+    if (!reservation_.is_held()) {
+      fail(Errc::invalid_argument,
+           {service().label(), ": this reply has been taken. Call get() once."});
+    }
+    reservation_.take(reply);
+    return true;
+  });
   return reply;
 }
 
@@ -165,19 +173,26 @@ inline bool ClientCall::advance(Look look) {
   if (settled_) return true;
   const CallRecord& record = *reservation_.record();
   const CallState state = record.state();
+  if (state.phase() != CallState::replied) {
+    return advance_unanswered(state, look);
+  }
+  // It looks for an item only now, as those that were written before the end come first.
+  if (terms_.streaming() && has_item()) return true;
+  prefetch_for_write(&record.holder);
+  prefetch_parcel(pool(), record.parcel.data());
+  settle(Ending::completed);
+  return true;
+}
+
+[[gnu::noinline]] inline bool ClientCall::advance_unanswered(CallState state, Look look) {
   const CallState::Phase phase = state.phase();
   const bool lost = phase == CallState::lost ||
                     (phase == CallState::running && pool().participants.is_gone(state.whose()) &&
-                     record.word.load() == state.word());
-  // It looks for an item only now, as those that were written before the end come first.
-  if (terms_.streaming() && has_item()) return true;
-  if (phase == CallState::replied) {
-    prefetch_for_write(&record.holder);
-    prefetch_parcel(pool(), record.parcel.data());
-    settle(nullptr, Ending::completed);
-  } else if (phase == CallState::finished && terms_.streaming()) {
+                     reservation_.record()->word.load() == state.word());
+  if (terms_.streaming() && has_item()) return true;  // A dead server's items come first too.
+  if (phase == CallState::finished && terms_.streaming()) {
     reservation_.withdraw(false);
-    settle(nullptr, Ending::completed);
+    settle(Ending::completed);
   } else if (phase == CallState::finished || (phase == CallState::idle && !stalled_)) {
     give_up(Errc::corrupt, {": the call's record is damaged. Look for a stray write."});
   } else if (phase == CallState::failed) {
@@ -265,10 +280,12 @@ inline void ClientCall::advance_queued() {
 }
 
 inline void ClientCall::settle(std::exception_ptr error, Ending ending) {
+  error_ = annotations_ ? annotations_->traced(error) : std::move(error);
+  settle(ending);
+}
+
+inline void ClientCall::settle(Ending ending) {
   count_ending(service(), ending);
-  error_ = std::move(error);
-  if (annotations_) [[unlikely]]
-    error_ = annotations_->traced(error_);
   if (encode_again_) encode_again_ = nullptr;
   settled_ = true;
   // Others who wait for it may have had no word from the server, or not yet.

@@ -16,6 +16,7 @@ ClientCall::ClientCall(std::shared_ptr<Caller> caller, Request& request, const C
   try {
     submit(request, options, kind.hurried);
   } catch (const NoRoomYet&) {
+    reservation_.withdraw(false);
     throw;
   } catch (...) {
     reservation_.withdraw(false);
@@ -60,15 +61,34 @@ inline void ClientCall::set_terms(const CallOptions& options, CallKind kind) {
 template <class Request>
 void ClientCall::submit(Request& request, const CallOptions& options, bool hurried) {
   caller_->declaration().check_request(request);
-  if (retries_ != 0 || annotations_) return submit_kept(request, options, hurried);
-  Outgoing out(pool(), service().label(), request);
-  send_first(out, options, hurried);
+  const bool plain = retries_ == 0 && !annotations_ && CallQueue::is_plain(terms_.traits, pinned_);
+  const bool welcome = plain && !options.stop.stop_requested() &&
+                       (terms_.deadline == nanoseconds::max() || timeout_ != over) &&
+                       (terms_.traits.patient || !caller_->queue().is_full());
+  if (!welcome || !send_at_once(request)) [[unlikely]]
+    submit_slowly(request, options, hurried);
 }
 
-/// For a call with retries or annotations.
+/// Returns false, with the request as it was, if that needs an `Outgoing`. It may then have
+/// reserved the record.
 template <class Request>
-[[gnu::noinline]] void ClientCall::submit_kept(Request& request, const CallOptions& options,
-                                               bool hurried) {
+bool ClientCall::send_at_once(const Request& request) {
+  const Glance glance(pool(), request, Transfer::move);
+  if (!glance.fits(CallRecord::room) || !reservation_.try_reserve()) return false;
+  reservation_.begin_attempt(terms_);
+  if (!Packer<Transfer::move>::pack(pool(), request, glance, reservation_.parcel(),
+                                    reservation_.attempt())) [[unlikely]] {
+    return false;
+  }
+  sent_ = true;
+  if (!caller_->queue().push_plain(reservation_.index(), terms_.flags())) [[unlikely]]
+    give_up_for_full_queue();
+  return true;
+}
+
+template <class Request>
+[[gnu::noinline]] void ClientCall::submit_slowly(Request& request, const CallOptions& options,
+                                                 bool hurried) {
   if (annotations_) annotations_->check(service().label());
   Request* source = &request;
   const auto kept = retries_ != 0 ? std::make_shared<Request>(std::move(*source)) : nullptr;
@@ -83,7 +103,7 @@ template <class Request>
 }
 
 /// No other thread has the call yet, so this may wait for memory and locks.
-void ClientCall::send_first(auto& request, const CallOptions& options, bool hurried) {
+inline void ClientCall::send_first(Outgoing& request, const CallOptions& options, bool hurried) {
   const auto has_settled = [&] {
     if (options.stop.stop_requested()) cancel();
     if (expired()) time_out();
@@ -108,7 +128,7 @@ void ClientCall::send_first(auto& request, const CallOptions& options, bool hurr
     } else if (!request.prepare(transfer, CallRecord::room, deadline, OnTimeout::fail)) {
       return cancel();
     }
-    reservation_.reserve();
+    if (!reservation_.is_held()) reservation_.reserve();
     if (annotations_) [[unlikely]]
       reservation_.show(annotations_->trace);
     reservation_.fill_in(terms_, request);
@@ -125,7 +145,10 @@ inline void ClientCall::enqueue(Deadline& deadline, OnTimeout on_timeout) {
   const CallQueue::Pushed pushed = caller_->queue().push(
       reservation_.index(), terms_.flags(), terms_.traits, pinned_, deadline, on_timeout);
   if (pushed == CallQueue::Pushed::locked_out) stalled_ = true;
-  if (pushed != CallQueue::Pushed::full) return;
+  if (pushed == CallQueue::Pushed::full) give_up_for_full_queue();
+}
+
+[[gnu::cold]] inline void ClientCall::give_up_for_full_queue() {
   give_up(Errc::limit_exceeded, {" has ", max_service_calls, " calls in its queue, cancelled ",
                                  "ones included. Start a server, or make fewer calls."});
 }

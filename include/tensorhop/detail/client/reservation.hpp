@@ -29,14 +29,18 @@ class Reservation {
   [[nodiscard]] CallRecord* record() const noexcept { return record_; }
   [[nodiscard]] StreamRing& items() noexcept { return items_; }
 
-  void reserve() {
-    index_ = service_->calls().reserve(service_->label());
-    record_ = &service_->calls()[index_];
-    held_ = true;
+  void reserve() { hold(service_->calls().reserve(service_->label())); }
+
+  /// It makes no new records.
+  [[nodiscard]] bool try_reserve() {
+    const std::optional<std::uint32_t> index = service_->calls().try_reserve();
+    if (index) hold(*index);
+    return held_;
   }
 
-  /// Begins an attempt with a prepared request. It is then ready to be queued.
-  void fill_in(const CallTerms& terms, auto& request) noexcept {
+  /// Begins an attempt. It is ready to be queued once the request is in its `parcel`, with leases
+  /// that are the `attempt`'s.
+  void begin_attempt(const CallTerms& terms) noexcept {
     const std::uint64_t serial = record_->attempt.load() + 1;
     record_->attempt.store(serial);  // It ends the last one, before its caller is overwritten.
     record_->word.store(terms.flags().word());
@@ -48,7 +52,14 @@ class Reservation {
     record_->traits.store(terms.traits.pack());
     record_->items.store(0);
     attempt_ = owner::attempt(index_, serial);
-    request.write(record_->parcel.destination(), attempt_);
+  }
+  [[nodiscard]] std::byte* parcel() const noexcept { return record_->parcel.destination(); }
+  [[nodiscard]] Owner attempt() const noexcept { return attempt_; }
+
+  /// Begins an attempt with a prepared request.
+  void fill_in(const CallTerms& terms, const Outgoing& request) noexcept {
+    begin_attempt(terms);
+    request.write(parcel(), attempt_);
   }
 
   /// Puts the start of a trace where onlookers find it. It lasts for all attempts.
@@ -105,6 +116,12 @@ class Reservation {
 
  private:
   [[nodiscard]] Attachment& pool() const noexcept { return service_->pool(); }
+
+  void hold(std::uint32_t index) {
+    index_ = index;
+    record_ = &service_->calls()[index];
+    held_ = true;
+  }
 
   /// Opens the ring if there is one. A damaged one is left to the sweep.
   void look_for_items() noexcept {

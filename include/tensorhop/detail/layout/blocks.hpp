@@ -11,7 +11,7 @@ namespace tensorhop::detail {
 inline constexpr std::uint64_t unit = 256;
 
 constexpr std::uint64_t units_for(std::uint64_t bytes) noexcept {
-  return bytes == 0 ? 1 : (bytes - 1) / unit + 1;
+  return (bytes - (bytes != 0 ? 1 : 0)) / unit + 1;
 }
 
 /// A block's record, by its index. 0 is none.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <tensorhop/detail/basics/per_copy.hpp>
 #include <tensorhop/detail/layout/blocks.hpp>
 #include <tensorhop/detail/layout/names.hpp>
@@ -60,7 +61,7 @@ struct CallTraits {
   [[nodiscard]] constexpr bool is(std::uint8_t mark) const noexcept { return (marks & mark) != 0; }
 
   static constexpr CallTraits unpack(std::uint32_t word) noexcept {
-    return {word >> 6, word % 4 % priority_levels, (word & 4) != 0, (word & 8) != 0,
+    return {word >> 6, std::min(word % 4, priority_levels - 1), (word & 4) != 0, (word & 8) != 0,
             static_cast<std::uint8_t>(word & (annotated | repeated))};
   }
   [[nodiscard]] constexpr std::uint32_t pack() const noexcept {

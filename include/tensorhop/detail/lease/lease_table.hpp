@@ -62,7 +62,9 @@ class LeaseTable {
   }
 
   [[nodiscard]] Shared<Owner>& owner_of(LeaseId lease) const {
-    if (!is_first(lease) && lease >= lease_limit()) [[unlikely]]
+    if (is_first(lease)) [[likely]]
+      return records_.unchecked(lease).owner;
+    if (lease >= lease_limit()) [[unlikely]]
       fail_corrupt("a lease's index is out of range");
     return unchecked_owner_of(lease);
   }
@@ -141,7 +143,7 @@ class LeaseTable {
   /// The same for the block of a lease that the caller holds. It returns 0 for a damaged table too.
   [[nodiscard]] LeaseId try_share_lease(LeaseId held, Owner owner) const noexcept {
     const BlockId block = held < first_further_ ? block_hint(held) : block_of_further(held);
-    return block - 1 < records_.limit() - 1 ? try_share(block, owner) : 0;
+    return records_.has(block) ? try_share(block, owner) : 0;
   }
 
   /// The same with a further lease, for the participant that has `slot`. Returns 0 if the table is
@@ -158,16 +160,21 @@ class LeaseTable {
   /// Ends a lease. The caller is its owner, or the only one acting for an owner that has ended.
   /// Doing it again after a death half-way is harmless.
   void release(LeaseId lease) const noexcept {
-    if (is_first(lease) && is_private(records_.unchecked(lease))) [[likely]] {
-      Record& record = records_.unchecked(lease);
-      record.owner.exchange(owner::idle);
-      // `forget` clears the keeper and then reads the owner, so one of us sees the other.
-      if (record.keeper.load() == 0) hint(lease, record);
-    } else {
-      release_shared(lease);
-    }
+    release(lease, [] {});
+  }
+
+  /// The same, and then it calls `then()`. The usual case thus saves no registers for the others.
+  template <class Then>
+  void release(LeaseId lease, Then then) const noexcept {
+    if (!is_first(lease) || !is_private(records_.unchecked(lease))) [[unlikely]]
+      return release_shared(lease, then);
+    Record& record = records_.unchecked(lease);
+    record.owner.exchange(owner::idle);
+    // `forget` clears the keeper and then reads the owner, so one of us sees the other.
+    if (record.keeper.load() == 0) return report_release(lease, then);
     if (header_->room.arenas.load() != 0) [[unlikely]]
-      wake_first_waiters(*region_);
+      return report_release(0, then);
+    then();
   }
 
   /// Calls `visit(lease, owner)` for each lease that is held.
@@ -322,8 +329,28 @@ class LeaseTable {
     return lease - records_.limit();
   }
 
+  template <class Then>
+  [[gnu::noinline]] void release_shared(LeaseId lease, Then then) const noexcept {
+    end_shared(lease);
+    wake_any_waiters();
+    then();
+  }
+
+  /// `unlisted` is a block that has become idle and that nobody remembers, or 0.
+  template <class Then>
+  [[gnu::noinline]] void report_release(BlockId unlisted, Then then) const noexcept {
+    if (unlisted != 0) hint(unlisted, records_.unchecked(unlisted));
+    wake_any_waiters();
+    then();
+  }
+
+  void wake_any_waiters() const noexcept {
+    if (header_->room.arenas.load() != 0) [[unlikely]]
+      wake_first_waiters(*region_);
+  }
+
   /// Each holder writes its own word and then reads the other, so the last one sees both.
-  [[gnu::noinline]] void release_shared(LeaseId lease) const noexcept {
+  void end_shared(LeaseId lease) const noexcept {
     if (lease >= first_further_) [[unlikely]] {
       further_.owner_of(lease - first_further_).exchange(owner::released);
       return further_hints_.add(lease - first_further_);
@@ -356,7 +383,7 @@ class LeaseTable {
     return moved_on && record.owner.replace(mark, owner::idle);
   }
 
-  [[gnu::noinline]] void hint(BlockId block, const Record& record) const noexcept {
+  void hint(BlockId block, const Record& record) const noexcept {
     // If this thread is the one to merge it, it will need the neighbours.
     for (const BlockId neighbour : {record.next.load(), record.previous.load()}) {
       if (neighbour < records_.limit()) prefetch(&records_.unchecked(neighbour));

@@ -50,7 +50,7 @@ class Participants {
   }
 
   /// Whether it is known to have left or died. That is final.
-  [[nodiscard]] bool is_gone(ParticipantId id) const noexcept {
+  [[nodiscard, gnu::always_inline]] bool is_gone(ParticipantId id) const noexcept {
     return (slot(id).word.load() & ~ParticipantSlot::unannounced) != id ||
            id >> participant_id_bits != 0;  // garbage, which `probe` could never mark
   }

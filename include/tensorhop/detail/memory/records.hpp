@@ -12,10 +12,12 @@ namespace tensorhop::detail {
 class Records {
  public:
   Records(RecordsState& state, Record* table, std::uint32_t limit) noexcept
-      : state_(&state), table_(table), limit_(limit) {}
+      : state_(&state), table_(table), limit_(limit), last_(limit - 1) {}
+
+  [[nodiscard]] bool has(BlockId id) const noexcept { return id - 1 < last_; }
 
   Record& operator[](BlockId id) const {
-    if (id - 1 >= limit_ - 1) [[unlikely]]
+    if (!has(id)) [[unlikely]]
       fail_corrupt("a block's index is out of range");
     return table_[id];
   }
@@ -113,6 +115,7 @@ class Records {
   RecordsState* state_;
   Record* table_;
   std::uint32_t limit_;
+  std::uint32_t last_;
 };
 
 }  // namespace tensorhop::detail

@@ -79,8 +79,8 @@ class Attachment : public SharedPool {
       if (const auto turn = attachment->begin_last_turn(*hold, 1)) [[likely]] {
         const LeaseId lease = hold->lease;
         hold->references.store(0);
-        attachment->release(lease);
-        return turn.end(-1);
+        attachment->block_cache.note_release(lease);
+        return attachment->leases.release(lease, [turn] { turn.end(-1); });
       }
     }
     attachment->let_go_atomically(*hold, Hold::holder);

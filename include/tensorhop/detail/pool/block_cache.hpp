@@ -19,18 +19,28 @@ class BlockCache {
     released_.store(lease, std::memory_order_relaxed);  // a hint, so it pairs with nothing
   }
 
-  /// Returns a block of exactly `units` that is now this participant's, or 0.
-  [[gnu::always_inline]] BlockId retake(std::uint64_t units) noexcept {
+  // These two return a block of exactly `units` that is now this participant's, or 0.
+
+  [[gnu::always_inline]] BlockId retake_released(std::uint64_t units) noexcept {
     const LeaseId released = released_.load(std::memory_order_relaxed);
-    if (released != 0) {
-      released_.store(0, std::memory_order_relaxed);
-      const BlockId block = pool_->leases.block_hint(released);
-      if (block != 0 && try_take(block, units)) return block;
-    }
+    if (released == 0) return 0;
+    released_.store(0, std::memory_order_relaxed);
+    const BlockId block = pool_->leases.block_hint(released);
+    return block != 0 && try_take(block, units) ? block : 0;
+  }
+
+  [[gnu::always_inline]] BlockId retake_binned(std::uint64_t units) noexcept {
     Bin& bin = bin_for(units);
     if (!busy_.replace(0, 1)) return 0;
     BlockId block = 0;
-    if (bin.units == units) block = units < large ? take_oldest(bin) : take_newest(bin);
+    if (bin.units == units && bin.count != 0) [[likely]] {
+      block = bin[0];
+      if (units < large && try_take(block, units)) [[likely]] {
+        pass_over(bin, 1);
+      } else {
+        block = units < large ? take_oldest(bin) : take_newest(bin);
+      }
+    }
     busy_.store(0);
     return block;
   }
@@ -62,6 +72,7 @@ class BlockCache {
 
  private:
   static constexpr unsigned bin_bits = 8;
+  static constexpr unsigned looks = 8;            // at the oldest blocks of a bin
   static constexpr std::uint8_t full_credit = 4;  // other sizes' visits that a bin outlasts
 
   /// From this size on, a queue of blocks outgrows the shared cache, so the newest is the best.
@@ -121,8 +132,12 @@ class BlockCache {
     }
     if (suits(record, units)) [[likely]]
       return true;  // only now is it sure to stay as it is
-    pool_->leases.release(block);
+    give_back(block);
     return false;
+  }
+
+  [[gnu::cold, gnu::noinline]] void give_back(BlockId block) const noexcept {
+    pool_->leases.release(block);
   }
 
   /// With many blocks in turn, the next few have most likely been released.
@@ -136,15 +151,19 @@ class BlockCache {
     }
   }
 
-  BlockId take_oldest(Bin& bin) const noexcept {
-    constexpr unsigned looks = 8;
+  /// Notes that the last of the first `count` blocks has been taken. Those before it have outlived
+  /// a younger block, so they go to the back as well.
+  [[gnu::always_inline]] void pass_over(Bin& bin, unsigned count) const noexcept {
+    for (; count != 0; --count) bin.push_back(bin.pop_front());
+    bin.hit();
+    if (bin.count > looks) prefetch_next(bin);
+  }
+
+  [[gnu::noinline]] BlockId take_oldest(Bin& bin) const noexcept {
     for (unsigned index = 0; index < std::min<unsigned>(bin.count, looks);) {
       const BlockId block = bin[index];
       if (try_take(block, bin.units)) {
-        // Those before it have outlived a younger block, so they go to the back as well.
-        for (unsigned passed = 0; passed <= index; ++passed) bin.push_back(bin.pop_front());
-        bin.hit();
-        if (bin.count > looks) prefetch_next(bin);
+        pass_over(bin, index + 1);
         return block;
       }
       if (suits(block, bin.units)) {
@@ -157,7 +176,7 @@ class BlockCache {
     return 0;
   }
 
-  BlockId take_newest(Bin& bin) const noexcept {
+  [[gnu::noinline]] BlockId take_newest(Bin& bin) const noexcept {
     for (unsigned index = bin.count; index-- > 0;) {
       const BlockId block = bin[index];
       const bool taken = try_take(block, bin.units);

@@ -21,14 +21,14 @@ class ReadySets {
   /// without it, that thread calls this again.
   template <std::size_t N>
   void notify_one(Signal<N>& signal) const noexcept {
-    signal.sleepers.notify_one();
-    mark_watchers(signal);
+    if (is_awaited(signal)) [[unlikely]]
+      tell_one(signal);
   }
 
   template <std::size_t N>
   void notify_all(Signal<N>& signal) const noexcept {
-    signal.sleepers.notify_all();
-    mark_watchers(signal);
+    if (is_awaited(signal)) [[unlikely]]
+      tell_all(signal);
   }
 
   /// The selectors' half of a notification, for a notifier that picks among the sleepers itself.
@@ -85,6 +85,20 @@ class ReadySets {
   }
 
  private:
+  static bool is_awaited(const auto& signal) noexcept {
+    return signal.sleepers.has_sleepers() || signal.counts.live.load() != 0;
+  }
+
+  [[gnu::noinline]] void tell_one(auto& signal) const noexcept {
+    signal.sleepers.notify_one();
+    mark_watchers(signal);
+  }
+
+  [[gnu::noinline]] void tell_all(auto& signal) const noexcept {
+    signal.sleepers.notify_all();
+    mark_watchers(signal);
+  }
+
   // A holder's word is a participant, or 0, and then the number of the set's use.
   static constexpr std::uint64_t uses = 1U << 16;
   static constexpr Watch present = Watch{1} << 63;

@@ -95,7 +95,7 @@ class Ring {
         return Outcome::locked;
       if (lock.needs_repair()) [[unlikely]]
         repair_send();
-      if (removed()) [[unlikely]]
+      if (state.removed.load() != 0) [[unlikely]]
         return Outcome::closed;
       const Slots places = current_slots();
       const std::uint64_t tail = state.tail.load();
@@ -127,7 +127,7 @@ class Ring {
         return Outcome::locked;
       if (lock.needs_repair()) [[unlikely]]
         repair_receive();
-      if (removed()) [[unlikely]]
+      if (state.removed.load() != 0) [[unlikely]]
         return Outcome::closed;
       const std::uint64_t head = state.head.load();
       const Slot& slot = current_slots()[head];
@@ -162,11 +162,12 @@ class Ring {
 
  private:
   [[nodiscard]] Slots current_slots() const {
-    // Pairs with the release in `learn_slots`, which publishes the other two.
+    // Pairs with the release in `learn_slots`, which publishes the other word.
     Slot* first = first_.load(std::memory_order_acquire);
     if (first == nullptr) [[unlikely]]
       return learn_slots();
-    return {first, depth_.load(std::memory_order_relaxed), mask_.load(std::memory_order_relaxed)};
+    const std::uint64_t both = depth_and_mask_.load(std::memory_order_relaxed);
+    return {first, static_cast<std::uint32_t>(both >> 32), static_cast<std::uint32_t>(both)};
   }
 
   /// The depth is final once it has been chosen or a message has been sent, so it is kept then.
@@ -189,8 +190,7 @@ class Ring {
   const LeaseTable* leases_;
   const ReadySets* ready_sets_;
   mutable std::atomic<Slot*> first_{nullptr};
-  mutable std::atomic<std::uint32_t> depth_{0};
-  mutable std::atomic<std::uint32_t> mask_{0};
+  mutable std::atomic<std::uint64_t> depth_and_mask_{0};
 };
 
 }  // namespace tensorhop::detail

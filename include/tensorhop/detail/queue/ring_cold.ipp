@@ -66,8 +66,7 @@ TENSORHOP_COLD void Ring::recover() const {
                     : reinterpret_cast<Slot*>(
                           region_->bytes(Arena::system, geometry >> 32, count * sizeof(Slot)));
   if (used || geometry != 0) {
-    depth_.store(depth, std::memory_order_relaxed);
-    mask_.store(count - 1, std::memory_order_relaxed);
+    depth_and_mask_.store(std::uint64_t{depth} << 32 | (count - 1), std::memory_order_relaxed);
     first_.store(first, std::memory_order_release);
   }
   return {first, depth, count - 1};

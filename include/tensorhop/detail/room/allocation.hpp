@@ -14,7 +14,8 @@ BlockId allocate_afresh(Attachment& pool, Arena arena, std::size_t bytes, Deadli
 inline BlockId retake(Attachment& pool, std::size_t bytes) noexcept {
   if (pool.header().room.has_waiters(Arena::payload)) [[unlikely]]
     return 0;
-  const BlockId block = pool.block_cache.retake(units_for(bytes));
+  BlockId block = pool.block_cache.retake_released(units_for(bytes));
+  if (block == 0) block = pool.block_cache.retake_binned(units_for(bytes));
   if (block != 0) [[likely]]
     pool.leases.records().unchecked(block).bytes.store(bytes);
   return block;
@@ -42,15 +43,16 @@ inline Hold* allocate(Attachment& pool, std::size_t bytes, Deadline& deadline,
   return block != 0 ? hold_new(pool, block, bytes) : nullptr;
 }
 
-[[gnu::noinline]] inline BlockId wait_for_block(Attachment& pool, std::size_t bytes) {
+[[gnu::noinline]] inline Hold* wait_for_hold(Attachment& pool, std::size_t bytes) {
   Deadline deadline(pool.allocate_timeout());
-  return allocate_afresh(pool, Arena::payload, bytes, deadline, OnTimeout::fail);
+  const BlockId block = allocate_afresh(pool, Arena::payload, bytes, deadline, OnTimeout::fail);
+  return hold_new(pool, block, bytes);
 }
 
 /// Waits `allocate_timeout`, then throws.
 [[gnu::flatten, gnu::noinline]] inline Hold* allocate_or_fail(Attachment& pool, std::size_t bytes) {
   const BlockId block = retake(pool, bytes);
-  return hold_new(pool, block != 0 ? block : wait_for_block(pool, bytes), bytes);
+  return block != 0 ? hold_new(pool, block, bytes) : wait_for_hold(pool, bytes);
 }
 
 inline Buffer allocate_buffer(Attachment& pool, std::size_t bytes) {

@@ -193,6 +193,11 @@ class ServerCall {
     take_message(pool(), record().parcel.data(), CallRecord::room, facts_.attempt, both);
   }
 
+  template <class Reply>
+  [[nodiscard]] bool reply_at_once(const Reply& reply);
+  template <class Reply>
+  [[nodiscard]] bool reply_slowly(Reply& reply, Deadline& deadline, OnTimeout on_timeout);
+
   void drop() noexcept;
   void require_stream(const char* verb) const;
   [[noreturn]] void fail_cancelled();

@@ -86,16 +86,40 @@ bool ServerCall::take(Request& request) {
 
 template <class Reply>
 void ServerCall::reply(Reply& reply, const std::stop_token& stop) {
+  if (reply_at_once(reply)) [[likely]]
+    return;
   const Wait wait(pool().allocate_timeout(), stop);
   Deadline deadline(wait);
-  if (try_reply(reply, deadline, OnTimeout::fail)) return;
+  if (reply_slowly(reply, deadline, OnTimeout::fail)) return;
   detail::fail(Errc::cancelled, {service().label(), " was stopped while replying."});
 }
 
 template <class Reply>
 bool ServerCall::try_reply(Reply& reply, Deadline& deadline, OnTimeout on_timeout) {
+  return reply_at_once(reply) || reply_slowly(reply, deadline, on_timeout);
+}
+
+/// Returns false, with the call open and the reply as it was, if that needs an `Outgoing`.
+template <class Reply>
+bool ServerCall::reply_at_once(const Reply& reply) {
   if (drop_if_unwanted()) return true;
   acceptor_->declaration().check_reply(reply);
+  const Glance glance(pool(), reply, Transfer::move);
+  if (!glance.fits(CallRecord::room)) return false;
+  leave_desk();
+  if (!Packer<Transfer::move>::pack(pool(), reply, glance, record().parcel.destination(),
+                                    facts_.attempt)) [[unlikely]] {
+    acceptor_->desk().running.fetch_add(1);
+    return false;
+  }
+  note_answer();
+  conclude(hand_back(CallState::replied), Parcel::answer);
+  return true;
+}
+
+template <class Reply>
+[[gnu::noinline]] bool ServerCall::reply_slowly(Reply& reply, Deadline& deadline,
+                                                OnTimeout on_timeout) {
   Outgoing out(pool(), service().label(), reply);
   if (!prepare(out, CallRecord::room, deadline, on_timeout)) return drop_if_unwanted();
   answer(out, CallState::replied);

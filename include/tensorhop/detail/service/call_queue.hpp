@@ -30,6 +30,16 @@ class CallQueue {
     }
   }
 
+  /// Whether it goes into the lane that every service has.
+  [[nodiscard]] static bool is_plain(CallTraits traits, ServerId pinned) noexcept {
+    return !traits.keyed && pinned == 0 && traits.level == normal;
+  }
+
+  /// For such a call. Returns false if the lane is full.
+  [[nodiscard]] bool push_plain(std::uint32_t call, CallState flags) const {
+    return lane_on(service_->state().lane, normal).push(call, flags);
+  }
+
   /// Only a routed call can be locked out.
   [[nodiscard]] Pushed push(std::uint32_t call, CallState flags, CallTraits traits, ServerId pinned,
                             Deadline& deadline, OnTimeout on_timeout) const {

@@ -24,14 +24,22 @@ class CallTable {
     return slab(call % max_calls / calls_per_slab).records[call % calls_per_slab];
   }
 
-  /// Reserves a record. `label` names the service.
-  [[nodiscard]] std::uint32_t reserve(std::string_view label) const {
+  /// Reserves a record, if that takes no more than a look at those known to be vacant.
+  [[nodiscard]] std::optional<std::uint32_t> try_reserve() const {
     // Relaxed, and pairs with nothing: it only says where to look first.
     const std::uint32_t last = last_.load(std::memory_order_relaxed);
     if (last != max_calls && place_of(last / calls_per_slab) && try_reserve(last)) [[likely]] {
       return last;
     }
-    const std::uint32_t call = search(last + 1, label);
+    const std::optional<std::uint32_t> call = reserve_vacant(last + 1);
+    if (call) last_.store(*call, std::memory_order_relaxed);
+    return call;
+  }
+
+  /// Reserves a record. `label` names the service.
+  [[nodiscard]] std::uint32_t reserve(std::string_view label) const {
+    if (const auto call = try_reserve()) return *call;
+    const std::uint32_t call = search(last_.load(std::memory_order_relaxed) + 1, label);
     last_.store(call, std::memory_order_relaxed);
     return call;
   }
@@ -62,11 +70,15 @@ class CallTable {
   CallSlab& slab(std::uint32_t index) const {
     // Pairs with the store below, to pass on what that thread saw of the block.
     CallSlab* block = slabs_[index].load(std::memory_order_acquire);
-    if (block == nullptr) [[unlikely]] {
-      block = &call_slab(pool_->directory, index);
-      slabs_[index].store(block, std::memory_order_release);
-    }
+    if (block == nullptr) [[unlikely]]
+      return find_slab(index);
     return *block;
+  }
+
+  [[gnu::cold, gnu::noinline]] CallSlab& find_slab(std::uint32_t index) const {
+    CallSlab& block = call_slab(pool_->directory, index);
+    slabs_[index].store(&block, std::memory_order_release);
+    return block;
   }
 
   /// A slab's place among this service's, if it is one of them.

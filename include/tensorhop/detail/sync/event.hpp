@@ -18,6 +18,8 @@ namespace tensorhop::detail {
 /// death, until a wake finds nobody and clears it.
 class Event {
  public:
+  [[nodiscard]] bool has_sleepers() const noexcept { return word_.load() >= one_sleeper; }
+
   void notify_one() noexcept {
     if (has_sleepers()) [[unlikely]]
       wake_one();
@@ -63,8 +65,6 @@ class Event {
   friend constexpr std::uint64_t pool_digest() noexcept;
 
   static constexpr std::uint64_t one_sleeper = std::uint64_t{1} << 32;
-
-  [[nodiscard]] bool has_sleepers() const noexcept { return word_.load() >= one_sleeper; }
 
   /// If there are sleepers, moves the sequence on and leaves `remaining(sleepers)` of them. The
   /// result is the new word.

@@ -95,7 +95,8 @@ class ThreadCounts {
   /// It gives 64 threads a tally each, for the usual sizes of their stacks.
   static constexpr std::uint32_t spread = 0x7'e241;
 
-  [[gnu::noinline]] static void try_to_take(Tally& tally) noexcept {
+  /// It is inlined, since a call would have each turn save registers.
+  [[gnu::always_inline]] static void try_to_take(Tally& tally) noexcept {
     std::uintptr_t thread = tally.thread.load();
     if (thread == 0) tally.thread.compare_exchange_strong(thread, thread_key());
   }

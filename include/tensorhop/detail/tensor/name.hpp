@@ -37,49 +37,59 @@ class Name {
 
   Name() noexcept = default;
   Name(const Name& other) { assign(other.view()); }
-  Name(Name&&) noexcept = default;
+  Name(Name&& other) noexcept { *this = std::move(other); }
   Name& operator=(const Name& other) {
     if (this != &other) assign(other.view());
     return *this;
   }
-  Name& operator=(Name&&) noexcept = default;
+  Name& operator=(Name&& other) noexcept {
+    short_ = other.short_;
+    size_ = other.size_;
+    if (size_ > short_bytes && this != &other) [[unlikely]] {
+      long_ = std::move(other.long_);
+      other.assign_short("");
+    }
+    return *this;
+  }
 
   [[gnu::always_inline]] void assign(std::string_view text) {
-    if (text.size() > short_bytes || long_) [[unlikely]]
-      return assign_with_heap(text);
+    if (text.size() > short_bytes) [[unlikely]]
+      return assign_long(text);
     assign_short(text);
   }
 
   [[nodiscard]] std::string_view view() const noexcept {
-    if (long_) [[unlikely]]
-      return {long_.get(), long_size_};
-    if (size_ > short_bytes) __builtin_unreachable();
+    if (size_ > short_bytes) [[unlikely]]
+      return {long_.get(), size_};
     return {short_.data(), size_};
+  }
+
+  /// Eight bytes that are the same for equal names, and differ for most others.
+  [[nodiscard]] std::uint64_t sample() const noexcept {
+    std::uint64_t bytes = 0;
+    std::memcpy(&bytes, short_.data(), sizeof bytes);
+    return bytes;
   }
 
  private:
   [[gnu::always_inline]] void assign_short(std::string_view text) noexcept {
+    std::memset(short_.data(), 0, sizeof sample());
     copy_short(short_.data(), text.data(), text.size());
     short_[text.size()] = '\0';
     size_ = static_cast<std::uint8_t>(text.size());
   }
 
-  [[gnu::noinline]] void assign_with_heap(std::string_view text) {
+  [[gnu::noinline]] void assign_long(std::string_view text) {
     check_name_length("tensor", text);
-    std::unique_ptr<char[]> copy;
-    if (text.size() > short_bytes) {
-      copy = std::make_unique<char[]>(text.size() + 1);
-      text.copy(copy.get(), text.size());
-    } else {
-      assign_short(text);
-    }
-    long_size_ = static_cast<std::uint8_t>(text.size());
+    auto copy = std::make_unique<char[]>(text.size() + 1);
+    text.copy(copy.get(), text.size());
     long_ = std::move(copy);
+    std::memcpy(short_.data(), long_.get() + text.size() - sizeof sample(), sizeof sample());
+    size_ = static_cast<std::uint8_t>(text.size());
   }
 
   std::array<char, short_bytes + 1> short_{};
-  std::uint8_t size_ = 0;
-  std::uint8_t long_size_ = 0;
+  std::uint8_t size_ = 0;  // It says which of the two has the text.
   std::unique_ptr<char[]> long_;
 };
 

@@ -52,6 +52,13 @@ class Gather {
 
 /// What a `Tensor` consists of. Once `place` has accepted it, every element lies in the buffer.
 struct View {
+  View() noexcept = default;
+  View(const View&) = default;
+  View(View&&) noexcept = default;
+  View& operator=(const View&) = default;
+  View& operator=(View&&) noexcept = default;
+  [[gnu::always_inline]] ~View() = default;  // A call would cost more than its two checks.
+
   Buffer buffer;
   std::size_t byte_offset = 0;
   std::size_t count = 0;

@@ -246,6 +246,9 @@ struct Codec<TensorDescriptor> {
 };
 
 template <>
+inline constexpr bool walks_once<Bundle> = true;
+
+template <>
 struct Codec<Bundle> {
   static void describe(std::string& out) { out += "Bundle"; }
   static void encode(auto& out, const Bundle& value) {
@@ -253,13 +256,19 @@ struct Codec<Bundle> {
     for (const Tensor& tensor : value) Codec<Tensor>::encode(out, tensor);
   }
   static void decode(Reader& in, Bundle& value) {
-    std::vector<Tensor>& tensors = Access::inside(value);
+    auto& tensors = Access::inside(value);
     const std::size_t length = decode_length(in);
-    value = Bundle();
+    if (!tensors.empty()) [[unlikely]]
+      clear(value);
     tensors.reserve(std::min(length, max_message_buffers));
-    while (tensors.size() < length) Codec<Tensor>::decode(in, tensors.emplace_back());
-    Access::lookup(value).add_last(tensors);
+    for (std::size_t left = length; left != 0; --left) {
+      decode_new_view(in, Access::inside(tensors.add()));
+    }
+    Access::lookup(value).add_last(std::span(tensors));
   }
+
+  /// A struct may give its bundle a default value.
+  [[gnu::cold, gnu::noinline]] static void clear(Bundle& value) { value = Bundle(); }
 };
 
 template <class T>
@@ -274,6 +283,17 @@ template <class T>
 void decode(Reader& in, T& message) {
   Codec<T>::decode(in, message);
   in.finish();
+}
+
+/// The same for a message that has just been made.
+template <class T>
+void decode_new(Reader& in, T& message) {
+  if constexpr (std::same_as<T, Tensor>) {
+    decode_new_view(in, Access::inside(message));
+    in.finish();
+  } else {
+    decode(in, message);
+  }
 }
 
 /// Takes and decodes a parcel that no lock guards into a new message.

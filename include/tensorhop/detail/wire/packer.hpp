@@ -7,13 +7,23 @@
 /// in registers. A `Glance` stands in for the `Survey`, and a `Packer` is the `Writer`.
 namespace tensorhop::detail {
 
+/// Whether a walk comes to each `Buffer` just once. A struct's `fields` may list a member twice.
+template <class T>
+inline constexpr bool walks_once = false;
+
 /// Measures a message, and says whether a `Packer` can write it. It changes nothing.
 class Glance {
  public:
   static constexpr bool checks = true;
 
-  Glance(const Attachment& pool, Transfer transfer) noexcept
-      : pool_(&pool), phase_(transfer == Transfer::move ? pool.phase() : 0), transfer_(transfer) {}
+  template <class T>
+  [[gnu::always_inline]] Glance(const Attachment& pool, const T& message, Transfer transfer)
+      : pool_(&pool),
+        phase_(transfer == Transfer::move ? pool.phase() : 0),
+        transfer_(transfer),
+        may_repeat_(transfer == Transfer::share || !walks_once<T>) {
+    Codec<T>::encode(*this, message);
+  }
 
   [[nodiscard]] bool fits(std::size_t room) const noexcept { return usual_ && size_ <= room; }
   [[nodiscard]] ParcelHead head() const noexcept {
@@ -22,7 +32,7 @@ class Glance {
 
   [[nodiscard]] ThreadCounts::Phase phase() const noexcept { return phase_; }
 
-  void require(bool usual) noexcept { usual_ = usual_ && usual; }
+  void give_up() noexcept { usual_ = false; }
 
   template <class T>
   void plain(const T&) noexcept {
@@ -34,12 +44,12 @@ class Glance {
   [[gnu::always_inline]] void buffer(const Buffer& buffer) noexcept {
     ++refs_;
     size_ += sizeof(ParcelRef);
-    if (!usual_) [[unlikely]]
-      return;
     const Hold& hold = *Access::hold(buffer);
     const std::uint64_t bit = std::uint64_t{1} << hold.lease % 64;
-    require(hold.attachment == pool_ && hold.data != nullptr && (seen_ & bit) == 0 &&
-            (transfer_ == Transfer::share || hold.references.load() == 1));
+    if (hold.attachment != pool_ || hold.data == nullptr || (may_repeat_ && (seen_ & bit) != 0) ||
+        (transfer_ == Transfer::move && hold.references.load() != 1)) [[unlikely]] {
+      give_up();
+    }
     seen_ |= bit;
   }
 
@@ -50,6 +60,7 @@ class Glance {
   std::uint32_t refs_ = 0;
   ThreadCounts::Phase phase_;
   Transfer transfer_;
+  bool may_repeat_;
   bool usual_ = true;
 };
 
@@ -60,8 +71,9 @@ class Packer : public Writer {
   /// Returns false, with the message and its leases as they were, if an `Outgoing` must do it.
   /// Otherwise a moved message's buffers are empty, and the parcel has to be published.
   template <class T>
-  [[nodiscard]] static bool pack(Attachment& pool, const T& message, const Glance& glance,
-                                 std::byte* to, Owner owner) noexcept {
+  [[nodiscard, gnu::flatten]] static bool pack(Attachment& pool, const T& message,
+                                               const Glance& glance, std::byte* to,
+                                               Owner owner) noexcept {
     const ParcelHead head = glance.head();
     ThreadCounts::Turn turn;
     if constexpr (transfer == Transfer::move) {
@@ -73,7 +85,7 @@ class Packer : public Writer {
     Codec<T>::encode(packer, message);
     step(to, head.size);
     if constexpr (transfer == Transfer::move) turn.end(-std::int64_t{head.refs});
-    if (packer.crowded_) [[unlikely]] {
+    if (transfer == Transfer::share && packer.crowded_) [[unlikely]] {
       discard(pool, to, head.size, owner);
       return false;
     }

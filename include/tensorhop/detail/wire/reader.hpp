@@ -90,14 +90,18 @@ class Reader {
       return unusual;
     }
     std::byte* data = region.payload() + start;
-    if (pool_->leases.is_first(ref.lease)) [[likely]] {
+    const Records& records = pool_->leases.records();
+    const Record* record = nullptr;
+    if (records.has(ref.lease)) [[likely]] {  // It is a block's first lease.
+      record = &records.unchecked(ref.lease);
       // A receiver often works in place, or takes the block again for its reply.
       prefetch_for_write(data);
       prefetch_for_write(data + size - 1);
     } else {
       prefetch(data);
+      record = &record_of(ref);
     }
-    return hold(ref, Arena::payload, data, size, bits);
+    return hold(ref, *record, Arena::payload, data, size, bits);
   }
 
   void finish() const {
@@ -112,10 +116,14 @@ class Reader {
   Reader& operator=(const Reader&) = default;
 
   static ParcelHead copy_in(ParcelStore& store, const std::byte* from, std::size_t room) {
-    constexpr std::size_t usual = 56;  // A copy of a fixed size needs no call.
+    // A copy of a fixed size needs no call. These end where a slot's cache lines do.
+    constexpr std::size_t usual = cache_line - 8;
+    constexpr std::size_t longer = usual + cache_line;
     const auto head = read_as<ParcelHead>(from);
     if (head.size <= usual && room >= usual) [[likely]] {
       std::memcpy(store.copy.data(), from, usual);
+    } else if (head.size <= longer && room >= longer) {
+      std::memcpy(store.copy.data(), from, longer);
     } else {
       if (head.size > std::min(room, ParcelStore::most_room))
         fail_corrupt("a message overruns its place");
@@ -157,9 +165,12 @@ class Reader {
 
   void take_spill(Buffer& block, Owner owner, Rivals rivals);
 
-  Hold* hold(const ParcelRef& ref, Arena arena, std::byte* data, std::uint64_t size,
-             std::uint8_t bits) {
-    const Record& record = pool_->leases.records()[pool_->leases.block_of(ref.lease)];
+  [[nodiscard]] const Record& record_of(const ParcelRef& ref) const {
+    return pool_->leases.records()[pool_->leases.block_of(ref.lease)];
+  }
+
+  Hold* hold(const ParcelRef& ref, const Record& record, Arena arena, std::byte* data,
+             std::uint64_t size, std::uint8_t bits) {
     if (record.offset.load() != ref.offset || record.bytes.load() != size ||
         record.arena.load() != static_cast<std::uint16_t>(arena)) [[unlikely]] {
       fail_corrupt("a message disagrees with its buffer's record");

@@ -21,8 +21,8 @@ namespace tensorhop::detail {
   const auto ref = read_as<ParcelRef>(next_ref_);
   if (!ref.repeats()) {
     if (!on_device(ref.arena())) fail_corrupt("a buffer lies outside its arena");
-    return hold(ref, ref.arena(), pool_->region.bytes(ref.arena(), ref.offset, ref.size()),
-                ref.size(), bits);
+    return hold(ref, record_of(ref), ref.arena(),
+                pool_->region.bytes(ref.arena(), ref.offset, ref.size()), ref.size(), bits);
   }
   const std::size_t earlier = std::size_t{ref.offset} * sizeof(ParcelRef);
   Hold* hold = earlier < static_cast<std::size_t>(next_ref_ - refs_) && ref.lease == 0

@@ -47,7 +47,8 @@ template <class Out>
 template <class Out>
 [[gnu::always_inline]] inline void encode_view(Out& out, const View& view) {
   if constexpr (std::same_as<Out, Glance>) {
-    out.require(view.dense && view.buffer);
+    if (!view.dense || !view.buffer) [[unlikely]]
+      return out.give_up();
   } else if constexpr (!is_packer<Out>) {
     if (!view.dense || !view.buffer) [[unlikely]] {
       out = encode_general_view(out, view);
@@ -56,9 +57,21 @@ template <class Out>
   }
   const std::string_view name = view.name.view();
   const std::size_t rank = view.shape.size();
-  out.plain(head_of(view, out.sharing_of(view.buffer)));
-  for (std::size_t axis = 0; axis < rank; ++axis) {
-    out.plain(static_cast<std::uint32_t>(view.shape[axis]));
+  // This is its `TensorHead`. Writing the bytes one by one takes fewer instructions than joining
+  // them.
+  out.plain(view.dtype);
+  out.plain(head_of(view, out.sharing_of(view.buffer)).flags);
+  out.plain(static_cast<std::uint8_t>(rank));
+  out.plain(static_cast<std::uint8_t>(name.size()));
+  if constexpr (Out::checks) {
+    out.bytes(nullptr, rank * sizeof(std::uint32_t));
+  } else {
+    // With a fixed bound the loop is unrolled, where it would be vectorised for ranks that are
+    // rare.
+    for (std::size_t axis = 0; axis < max_rank; ++axis) {
+      if (axis == rank) break;
+      out.plain(static_cast<std::uint32_t>(view.shape[axis]));
+    }
   }
   out.bytes(name.data(), name.size());
   out.buffer(view.buffer);
@@ -78,28 +91,32 @@ template <class Out>
   view.byte_offset = in.plain<std::uint64_t>();
   const bool default_made = !view.buffer && head.rank == 0 && view.byte_offset == 0;
   if (!default_made || size_of(view.dtype) == 0) view.place(Errc::corrupt);
+  view.name.assign({reinterpret_cast<const char*>(in.bytes(head.name_size)), head.name_size});
 }
 
 [[gnu::cold, gnu::noinline]] inline void clear_view(View& view) { view = {}; }
 
-[[gnu::flatten]] inline void decode_view(Reader& in, View& view) {
-  if (view.buffer || !view.shape.empty()) [[unlikely]]
-    clear_view(view);  // A struct may give its tensor a default value.
+/// For a view that is as it was made.
+[[gnu::always_inline]] inline void decode_new_view(Reader& in, View& view) {
   const auto head = in.plain<TensorHead>();
   view.dtype = head.dtype;
   view.writable = (head.flags & TensorHead::writable) != 0;
-  if (head.flags < TensorHead::general && head.rank <= max_rank) [[likely]] {
-    const Hold* hold = decode_buffer(in, view, head);
-    const std::byte* extents = in.bytes(head.rank * sizeof(std::uint32_t));
-    const std::size_t bytes = view.lay_out_dense(head.rank, [extents](std::size_t axis) {
-      return read_as<std::uint32_t>(extents + axis * sizeof(std::uint32_t));
-    });
-    if (bytes - 1 >= hold->size) [[unlikely]]
-      fail_corrupt("a tensor does not fit its buffer");
-  } else {
-    in.aside([&](Reader& other) { decode_general_view(other, view, head); });
-  }
-  view.name.assign({reinterpret_cast<const char*>(in.bytes(head.name_size)), head.name_size});
+  if (head.flags >= TensorHead::general || head.rank > max_rank) [[unlikely]]
+    return in.aside([&](Reader& other) { decode_general_view(other, view, head); });
+  const std::size_t extents_size = head.rank * sizeof(std::uint32_t);
+  const std::byte* extents = in.bytes(extents_size + head.name_size);
+  view.name.assign({reinterpret_cast<const char*>(extents + extents_size), head.name_size});
+  const std::size_t bytes = view.lay_out_dense(head.rank, [extents](std::size_t axis) {
+    return read_as<std::uint32_t>(extents + axis * sizeof(std::uint32_t));
+  });
+  if (bytes - 1 >= decode_buffer(in, view, head)->size) [[unlikely]]
+    fail_corrupt("a tensor does not fit its buffer");
+}
+
+[[gnu::flatten]] inline void decode_view(Reader& in, View& view) {
+  if (view.buffer || !view.shape.empty()) [[unlikely]]
+    clear_view(view);  // A struct may give its tensor a default value.
+  decode_new_view(in, view);
 }
 
 /// A descriptor travels as it is. `Tensor`'s constructor checks it.
