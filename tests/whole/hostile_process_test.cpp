@@ -108,7 +108,7 @@ TEST(ProcessIdentity, APidThatIsInUseAgainHasEnded) {
   });
   const ProcessIdentity own = ProcessIdentity::own();
   auto other = told.get<ProcessIdentity>();
-  if (other.started == 0) GTEST_SKIP() << "/proc is of another PID namespace";
+  if (!ProcessIdentity::proc_is_own()) GTEST_SKIP() << "/proc is of another PID namespace";
   EXPECT_FALSE(own.has_outlived(other));
   --other.started;
   EXPECT_TRUE(own.has_outlived(other));

@@ -93,6 +93,21 @@ TEST(Trim, GivesBackTheRingsOfRemovedChannels) {
   EXPECT_EQ(hop::Consumer<int>(pool, "kept").receive(), 7);
 }
 
+// A page that came only when a release wrote to it would be a bus error on a full /dev/shm.
+TEST(Tables, StartSmallAndAreCommittedBeforeAReleaseWritesToThem) {
+  const hop::Pool pool = small_pool(256 * mib);
+  EXPECT_LT(pool.stats().committed_bytes, 320 * kib);
+  std::vector<hop::Buffer> held;
+  for (std::size_t index = 0; index < 40'000; ++index) {
+    held.push_back(pool.allocate(256));
+    held.push_back(pool.acquire(held.back().handle()));
+  }
+  const std::size_t committed = pool.stats().committed_bytes;
+  held.clear();
+  EXPECT_EQ(pool.stats().buffers, 0U);
+  EXPECT_EQ(pool.stats().committed_bytes, committed);
+}
+
 TEST(Trim, GivesBackTheTablesOfBuffersThatHaveGone) {
   const hop::Pool pool = small_pool(16 * mib);
   const hop::Tensor kept = counting(pool, {3});

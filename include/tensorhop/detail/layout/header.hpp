@@ -138,7 +138,7 @@ struct Layout {
   std::uint64_t block_hints = sizeof(Header);
   std::uint64_t further_hints;
   std::uint64_t granule_bits;
-  std::uint64_t seats;   // all before this is committed from the start
+  std::uint64_t seats;
   std::uint64_t labels;  // of the participants, and then of the seats
   std::uint64_t records;
   std::uint64_t side;

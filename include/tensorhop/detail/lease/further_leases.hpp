@@ -132,10 +132,11 @@ class FurtherLeases {
   }
 
   void commit(std::size_t entries) const {
-    constexpr auto per_page = static_cast<std::uint32_t>(Layout::page / sizeof(FurtherLease));
-    for (std::uint32_t done = 0; (done = header_->further_committed.load()) < entries;) {
-      region_->commit_table(region_->layout().further + done * sizeof(FurtherLease), Layout::page);
-      header_->further_committed.raise_to(done + per_page);
+    const Layout& layout = region_->layout();
+    for (std::uint32_t had = 0; (had = header_->further_committed.load()) < entries;) {
+      const std::uint32_t has = region_->grow_table<FurtherLease>(layout.further, had);
+      region_->grow_hints(layout.further_hints, size_, had, has);
+      header_->further_committed.raise_to(has);
     }
   }
 

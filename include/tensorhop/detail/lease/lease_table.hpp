@@ -39,6 +39,7 @@ class LeaseTable {
 
   // Without a lock.
 
+  [[nodiscard]] const Region& region() const noexcept { return *region_; }
   [[nodiscard]] const Records& records() const noexcept { return records_; }
   [[nodiscard]] FreeLists free_lists(Arena arena) const noexcept {
     return {header_->arenas[static_cast<std::size_t>(arena)], records_,
@@ -206,8 +207,13 @@ class LeaseTable {
   /// Makes sure that two more records can be taken.
   void reserve_records() const {
     if (header_->side_committed.load() != 0) reserve_side_leases();
-    reserve(header_->records_committed, records_.count() + 3, region_->layout().records,
-            sizeof(Record), records_.limit());
+    const Layout& layout = region_->layout();
+    for (std::uint32_t had = 0; (had = header_->records_committed.load()) < records_wanted();)
+        [[unlikely]] {
+      const std::uint32_t has = region_->grow_table<Record>(layout.records, had);
+      region_->grow_hints(layout.block_hints, records_.limit(), had, has);
+      header_->records_committed.store(has);
+    }
   }
 
   [[nodiscard]] bool has_room_for(std::size_t count, LeaseUse use) const noexcept {
@@ -397,19 +403,16 @@ class LeaseTable {
           " leases on shared buffers. Release some tensors."});
   }
 
-  void reserve(Shared<std::uint32_t>& committed, std::size_t needed, std::uint64_t table,
-               std::size_t entry_size, std::uint32_t limit) const {
-    needed = std::min<std::size_t>(needed, limit);
-    while (committed.load() < needed) [[unlikely]] {
-      region_->commit_table(table + committed.load() * entry_size, Layout::page);
-      committed.increase(static_cast<std::uint32_t>(Layout::page / entry_size));
-    }
+  [[nodiscard]] std::uint32_t records_wanted() const noexcept {
+    return std::min(records_.count() + 3, records_.limit());
   }
 
   /// Their table takes no memory until the pool first shares something.
   void reserve_side_leases() const {
-    reserve(header_->side_committed, records_.count() + 3, region_->layout().side,
-            sizeof(SideLeases), records_.limit());
+    Shared<std::uint32_t>& committed = header_->side_committed;
+    while (committed.load() < records_wanted()) [[unlikely]] {
+      committed.store(region_->grow_table<SideLeases>(region_->layout().side, committed.load()));
+    }
   }
 
   [[nodiscard]] std::uint32_t side_count() const noexcept {

@@ -19,7 +19,7 @@ inline std::uint64_t trim_tables(const Region& region, const Participants& parti
   const auto cut = [&](Shared<std::uint32_t>& committed, std::uint32_t needed, std::uint64_t entry,
                        std::uint64_t table, std::uint64_t table_end) -> std::uint64_t {
     const std::uint64_t had = committed.load() * entry;
-    const std::uint64_t kept = std::min(had, round_up(needed * entry, Layout::page));
+    const std::uint64_t kept = std::min(had, round_up(needed * entry, page_size()));
     if (table + kept >= table_end) return 0;
     if (kept != had) committed.store(static_cast<std::uint32_t>(kept / entry));
     region.file().punch(table + kept, table_end - table - kept);

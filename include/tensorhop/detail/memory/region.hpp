@@ -29,6 +29,7 @@ class Region {
   [[nodiscard]] const Identity& identity() const noexcept { return identity_; }
   [[nodiscard]] const Layout& layout() const noexcept { return layout_; }
   [[nodiscard]] const File& file() const noexcept { return file_; }
+  [[nodiscard]] bool is_born_locked() const noexcept { return mapping_.is_born_locked(); }
   [[nodiscard]] const std::string& name() const noexcept { return name_; }
   [[nodiscard]] const std::string& label() const noexcept { return label_; }
 
@@ -89,10 +90,41 @@ class Region {
     return at<ReadySet>(layout_.ready_sets)[ready_set_of(watch) & (layout_.most.selectors - 1)];
   }
 
-  /// Commits whole pages of the header or a table.
+  /// Commits the header, and the bits that say which granules are committed.
+  void commit_header() const {
+    // Most of the header is for limits that few pools reach, so it is left to be faulted in.
+    if (!file_.commit(0, sizeof(Header))) fail_to_commit(sizeof(Header));
+    commit_table(layout_.granule_bits, granule_bits_size());
+  }
+
+  /// Commits the pages that a part of a table touches.
   void commit_table(std::uint64_t offset, std::uint64_t size) const {
     if (offset + size > layout_.system_arena) fail_corrupt("a table outgrows its place");
+    size += offset % page_size();
+    offset -= offset % page_size();
     if (!file_.commit(offset, size) || !mapping_.populate(offset, size)) fail_to_commit(size);
+  }
+
+  /// Commits more of a table that has `had` entries committed, and returns how many it then has. It
+  /// starts with one of the system's pages, and doubles until it grows by a `Layout::page`.
+  template <class Entry>
+  [[nodiscard]] std::uint32_t grow_table(std::uint64_t table, std::uint32_t had) const {
+    const std::uint64_t begin = std::uint64_t{had} * sizeof(Entry);
+    const std::uint64_t end =
+        std::min(std::max(2 * begin, page_size()), round_up(begin + 1, Layout::page));
+    commit_table(table + begin, end - begin);
+    return static_cast<std::uint32_t>(end / sizeof(Entry));
+  }
+
+  /// Commits what a table's `DirtySet` of `most` entries needs as the table grows from `had`
+  /// entries to `has`.
+  void grow_hints(std::uint64_t hints, std::uint32_t most, std::uint32_t had,
+                  std::uint32_t has) const {
+    const auto end_for = [&](std::uint32_t used) {
+      return round_up(hints + 8 * DirtySet::words_in_use(most, std::min(used, most)), page_size());
+    };
+    const std::uint64_t begin = had == 0 ? hints : end_for(had);
+    if (begin < end_for(has)) commit_table(begin, end_for(has) - begin);
   }
 
   [[nodiscard]] bool is_committed(Arena arena, std::uint64_t offset, std::uint64_t units) const {
@@ -174,7 +206,8 @@ class Region {
 
   /// What the pool has noted as committed, which leaves out a few small tables.
   [[nodiscard]] std::uint64_t recorded_bytes() const {
-    std::uint64_t bytes = layout_.seats + header().records_committed.load() * sizeof(Record) +
+    std::uint64_t bytes = sizeof(Header) + granule_bits_size() +
+                          header().records_committed.load() * sizeof(Record) +
                           header().further_committed.load() * sizeof(FurtherLease);
     for_words(0, (layout_.size - layout_.system_arena) / layout_.granule,
               [&](auto& word, std::uint64_t mask) {
@@ -230,6 +263,10 @@ class Region {
       }
       for_words(first, last, [](auto& word, std::uint64_t mask) { word.fetch_or(mask); });
     }
+  }
+
+  [[nodiscard]] std::uint64_t granule_bits_size() const noexcept {
+    return round_up((layout_.size - layout_.system_arena) / layout_.granule, 64) / 8;
   }
 
   [[nodiscard]] std::uint64_t per_chunk() const noexcept { return chunk / layout_.granule; }

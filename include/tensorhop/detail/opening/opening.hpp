@@ -119,7 +119,7 @@ inline AttachmentRef build_pool(File file, const std::string& name, const PoolOp
   file.set_mode(options.mode);
   file.resize(Layout(identity).size);
   AttachmentRef pool(new Attachment(std::move(file), identity, name));
-  pool->region.commit_table(0, pool->region.layout().seats);
+  pool->region.commit_header();
   write_shared(&pool->header().identity, &identity, sizeof identity);
   pool->leases.reserve_records();
   for (const Arena arena : {Arena::payload, Arena::system}) {

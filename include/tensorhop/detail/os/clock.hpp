@@ -27,8 +27,12 @@ class TENSORHOP_PER_COPY ClockShift {
     // A forked child may start in another namespace.
     [[maybe_unused]] static const int registered =
         ::pthread_atfork(nullptr, nullptr, [] { known_.store(false); });
-    // The file tells of the namespace for children. If that is another, the parent's shift stays.
-    if (own_namespace("time") == own_namespace("time_for_children")) {
+    constexpr std::uint32_t machines_namespace = 0xefff'fffa;  // Linux gives the first this number.
+    const std::uint32_t own = own_namespace("time");
+    if (own == machines_namespace) {
+      shift_.store(0, std::memory_order_relaxed);
+    } else if (own == own_namespace("time_for_children")) {
+      // The file tells of the namespace for children. If that is another, the parent's shift stays.
       const std::string text = read_text(own_thread_folder() + "/timens_offsets");
       long long seconds = 0;
       long long rest = 0;

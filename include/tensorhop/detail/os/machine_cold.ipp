@@ -72,9 +72,11 @@ TENSORHOP_COLD std::uint64_t cgroup_memory_limit(const std::string& proc_folder)
 }
 
 TENSORHOP_COLD std::uint32_t own_namespace(const char* kind) {
-  struct stat status {};
-  const bool found = ::stat(join({"/proc/thread-self/ns/", kind}).c_str(), &status) == 0;
-  return found ? static_cast<std::uint32_t>(status.st_ino) : 0;
+  std::array<char, 64> link{};  // such as "pid:[4026531836]"
+  if (::readlink(join({"/proc/thread-self/ns/", kind}).c_str(), link.data(), link.size() - 1) < 0)
+    return 0;
+  const char* number = std::strchr(link.data(), '[');
+  return number != nullptr ? static_cast<std::uint32_t>(std::strtoull(number + 1, nullptr, 10)) : 0;
 }
 
 TENSORHOP_COLD std::string own_proc_folder() {

@@ -41,6 +41,9 @@ class Mapping {
 
   [[nodiscard]] std::byte* data() const noexcept { return data_; }
 
+  /// For a large one: what `Pages::are_born_locked` said when it was made.
+  [[nodiscard]] bool is_born_locked() const noexcept { return unfilled_.data() != nullptr; }
+
   void hide_from_children() const {
     if (::madvise(data(), size_, MADV_DONTFORK) != 0) {
       fail_system(errno, {"cannot keep a pool's mapping out of forked children"});
@@ -122,7 +125,8 @@ class Mapping {
 template <class T>
 class SparseArray {
  public:
-  explicit SparseArray(std::size_t count) : pages_(Pages::zeroed(count * sizeof(T))) {
+  explicit SparseArray(std::size_t count, bool born_locked = Pages::are_born_locked())
+      : pages_(Pages::zeroed(count * sizeof(T), born_locked)) {
     ::madvise(pages_.data(), count * sizeof(T), MADV_NOHUGEPAGE);
   }
 

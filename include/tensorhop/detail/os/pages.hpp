@@ -38,8 +38,8 @@ class Pages {
     return ::msync(probe.data_, 1, MS_INVALIDATE) != 0 && errno == EBUSY;
   }
 
-  static Pages zeroed(std::size_t size) {
-    if (!are_born_locked()) return map(size, PROT_READ | PROT_WRITE, anonymous, -1);
+  static Pages zeroed(std::size_t size, bool born_locked) {
+    if (!born_locked) return map(size, PROT_READ | PROT_WRITE, anonymous, -1);
     Pages pages = map(1, PROT_READ | PROT_WRITE, anonymous, -1);
     pages.grow(size);
     pages.lock_when_touched();

@@ -16,7 +16,10 @@ struct ProcessIdentity {
   std::uint64_t started = 0;
 
   static ProcessIdentity own() {
-    const std::optional<Facts> facts = proc_is_own() ? facts_of(own_pid()) : std::nullopt;
+    // The /proc of an outer namespace has another number for it. QEMU makes up /proc/self/stat.
+    const std::string folder = own_proc_folder();
+    const auto listed_as = std::strtoul(folder.c_str() + folder.rfind('/') + 1, nullptr, 10);
+    const std::optional<Facts> facts = facts_of(static_cast<std::uint32_t>(listed_as));
     return {own_pid(), own_namespace("pid"), own_namespace("time"), facts ? facts->started : 0};
   }
 
@@ -45,7 +48,13 @@ struct ProcessIdentity {
     if (zombie) return proc_is_own();
     // The pid is in use again, unless start times have moved, as a restore from a checkpoint does.
     return facts && other.started != 0 && started != 0 && time_namespace == other.time_namespace &&
-           own().started == started;
+           proc_is_own() && own().started == started;
+  }
+
+  /// Whether /proc numbers processes as this process does. An outer one lists several pids for it.
+  static bool proc_is_own() {
+    return read_text("/proc/thread-self/status").find(join({"\nNStgid:\t", own_pid(), "\n"})) !=
+           std::string::npos;
   }
 
  private:
@@ -67,12 +76,6 @@ struct ProcessIdentity {
         ") %c %*s %*s %*s %*s %*s %*s %*s %*s %*s %*s %*s %*s %*s %*s %*s %*s %ld %*s %llu",
         &facts.state, &facts.threads, &facts.started);
     return found == 3 ? std::optional(facts) : std::nullopt;
-  }
-
-  /// Whether /proc numbers processes as this process does. An outer one lists several pids for it.
-  static bool proc_is_own() {
-    return read_text("/proc/thread-self/status").find(join({"\nNStgid:\t", own_pid(), "\n"})) !=
-           std::string::npos;
   }
 };
 

@@ -16,7 +16,8 @@ class AddressIndex {
  public:
   enum class Answer : std::uint8_t { found, other, gone };
 
-  explicit AddressIndex(LeaseId limit) : links_(limit) {}
+  AddressIndex(LeaseId limit, bool born_locked)
+      : lists_(list_count, born_locked), links_(limit, born_locked) {}
 
   static std::uint64_t bytes_for(std::uint64_t leases) noexcept {
     return list_count * sizeof(LeaseId) + leases * sizeof(Link);
@@ -73,7 +74,7 @@ class AddressIndex {
 
   std::mutex mutex_;
   std::uint64_t levels_ = 0;  // the sizes of cell that have been used
-  SparseArray<LeaseId> lists_{list_count};
+  SparseArray<LeaseId> lists_;
   SparseArray<Link> links_;
 };
 

@@ -12,7 +12,8 @@ namespace tensorhop::detail {
 /// it in use does without.
 class BlockCache {
  public:
-  explicit BlockCache(const SharedPool& pool) : pool_(&pool) {}
+  explicit BlockCache(const SharedPool& pool)
+      : pool_(&pool), bins_(1U << bin_bits, pool.region.is_born_locked()) {}
 
   /// The record of a block that was just released here is in this core's cache, whoever made it.
   void note_release(LeaseId lease) noexcept {
@@ -194,7 +195,7 @@ class BlockCache {
   const SharedPool* pool_;
   std::atomic<LeaseId> released_{0};
   LocalCount busy_;
-  SparseArray<Bin> bins_{1U << bin_bits};
+  SparseArray<Bin> bins_;
 };
 
 }  // namespace tensorhop::detail

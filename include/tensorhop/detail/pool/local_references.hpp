@@ -10,7 +10,9 @@ namespace tensorhop::detail {
 class LocalReferences {
  public:
   explicit LocalReferences(const LeaseTable& leases)
-      : leases_(&leases), holds_(leases.lease_limit()), index_(leases.lease_limit()) {
+      : leases_(&leases),
+        holds_(leases.lease_limit(), leases.region().is_born_locked()),
+        index_(leases.lease_limit(), leases.region().is_born_locked()) {
     holds_.prefer_huge_pages(1U << 16, leases.records().limit());
   }
 

@@ -19,6 +19,11 @@ class DirtySet {
     return round_up(tops, 8) + 64 * tops + round_up(entries, 4096) / 64;
   }
 
+  /// How many of those words, from the first, a set uses while no index reaches `used`.
+  static constexpr std::uint64_t words_in_use(std::uint32_t entries, std::uint32_t used) noexcept {
+    return round_up(top_words(entries), 8) + 64 * top_words(entries) + round_up(used, 64) / 64;
+  }
+
   DirtySet(Shared<std::uint64_t>* words, std::uint32_t entries) noexcept
       : entries_(entries),
         tops_(words),
