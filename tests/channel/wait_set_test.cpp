@@ -1,6 +1,10 @@
 // Waiting for many sources, by a call and by a descriptor.
 
+#include <sched.h>
 #include <sys/epoll.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
+#include <sys/un.h>
 #include <unistd.h>
 
 #include <deque>
@@ -117,6 +121,127 @@ TEST_F(WaitSet, HearsOfADeathThroughItsDescriptor) {
   ASSERT_TRUE(becomes_readable(descriptor, patience()));
   EXPECT_EQ(set.try_wait(), Keys{1});
   EXPECT_ERROR(peer_lost, orphaned.try_receive());
+}
+
+// The library spells these out, to keep the names of <sys/socket.h> from its users.
+namespace sockets = hop::detail::sockets;
+static_assert(sockets::unix_family == AF_UNIX && sockets::datagrams == SOCK_DGRAM &&
+              sockets::no_signal == MSG_NOSIGNAL && sizeof(mmsghdr) == 64 &&
+              offsetof(sockets::Address, prefix) == offsetof(sockaddr_un, sun_path));
+
+// The second message tells the receiver that the sender has looked.
+TEST_F(WaitSet, HasItsDescriptorRaisedByTheSenderItself) {
+  const int descriptor = set.fd();
+  set.add(in, 1);
+  const Pipe go;
+  Child sender([&] {
+    hop::Producer<int> own(hop::Pool::open(address), "numbers");
+    for (int number = 0; number < 50; ++number) {
+      go.wait();
+      own.send(number);
+      ASSERT_TRUE(becomes_readable(descriptor, 0ms));
+      own.send(number);
+    }
+  });
+  for (int number = 0; number < 50; ++number) {
+    ASSERT_EQ(set.try_wait(), Keys{});
+    go.post();
+    ASSERT_EQ(in.receive(), number);
+    ASSERT_EQ(in.receive(), number);
+  }
+  sender.join();
+}
+
+struct WaitSetOutOfReach : WaitSet {
+  /// `cut_off` runs in the sender, and returns false if it lacks the privilege.
+  void hears_from_a_sender(bool (*cut_off)()) {
+    set.add(in, 1);
+    const int descriptor = set.fd();
+    ASSERT_EQ(set.try_wait(), Keys{});
+    in_child([&] {
+      hop::Producer<int> own(hop::Pool::open(address), "numbers");
+      if (!cut_off()) GTEST_SKIP() << "this process may not cut itself off";
+      own.send(7);
+      EXPECT_TRUE(becomes_readable(descriptor, patience()));
+    });
+    if (!IsSkipped()) {
+      EXPECT_EQ(set.try_wait(), Keys{1});
+    }
+  }
+};
+
+TEST_F(WaitSetOutOfReach, HearsFromAnotherNetworkNamespace) {
+  hears_from_a_sender(
+      [] { return unshare(CLONE_NEWNET) == 0 || unshare(CLONE_NEWUSER | CLONE_NEWNET) == 0; });
+}
+
+TEST_F(WaitSetOutOfReach, HearsFromAProcessThatHasNoDescriptorLeft) {
+  hears_from_a_sender([] {
+    const rlimit few{3, 3};
+    return setrlimit(RLIMIT_NOFILE, &few) == 0;
+  });
+}
+
+TEST_F(WaitSet, CostsASenderOneDescriptorWhetherItsOwnersAreStoppedOrDead) {
+  const Pipe watching;
+  Child owner([&] {
+    const hop::Pool own = hop::Pool::open(address);
+    hop::Consumer<int> watched(own, "numbers");
+    std::deque<hop::WaitSet> sets;
+    for (int count = 0; count < 4; ++count) {
+      sets.emplace_back(own).add(watched, 1);
+      static_cast<void>(sets.back().fd());
+      EXPECT_EQ(sets.back().try_wait(), Keys{});
+    }
+    watching.post();
+    stay_until_killed();
+  });
+  watching.wait();
+  owner.stop();
+  const std::size_t descriptors = open_descriptors();
+  const auto pass_many = [&] {
+    for (int number = 0; number < 2000; ++number) {
+      out.send(number);
+      ASSERT_EQ(in.receive(), number);
+    }
+  };
+  pass_many();
+  EXPECT_EQ(open_descriptors(), descriptors + 1);
+  owner.kill();
+  pass_many();
+}
+
+TEST(Door, RefusesAKnockWithoutWaitingWhenItIsFullOrGone) {
+  const hop::detail::Knocker knocker;
+  std::optional<hop::detail::Door> door(std::in_place);
+  const std::uint64_t number = door->number();
+  int knocks = 0;
+  while (knocker.knock(number)) ASSERT_LT(++knocks, 1'000'000);
+  EXPECT_GT(knocks, 0);
+  for (; becomes_readable(door->descriptor(), 0ms); door->answer()) ASSERT_GE(--knocks, 0);
+  EXPECT_TRUE(knocker.knock(number));
+  door.reset();
+  EXPECT_FALSE(knocker.knock(number));
+}
+
+TEST_F(WaitSet, GivesNewsOnceUntilASourceIsExpectedAgain) {
+  hop::detail::Pollable own(hop::detail::attachment_of(pool));
+  const auto news = [&] {
+    Keys keys;
+    own.take_news(keys);
+    return keys;
+  };
+  const int descriptor = own.descriptor();
+  own.selector().expect(hop::detail::Access::source(in), 1);
+  EXPECT_FALSE(becomes_readable(descriptor, 0ms));
+  out.send(1);
+  EXPECT_TRUE(becomes_readable(descriptor, 0ms));
+  EXPECT_EQ(news(), Keys{1});
+  EXPECT_EQ(news(), Keys{});
+  own.selector().expect(1);
+  own.selector().expect(2);
+  EXPECT_TRUE(becomes_readable(descriptor, 0ms));
+  EXPECT_EQ(news(), Keys{1});
 }
 
 TEST_F(WaitSet, LeavesABlockedReceiverItsWake) {

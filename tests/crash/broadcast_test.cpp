@@ -183,6 +183,64 @@ CRASH_TEST(CrashWaitSet, SendToAWatchedSubscriber, .unnoticed = true) {
   EXPECT_EQ(set.try_wait(), topics::Keys{});
 }
 
+// Whatever becomes of one sender, its message is heard, and the next sender's at once.
+CRASH_TEST(CrashWaitSet, KnockOnADescriptor, .unnoticed = true, .concurrent = true) {
+  hop::Producer<int> first(stage.pool, "first", {.temporary = true});
+  hop::Producer<int> second(stage.pool, "second", {.temporary = true});
+  hop::Consumer<int> in(stage.pool, "first", {.temporary = true});
+  hop::Consumer<int> other(stage.pool, "second", {.temporary = true});
+  hop::WaitSet set(stage.pool);
+  set.add(in, 1);
+  set.add(other, 2);
+  const int descriptor = set.fd();
+  ASSERT_EQ(set.try_wait(), topics::Keys{});
+  const auto hears_the_other = [&] {
+    second.send(2);
+    EXPECT_TRUE(support::becomes_readable(descriptor, std::chrono::milliseconds(0)));
+    EXPECT_EQ(other.try_receive(), 2);
+  };
+  stage.play(
+      [&] {
+        hop::Producer<int> out(stage.open(), "first", {.temporary = true});
+        stage.trial.watch([&] { out.send(1); });
+      },
+      hears_the_other);
+  if (in.size() != 0) {
+    EXPECT_TRUE(support::becomes_readable(descriptor, support::patience()));
+    EXPECT_EQ(in.try_receive(), 1);
+  }
+  EXPECT_EQ(set.try_wait(), topics::Keys{});
+  hears_the_other();
+}
+
+// The next selector gets the ready set of one that died with a knock that it had not answered.
+CRASH_TEST(CrashWaitSet, OpenAnswerAndCloseADescriptor, .unnoticed = true, .concurrent = true) {
+  hop::Producer<int> out(stage.pool, Stage::channel);
+  hop::Consumer<int> in(stage.pool, Stage::channel);
+  out.send(1);
+  stage.play(
+      [&] {
+        const hop::Pool pool = stage.open();
+        hop::Consumer<int> own(pool, Stage::channel);
+        stage.trial.watch([&] {
+          hop::WaitSet its(pool);
+          static_cast<void>(its.fd());
+          its.add(own, 1);
+          EXPECT_EQ(its.wait(), topics::Keys{1});
+        });
+      },
+      [] {});
+  EXPECT_EQ(in.try_receive(), 1);
+  hop::detail::attachment_of(stage.pool).participants.probe_all();
+  hop::WaitSet set(stage.pool);
+  set.add(in, 7);
+  const int descriptor = set.fd();
+  EXPECT_EQ(set.try_wait(), topics::Keys{});
+  out.send(2);
+  EXPECT_TRUE(support::becomes_readable(descriptor, std::chrono::milliseconds(0)));
+  EXPECT_EQ(in.try_receive(), 2);
+}
+
 CRASH_TEST(CrashWaitSet, AddWaitAndLeave, .unnoticed = true) {
   hop::Broadcaster<int> out(stage.pool, topics::name, {.history = 1});
   hop::Subscriber<int> in(stage.pool, topics::name);

@@ -14,6 +14,10 @@ struct SourceRef {
   detail::Source* source;
   std::shared_ptr<void> keep{};  // It is needed where another thread could close the owner.
 
+  [[nodiscard]] std::uint64_t key() const noexcept {
+    return reinterpret_cast<std::uintptr_t>(source);
+  }
+
   [[nodiscard]] bool is_ready() const {
     try {
       return source->is_ready();
@@ -64,12 +68,9 @@ inline void bind_ticket(Module& module) {
 
 inline void bind_waiting(Module& module) {
   bind_ticket(module);
-  Class<SourceRef>(module, "Source")
+  Class<SourceRef>(module, "Source", nb::pooled())
       .def("is_ready", &SourceRef::is_ready)
       .def("_source", [](const SourceRef& self) { return self; })
-      .def_prop_ro(
-          "key",
-          [](const SourceRef& self) { return reinterpret_cast<std::uintptr_t>(self.source); })
       .def_prop_ro("pool_id",
                    [](const SourceRef& self) { return self.source->pool().region.identity().id; });
   Class<WaitSetHandle>(module, "WaitSet")
@@ -86,6 +87,21 @@ inline void bind_waiting(Module& module) {
       .def("__contains__",
            [](const WaitSetHandle& self, std::uint64_t key) {
              return detail::checked(self.get()).selector().contains(key);
+           })
+      .def("_expect",
+           [](const WaitSetHandle& self, const SourceRef& expected) {
+             detail::checked(self.get()).selector().expect(*expected.source, expected.key());
+             return expected.key();
+           })
+      .def("_expect_again",
+           [](const WaitSetHandle& self, std::uint64_t key) {
+             detail::checked(self.get()).selector().expect(key);
+           })
+      .def("_take_news",
+           [](const WaitSetHandle& self) {
+             std::vector<std::uint64_t> keys;
+             detail::checked(self.get()).take_news(keys);
+             return keys;
            })
       .def(
           "remove",

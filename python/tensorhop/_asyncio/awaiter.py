@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import math
 import time
 from collections.abc import Callable
@@ -19,9 +20,9 @@ if TYPE_CHECKING:
 _Result = TypeVar("_Result")
 
 _LONGEST_TURN = 0.001  # A task that never has to wait lets the others run this often.
-# Waking a loop through its descriptor takes two threads, so while waits are short a task first
-# looks at its source in each turn of the loop. That stops once the waits have become long.
-_LONGEST_POLL, _SHORT_WAIT = 0.0001, 0.0003
+# Sleeping and waking take time, so while waits are short a task first looks at its source in each
+# turn of the loop. That stops once the waits have become long.
+_SHORTEST_POLL, _LONGEST_POLL, _SHORT_WAIT = 0.00001, 0.0001, 0.0003
 
 
 def end_of(timeout: float | None) -> float:
@@ -59,12 +60,37 @@ class Awaiter:
         self, source: Source, attempt: Callable[[], _Result], timeout: float | None, what: str
     ) -> _Result:
         """For a verb that waits for its source alone. `what` names the thing that it waits for."""
-        end = end_of(timeout)
-        while self._may_go_on(source) or await self._is_ready_by(source, end):
+        end = math.inf if timeout is None else end_of(timeout)
+        started = now = time.monotonic()
+        while True:
+            inside = source._source()  # It would keep a closed end open, so no await has it.
+            is_ready = inside.is_ready()
+            if not is_ready and started + self._poll <= now < end:
+                waiter, bridge, key = event_loop.enter(source, inside)
+                del inside
+                try:
+                    await (waiter if timeout is None else event_loop.until(waiter, end - now))
+                finally:
+                    bridge.leave(waiter, key)
+                now = time.monotonic()
+                self._turn.ends = now + _LONGEST_TURN
+                if now < started + _SHORT_WAIT:
+                    self._poll = _LONGEST_POLL if self._poll else _SHORTEST_POLL
+                elif self._poll:
+                    self._poll = self._poll / 2 if self._poll > _SHORTEST_POLL else 0.0
+            else:
+                del inside
+                if not is_ready and now >= end:
+                    break
+                if not is_ready or now > self._turn.ends:
+                    await event_loop.next_turn()
+                    now = time.monotonic()
+                    self._turn.ends = now + _LONGEST_TURN
+                    continue
             try:
                 return attempt()
-            except TimeoutError:  # Another process got there first.
-                if time.monotonic() >= end:
+            except TimeoutError:  # Another process got there first, or the time is up.
+                if (now := time.monotonic()) >= end:
                     break
         raise TimeoutError(f"{self._label}: no {what} within {timeout} s.")
 
@@ -103,7 +129,7 @@ class Awaiter:
                     if time.monotonic() >= end:
                         break
                 if not ticket.lacks_room:
-                    await asyncio.sleep(0)
+                    await event_loop.next_turn()
                 elif not await _has_room_by(ticket, source, cancellation, end):
                     break
             raise TimeoutError(
@@ -125,32 +151,14 @@ class Awaiter:
 
     async def _is_ready_by(self, source: Source | None, end: float) -> bool:
         """Waits for the source, if there is one. It lets other tasks run even if that is ready."""
-        import asyncio
-
         if source is None:
             return True
-        started = time.monotonic()
-        if source._source().is_ready():
-            if started <= self._turn.ends:
-                return True
-        elif started >= end:
-            return False
-        await asyncio.sleep(0)
-        waited = False
-        while not source._source().is_ready():
-            now, waited = time.monotonic(), True
-            if now >= end:
-                return False
-            await (
-                asyncio.sleep(0)
-                if now < started + self._poll
-                else event_loop.ready([source], end - now)
-            )
-        now = time.monotonic()
-        self._turn.ends = now + _LONGEST_TURN
-        if waited:
-            self._poll = _LONGEST_POLL if now < started + _SHORT_WAIT else self._poll / 2
-        return True
+        is_ready = False
+        with contextlib.suppress(TimeoutError):
+            while not is_ready:
+                left = end - time.monotonic()
+                is_ready = await self.take(source, lambda: source._source().is_ready(), left, "")
+        return is_ready
 
 
 async def _has_room_by(

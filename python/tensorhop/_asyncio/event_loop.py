@@ -5,13 +5,14 @@ asyncio is imported only where it is used: that is slow, and most workers never 
 
 from __future__ import annotations
 
-import collections
 import contextlib
+import functools
 import math
 import os
 import sys
+import types
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Generator, Iterable
 from typing import TYPE_CHECKING, Protocol
 
 from .. import _core
@@ -42,9 +43,25 @@ def running() -> asyncio.AbstractEventLoop | None:
     return None if find is None else find()
 
 
+@types.coroutine
+def next_turn() -> Generator[None, None, None]:
+    """Lets the other tasks run, as `asyncio.sleep(0)` does."""
+    yield
+
+
 def resolve(waiter: asyncio.Future[None]) -> None:
     if not waiter.done():
         waiter.set_result(None)
+
+
+def _resume(waiter: asyncio.Future[None]) -> None:
+    """Resolves it, and runs its task now, which saves the loop a turn."""
+    for callback, context in waiter._callbacks or ():  # It has one at most, which is its task's.
+        waiter.remove_done_callback(callback)
+        waiter.set_result(None)
+        context.run(callback, waiter)
+        return
+    waiter.set_result(None)
 
 
 async def until(waiter: asyncio.Future[None], timeout: float) -> None:
@@ -67,42 +84,49 @@ class _Bridge:
         self.process = os.getpid()
         self.sources = _core.WaitSet(first)
         # For each source's key: its waiters, oldest first, with the id of what each was given.
-        self.lines: dict[int, collections.OrderedDict[asyncio.Future[None], int]] = {}
-        self.used = self.lingering = False
+        self.lines: dict[int, dict[asyncio.Future[None], int]] = {}
+        self.used = self.dispatching = False
+        self.timer: asyncio.TimerHandle | None = None
         loop.add_reader(self.sources.fileno(), self.dispatch)
-
-    @classmethod
-    def enter(
-        cls, waiter: asyncio.Future[None], source: Source, owner: object
-    ) -> tuple[_Bridge, int]:
-        loop, inside = waiter.get_loop(), source._source()
-        self = _bridges.get((id(loop), inside.pool_id))
-        if self is None:
-            self = cls(loop, inside)
-            _bridges[self.name] = self
-        key = inside.key
-        if key not in self.sources:
-            self.sources._add(inside, key)
-        self.lines.setdefault(key, collections.OrderedDict())[waiter] = id(owner)
-        self.used = True
-        return self, key
+        _bridges[self.name] = weakref.ref(self, functools.partial(_forget, self.name))
 
     def leave(self, waiter: asyncio.Future[None], key: int) -> None:
         """The source stays in the set, since its task is likely to wait for it again."""
         line = self.lines[key]
         del line[waiter]
-        if not line:
+        if line:
+            self.sources._expect_again(key)
+        else:
             del self.lines[key]
-        if not (self.lines or self.lingering or self.loop.is_closed()):
-            self.linger()
+            if not (self.dispatching or self.lines or self.timer or self.loop.is_closed()):
+                self.linger()
 
     def dispatch(self) -> None:
-        """Wakes one task for each ready source. A source that stays ready comes up again."""
-        for key in self.sources.wait(0.0):
-            if key in self.lines:
-                resolve(next(iter(self.lines[key])))
-            else:
-                self.sources.remove(key)
+        """Wakes one task for each ready source. The next has its turn once that one has left."""
+        lines, first, self.dispatching = self.lines, None, True
+        try:
+            for key in self.sources._take_news():
+                if key not in lines:
+                    self.sources.remove(key)
+                elif first is None:
+                    first = next(iter(lines[key]))
+                else:
+                    resolve(next(iter(lines[key])))
+            if first is not None and not first.done():
+                _resume(first)
+        except BaseException:  # News comes only once, and the loop may run again after Ctrl-C.
+            for key in lines:
+                self.sources._expect_again(key)
+            raise
+        finally:
+            # The task has probably begun its next wait, and a timer makes each sleep dearer.
+            self.dispatching = False
+            if self.timer is None:
+                if not lines:
+                    self.linger()
+            elif lines:
+                self.timer.cancel()
+                self.timer = None
 
     def wake(self, source_id: int) -> None:
         for line in self.lines.values():
@@ -111,11 +135,11 @@ class _Bridge:
                     resolve(waiter)
 
     def linger(self) -> None:
-        self.used, self.lingering = False, True
-        self.loop.call_later(_LINGER, self.close_if_unused)
+        self.used = False
+        self.timer = self.loop.call_later(_LINGER, self.close_if_unused)
 
     def close_if_unused(self) -> None:
-        self.lingering = False
+        self.timer = None
         if self.lines:
             return
         if self.used:
@@ -126,7 +150,37 @@ class _Bridge:
         self.sources.close()
 
 
-_bridges: weakref.WeakValueDictionary[tuple[int, int], _Bridge] = weakref.WeakValueDictionary()
+# The inside of a WeakValueDictionary is slow to reach.
+_bridges: dict[tuple[int, int], weakref.ref[_Bridge]] = {}
+
+
+def _forget(name: tuple[int, int], reference: weakref.ref[_Bridge]) -> None:
+    if _bridges.get(name) is reference:
+        del _bridges[name]
+
+
+def enter(
+    source: Source, inside: _core.Source, waiter: asyncio.Future[None] | None = None
+) -> tuple[asyncio.Future[None], _Bridge, int]:
+    """Gives a waiter, which is resolved when the source may be ready or has been closed.
+
+    `inside` is its `_source()`. Follow this with `bridge.leave(waiter, key)`.
+    """
+    loop = sys.modules["asyncio"].get_running_loop()
+    if waiter is None:
+        waiter = loop.create_future()
+    known = _bridges.get((id(loop), inside.pool_id))
+    bridge = (known and known()) or _Bridge(loop, inside)
+    key = bridge.sources._expect(inside)
+    owner = source.owner if type(source) is Condition else source
+    if key in bridge.lines:
+        bridge.lines[key][waiter] = id(owner)
+    else:
+        bridge.lines[key] = {waiter: id(owner)}
+    bridge.used = True
+    if getattr(owner, "closed", False):  # Another thread may just have closed it.
+        resolve(waiter)
+    return waiter, bridge, key
 
 
 async def ready(sources: Iterable[Source], timeout: float = math.inf) -> None:
@@ -134,25 +188,22 @@ async def ready(sources: Iterable[Source], timeout: float = math.inf) -> None:
 
     It takes nothing, so cancelling it loses nothing. Follow it with a verb that does not wait.
     """
-    import asyncio
-
-    waiter: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+    waiter = sys.modules["asyncio"].get_running_loop().create_future()
     entered = []
     try:
         for source in sources:
-            owner = getattr(source, "owner", source)
-            entered.append(_Bridge.enter(waiter, source, owner))
-            if getattr(owner, "closed", False):  # Another thread may just have closed it.
+            entered.append(enter(source, source._source(), waiter))
+            if waiter.done():
                 return
         await until(waiter, timeout)
     finally:
-        for bridge, key in entered:
+        for _, bridge, key in entered:
             bridge.leave(waiter, key)
 
 
 def wake(source: object) -> None:
     """Wakes every task that waits for a source which has been closed. Any thread may call it."""
-    for reference in _bridges.valuerefs():
+    for reference in list(_bridges.values()):
         bridge = reference()
         if bridge is not None and bridge.lines and bridge.process == os.getpid():
             with contextlib.suppress(RuntimeError):  # Its loop is closed.

@@ -1,6 +1,8 @@
 """Channels in an event loop."""
 
 import asyncio
+import contextlib
+import contextvars
 import os
 import threading
 
@@ -159,5 +161,80 @@ def test_a_channel_that_is_always_ready_lets_other_tasks_run(pool):
         while not other.done():
             out.send(np.zeros(1))
             await into.receive_async()
+
+    run(main())
+
+
+async def asleep(awaitable):
+    """A task that has stopped looking at its source, and sleeps on the loop's descriptor."""
+    task = asyncio.ensure_future(awaitable)
+    while True:
+        await asyncio.sleep(0)
+        assert not task.done()
+        if task._fut_waiter is not None:
+            return task
+
+
+def test_a_send_wakes_a_sleeping_task_in_the_next_turn_and_in_its_own_context(pool):
+    name = contextvars.ContextVar("name")
+
+    async def receive(into):
+        name.set(asyncio.current_task())
+        message = await into.receive_async()
+        return message.tolist(), name.get() is asyncio.current_task()
+
+    async def main():
+        out, into = hop.Producer(pool, "numbers"), hop.Consumer(pool, "numbers")
+        for number in range(20):
+            task = await asleep(receive(into))
+            out.send(np.array([number]))
+            await asyncio.sleep(0)
+            await asyncio.sleep(0)
+            assert task.result() == ([number], True)
+
+    run(main())
+
+
+@pytest.mark.parametrize("cancels", [False, True])
+def test_one_wake_serves_every_task_that_sleeps_on_a_consumer(pool, cancels):
+    async def main():
+        out, into = hop.Producer(pool, "numbers"), hop.Consumer(pool, "numbers")
+        tasks = [await asleep(into.receive_async()) for _ in range(5 + cancels)]
+        for number in range(5):
+            out.send(np.array([number]))
+        if cancels:
+            tasks.pop(0).cancel()
+        assert [(await task).tolist()[0] for task in tasks] == list(range(5))
+
+    run(main())
+
+
+def test_a_task_that_ends_the_loop_as_it_wakes_takes_no_other_tasks_message(pool):
+    async def interrupt(into):
+        await into.receive_async()
+        raise KeyboardInterrupt
+
+    with contextlib.closing(asyncio.new_event_loop()) as loop:
+        first, second = (hop.Consumer(pool, name) for name in "ab")
+        ends = loop.run_until_complete(asleep(interrupt(first)))
+        other = loop.run_until_complete(asleep(second.receive_async()))
+        outs = [hop.Producer(pool, name) for name in "ab"]
+        for out in outs:
+            out.send(np.array([1]))
+        with pytest.raises(KeyboardInterrupt):
+            loop.run_forever()
+        assert isinstance(ends.exception(), KeyboardInterrupt)
+        assert loop.run_until_complete(asyncio.wait_for(other, PATIENCE)).tolist() == [1]
+
+
+def test_a_loop_lets_go_of_its_thread_after_its_last_wake(pool):
+    async def main():
+        out, into = hop.Producer(pool, "numbers"), hop.Consumer(pool, "numbers")
+        task = await asleep(into.receive_async())
+        waiting_threads = threads()
+        out.send(np.array([1]))
+        await task
+        while threads() >= waiting_threads:
+            await asyncio.sleep(0.01)
 
     run(main())

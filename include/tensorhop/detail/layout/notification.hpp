@@ -10,7 +10,13 @@ namespace tensorhop::detail {
 struct ReadySet {
   [[nodiscard]] DirtySet ids() noexcept { return {words, max_selector_sources}; }
 
+  /// Whether the door has had a knock that its owner has yet to answer.
+  [[nodiscard]] bool has_knock() const noexcept { return turn.load() % 2 != 0; }
+
   alignas(cache_line) Event event;
+  Event sentry;                // wakes the thread that knocks for those who cannot
+  Shared<std::uint64_t> door;  // 0 if the selector has no descriptor
+  Shared<std::uint64_t> turn;  // A knock makes it odd, and an answer moves it on to an even number.
   alignas(cache_line) Shared<std::uint64_t> words[DirtySet::words_for(max_selector_sources)];
 };
 static_assert(sizeof(ReadySet) == 17'024);

@@ -102,7 +102,7 @@ constexpr std::uint64_t pool_digest() noexcept {
              NameIndex::chain_count, first_anchor(NameKind::topic));
 
   // notification.hpp
-  TENSORHOP_ADD_STRUCT(ReadySet, event, words);
+  TENSORHOP_ADD_STRUCT(ReadySet, event, sentry, door, turn, words);
   TENSORHOP_ADD_STRUCT(WatchCounts, live, used);
   TENSORHOP_ADD_STRUCT(Signal<2>, sleepers, counts, watches);
 

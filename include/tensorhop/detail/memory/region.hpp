@@ -1,6 +1,7 @@
 #pragma once
 
 #include <tensorhop/detail/layout/header.hpp>
+#include <tensorhop/detail/os/door.hpp>
 #include <tensorhop/detail/os/mapping.hpp>
 #include <tensorhop/detail/os/named_file.hpp>
 
@@ -32,6 +33,7 @@ class Region {
   [[nodiscard]] bool is_born_locked() const noexcept { return mapping_.is_born_locked(); }
   [[nodiscard]] const std::string& name() const noexcept { return name_; }
   [[nodiscard]] const std::string& label() const noexcept { return label_; }
+  [[nodiscard]] const Knocker& knocker() const noexcept { return knocker_; }
 
   template <class T>
   [[nodiscard]] T* at(std::uint64_t offset) const noexcept {
@@ -304,6 +306,7 @@ class Region {
   mutable std::atomic<std::byte*> payload_;
   std::string name_;
   std::string label_;
+  Knocker knocker_;
 };
 
 }  // namespace tensorhop::detail

@@ -4,9 +4,12 @@
 
 /// A selector as a file descriptor.
 ///
-/// No system call waits for both a futex and a descriptor, so a thread sleeps on the selector and
-/// raises a flag. It then rests until a wait finds nothing ready, which lowers the flag. A wait
-/// that finds something raises the flag again by itself, so a busy loop never wakes the thread.
+/// The descriptor is a door, and whoever marks a source knocks on it, unless an earlier knock has
+/// not been answered yet. A wait answers. If it finds something ready it knocks again by itself, so
+/// nobody else makes a system call for a busy loop.
+///
+/// A thread, the sentry, knocks for everything else: for a death, for an alarm, for a process that
+/// cannot reach the door, and within a tick for one that was killed or stopped before its knock.
 namespace tensorhop::detail {
 
 class Sentry;
@@ -22,6 +25,9 @@ class Pollable {
 
   /// The keys of the ready sources, or none if the deadline ends first.
   [[nodiscard]] std::vector<std::uint64_t> wait(Deadline& deadline);
+
+  /// Answers the descriptor as `Selector::take_news` does, which saves a loop a second turn.
+  void take_news(std::vector<std::uint64_t>& keys);
 
   [[nodiscard]] int descriptor();
 

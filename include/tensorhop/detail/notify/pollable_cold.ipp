@@ -1,58 +1,74 @@
 #pragma once
 
-#include <condition_variable>
 #include <tensorhop/detail/notify/pollable.hpp>
-#include <tensorhop/detail/os/doorbell.hpp>
+#include <tensorhop/detail/os/door.hpp>
 #include <tensorhop/detail/os/thread.hpp>
 #include <thread>
 
 namespace tensorhop::detail {
 
-/// The flag, and the thread that raises it.
+/// The door, and the thread that knocks when nobody else has.
 class Sentry {
  public:
-  explicit Sentry(Selector& selector) : selector_(&selector) {
-    thread_ = start_thread([this](const std::stop_token& stop) { run(stop); });
-  }
-  ~Sentry() {
-    thread_.request_stop();
+  explicit Sentry(Selector& selector)
+      : selector_(&selector),
+        set_(&selector.ready_set()),
+        thread_(start_thread([this](const std::stop_token& stop) { run(stop); })) {
+    set_->door.exchange(door_.number());
     lower();
   }
+  ~Sentry() { set_->door.store(0); }
 
-  [[nodiscard]] int descriptor() const noexcept { return flag_.descriptor(); }
+  [[nodiscard]] int descriptor() const noexcept { return door_.descriptor(); }
 
-  void raise() {
+  /// Look for news afterwards. Whoever marks a source from here on knocks.
+  void answer() noexcept {
     const std::lock_guard lock(mutex_);
-    raised_ = true;
-    flag_.ring();
+    door_.answer();
+    set_->turn.exchange((set_->turn.load() | 1) + 1);
   }
 
-  /// The thread raises it again at once if the selector has had news meanwhile.
-  void lower() {
-    {
-      const std::lock_guard lock(mutex_);
-      if (!std::exchange(raised_, false)) return;
-      flag_.silence();
-    }
-    lowered_.notify_one();
+  /// Each call is a new edge for `epoll`, even if the door was readable already.
+  void raise() noexcept {
+    const std::lock_guard lock(mutex_);
+    door_.answer();
+    const std::uint64_t turn = set_->turn.load() | 1;
+    set_->turn.exchange(door_.knock() ? turn : turn + 1);
+  }
+
+  /// It raises it again at once if the selector has had news meanwhile.
+  void lower() noexcept {
+    answer();
+    if (selector_->has_news()) raise();
   }
 
  private:
   void run(const std::stop_token& stop) {
     const Wait until_stopped(stop);
     Deadline deadline(until_stopped);
-    while (!stop.stop_requested() && selector_->wait_for_news(deadline)) {
-      std::unique_lock lock(mutex_);
-      if (!std::exchange(raised_, true)) flag_.ring();
-      lowered_.wait(lock, [&] { return !raised_ || stop.stop_requested(); });
+    Waiter waiter(selector_->pool().participants, /*spin=*/over);
+    while (!stop.stop_requested()) {
+      const nanoseconds alarm = selector_->next_alarm();
+      const bool is_due = now() >= alarm;
+      const auto must_knock = [&] {
+        return !set_->has_knock() && (is_due || selector_->has_news());
+      };
+      if (must_knock()) {
+        raise();
+        if (must_knock()) std::this_thread::sleep_for(tick / 40);  // The knock may have failed.
+      } else {
+        waiter.wait(
+            set_->sentry, deadline,
+            [&] { return must_knock() || selector_->next_alarm() != alarm; }, [] { return false; },
+            is_due ? nanoseconds::max() : alarm);
+      }
     }
   }
 
   Selector* selector_;
-  Doorbell flag_{"cannot make a wait set's descriptor"};
+  ReadySet* set_;
+  Door door_;
   std::mutex mutex_;
-  std::condition_variable lowered_;
-  bool raised_ = false;
   std::jthread thread_;  // It comes last, so that it is joined first.
 };
 
@@ -67,6 +83,11 @@ TENSORHOP_COLD std::vector<std::uint64_t> Pollable::wait(Deadline& deadline) {
   const bool ready = selector_.wait(deadline, keys);
   if (has_sentry_) ready ? sentry_->raise() : sentry_->lower();
   return keys;
+}
+
+TENSORHOP_COLD void Pollable::take_news(std::vector<std::uint64_t>& keys) {
+  if (has_sentry_) sentry_->answer();
+  selector_.take_news(keys);
 }
 
 TENSORHOP_COLD int Pollable::descriptor() {

@@ -74,16 +74,33 @@ class Selector {
 
   [[nodiscard]] bool contains(std::uint64_t key) const noexcept;
 
+  /// Adds the source unless its key is there, and asks it now. It is marked only if it is ready.
+  void expect(Source& source, std::uint64_t key);
+
+  /// The same for a source that has been added. Does nothing if there is no such key.
+  void expect(std::uint64_t key);
+
   /// Does nothing if there is no such key.
   void remove(std::uint64_t key) noexcept;
 
   /// Replaces `keys` with those of the ready sources. Returns false if the deadline ends first.
   bool wait(Deadline& deadline, std::vector<std::uint64_t>& keys);
 
-  /// Waits until a source may be ready, and asks none. Returns false if the deadline ends first.
-  bool wait_for_news(Deadline& deadline);
+  /// Like a wait with no time, but a source that stays ready does not come up again until it
+  /// changes or is expected.
+  void take_news(std::vector<std::uint64_t>& keys);
 
  private:
+  friend class Sentry;
+
+  /// Whether a source may be ready. It asks none.
+  [[nodiscard]] bool has_news() const noexcept;
+  [[nodiscard]] nanoseconds next_alarm() const noexcept;
+  [[nodiscard]] ReadySet& ready_set() const noexcept;
+
+  /// Waits until a source may be ready. Returns false if the deadline ends first.
+  bool wait_for_news(Deadline& deadline);
+
   std::shared_ptr<SourceTable> table_;
   Waiter waiter_;
 };

@@ -10,14 +10,16 @@ namespace tensorhop::detail {
 class SourceTable : public std::enable_shared_from_this<SourceTable> {
  public:
   explicit SourceTable(Attachment& pool)
-      : pool_((pool.retain(), &pool)), first_watch_(pool.ready_sets.reserve()) {}
+      : pool_((pool.retain(), &pool)), first_watch_(pool.ready_sets.reserve()) {
+    ready_set().door.store(0);  // Its last holder may have died.
+  }
   ~SourceTable() {
     if (!pool_->birthplace.inherited()) pool_->ready_sets.release(first_watch_);
   }
 
   [[nodiscard]] Attachment& pool() const noexcept { return *pool_; }
-  [[nodiscard]] Event& event() const noexcept {
-    return pool_->region.ready_set(first_watch_).event;
+  [[nodiscard]] ReadySet& ready_set() const noexcept {
+    return pool_->region.ready_set(first_watch_);
   }
   [[nodiscard]] nanoseconds next_alarm() const noexcept { return next_alarm_.load(); }
 
@@ -29,28 +31,21 @@ class SourceTable : public std::enable_shared_from_this<SourceTable> {
   void mark(std::uint32_t id) const noexcept { detail::mark(pool_->region, first_watch_ + id); }
 
   void add(Source& source, std::uint64_t key) {
-    source.pool().birthplace.check();
-    if (!pool_->same_pool(source.pool())) {
-      fail(Errc::invalid_argument, {pool_->label(), ": a wait set cannot take a source of ",
-                                    "another pool. Use one wait set for each pool."});
-    }
     const std::lock_guard lock(mutex_);
     if (ids_.contains(key)) {
       fail(Errc::invalid_argument,
            {"the wait set already has key ", key, ". Remove it first, or choose another key."});
     }
-    const std::uint32_t id = unused_id();
-    source.watch(first_watch_ + id);
-    ids_.emplace(key, id);
-    unused_ids_.pop_back();
-    entries_[id].source = &source;
-    entries_[id].key = key;
-    {
-      const std::lock_guard links(source.links_mutex_);
-      source.links_.push_back({shared_from_this(), id});
-      source.ever_linked_ = true;
-    }
-    mark(id);
+    mark(insert(source, key));
+  }
+
+  void expect(Source* source, std::uint64_t key) {
+    const std::lock_guard lock(mutex_);
+    const auto found = ids_.find(key);
+    if (found == ids_.end() && source == nullptr) return;
+    const std::uint32_t id = found != ids_.end() ? found->second : insert(*source, key);
+    if (ask(id)) mark(id);
+    publish_alarm();
   }
 
   [[nodiscard]] bool contains(std::uint64_t key) noexcept {
@@ -73,21 +68,21 @@ class SourceTable : public std::enable_shared_from_this<SourceTable> {
     while (!ids_.empty()) erase(ids_.begin()->second);
   }
 
-  /// Appends the keys of the sources that are ready, in the order in which they were marked.
-  void collect(std::vector<std::uint64_t>& keys) {
+  /// Appends the keys of the sources that are ready, in the order in which they were marked. With
+  /// `again`, the next call asks those too.
+  void collect(std::vector<std::uint64_t>& keys, bool again = true) {
     const std::lock_guard lock(mutex_);
-    const nanoseconds alarm_before = next_alarm_;
     gather_candidates();
     keys.reserve(keys.size() + candidates_.size());
     std::erase_if(candidates_, [&](std::uint32_t id) {
       Entry& entry = entries_[id];
-      entry.candidate = entry.source != nullptr && ask(id);
-      if (entry.candidate) keys.push_back(entry.key);
+      const bool ready = entry.source != nullptr && ask(id);
+      if (ready) keys.push_back(entry.key);
+      entry.candidate = ready && again;
       return !entry.candidate;
     });
     has_candidates_ = !candidates_.empty();
-    next_alarm_ = alarms_.empty() ? nanoseconds::max() : alarms_.begin()->first;
-    if (next_alarm() < alarm_before) event().notify_all();
+    publish_alarm();
   }
 
  private:
@@ -98,8 +93,34 @@ class SourceTable : public std::enable_shared_from_this<SourceTable> {
     bool candidate = false;
   };
 
-  [[nodiscard]] DirtySet marked() const noexcept {
-    return pool_->region.ready_set(first_watch_).ids();
+  [[nodiscard]] DirtySet marked() const noexcept { return ready_set().ids(); }
+
+  std::uint32_t insert(Source& source, std::uint64_t key) {
+    source.pool().birthplace.check();
+    if (!pool_->same_pool(source.pool())) {
+      fail(Errc::invalid_argument, {pool_->label(), ": a wait set cannot take a source of ",
+                                    "another pool. Use one wait set for each pool."});
+    }
+    const std::uint32_t id = unused_id();
+    source.watch(first_watch_ + id);
+    ids_.emplace(key, id);
+    unused_ids_.pop_back();
+    entries_[id].source = &source;
+    entries_[id].key = key;
+    const std::lock_guard links(source.links_mutex_);
+    source.links_.push_back({shared_from_this(), id});
+    source.ever_linked_ = true;
+    return id;
+  }
+
+  /// A sentry wakes by itself within three ticks, and so learns of a later alarm in time.
+  void publish_alarm() noexcept {
+    const nanoseconds before = next_alarm_;
+    const nanoseconds alarm = alarms_.empty() ? nanoseconds::max() : alarms_.begin()->first;
+    if (alarm == before) return;
+    next_alarm_ = alarm;
+    if (alarm < before) ready_set().event.notify_all();
+    if (alarm < roughly_now() + 3 * tick) ready_set().sentry.notify_all();
   }
 
   /// The last of `unused_ids_`.
@@ -211,6 +232,12 @@ TENSORHOP_COLD bool Selector::contains(std::uint64_t key) const noexcept {
   return table_->contains(key);
 }
 
+TENSORHOP_COLD void Selector::expect(Source& source, std::uint64_t key) {
+  table_->expect(&source, key);
+}
+
+TENSORHOP_COLD void Selector::expect(std::uint64_t key) { table_->expect(nullptr, key); }
+
 TENSORHOP_COLD void Selector::remove(std::uint64_t key) noexcept { table_->remove(key); }
 
 TENSORHOP_COLD bool Selector::wait(Deadline& deadline, std::vector<std::uint64_t>& keys) {
@@ -224,12 +251,24 @@ TENSORHOP_COLD bool Selector::wait(Deadline& deadline, std::vector<std::uint64_t
   return !keys.empty();
 }
 
+TENSORHOP_COLD void Selector::take_news(std::vector<std::uint64_t>& keys) {
+  keys.clear();
+  pool().participants.keep_watch(roughly_now());
+  table_->collect(keys, /*again=*/false);
+}
+
+TENSORHOP_COLD bool Selector::has_news() const noexcept { return table_->has_news(); }
+
+TENSORHOP_COLD nanoseconds Selector::next_alarm() const noexcept { return table_->next_alarm(); }
+
+TENSORHOP_COLD ReadySet& Selector::ready_set() const noexcept { return table_->ready_set(); }
+
 TENSORHOP_COLD bool Selector::wait_for_news(Deadline& deadline) {
   for (;;) {
     const nanoseconds alarm = table_->next_alarm();
     const auto ready = [&] { return table_->has_news() || table_->next_alarm() < alarm; };
     if (!waiter_.wait(
-            table_->event(), deadline, ready, [] { return false; }, alarm)) {
+            ready_set().event, deadline, ready, [] { return false; }, alarm)) {
       return false;
     }
     if (table_->has_news() || now() >= table_->next_alarm()) return true;

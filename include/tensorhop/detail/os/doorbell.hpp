@@ -10,12 +10,11 @@ namespace tensorhop::detail {
 /// A descriptor that is readable from `ring` until `silence`.
 class Doorbell {
  public:
-  explicit Doorbell(const char* failure = "cannot start workers")
-      : file_(File::checked(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), {failure})) {}
+  Doorbell()
+      : file_(File::checked(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), {"cannot start workers"})) {}
 
   [[nodiscard]] int descriptor() const noexcept { return file_.descriptor(); }
 
-  /// Each call is a new edge for `epoll`, even if it was readable already.
   void ring() const noexcept { ::eventfd_write(descriptor(), 1); }
 
   void silence() const noexcept {
