@@ -86,7 +86,9 @@ class ReadySets {
 
  private:
   static bool is_awaited(const auto& signal) noexcept {
-    return signal.sleepers.has_sleepers() || signal.counts.live.load() != 0;
+    if (signal.sleepers.has_sleepers()) [[unlikely]]
+      return true;
+    return signal.counts.live.load() != 0;
   }
 
   [[gnu::noinline]] void tell_one(auto& signal) const noexcept {

@@ -92,9 +92,11 @@ struct View {
       const auto extent = static_cast<std::uint64_t>(extent_of(axis));
       shape[axis] = static_cast<std::int64_t>(extent);
       strides[axis] = static_cast<std::int64_t>(stride);
-      if (extent >> 32 != 0 || __builtin_mul_overflow(stride, extent, &stride)) return 0;
+      if (extent >> 32 != 0 || __builtin_mul_overflow(stride, extent, &stride)) [[unlikely]]
+        return 0;
     }
-    if (stride == 0 || stride > max_capacity) return 0;
+    if (stride == 0 || stride > max_capacity) [[unlikely]]
+      return 0;
     count = stride;
     dense = true;
     return stride * size_of(dtype);

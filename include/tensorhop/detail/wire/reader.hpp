@@ -56,7 +56,12 @@ class Reader {
     Reader other = *this;
     next_ref_ = refs_end_;
     use(other);
-    *this = other;
+    // The rest stays as it is, and so the compiler still knows it.
+    refs_ = other.refs_;
+    next_ref_ = other.next_ref_;
+    refs_end_ = other.refs_end_;
+    body_ = other.body_;
+    end_ = other.end_;
     other.next_ref_ = other.refs_end_;
   }
 
@@ -113,7 +118,6 @@ class Reader {
   friend class Incoming;
 
   Reader(const Reader&) = default;
-  Reader& operator=(const Reader&) = default;
 
   static ParcelHead copy_in(ParcelStore& store, const std::byte* from, std::size_t room) {
     // A copy of a fixed size needs no call. These end where a slot's cache lines do.
