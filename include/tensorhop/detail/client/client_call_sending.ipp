@@ -74,8 +74,7 @@ void ClientCall::submit(Request& request, const CallOptions& options, bool hurri
 template <class Request>
 bool ClientCall::send_at_once(const Request& request) {
   const Glance glance(pool(), request, Transfer::move);
-  if (!glance.fits(CallRecord::room) || !reservation_.try_reserve()) return false;
-  reservation_.begin_attempt(terms_);
+  if (!glance.fits(CallRecord::room) || !reservation_.try_begin(terms_)) return false;
   if (!Packer<Transfer::move>::pack(pool(), request, glance, reservation_.parcel(),
                                     reservation_.attempt())) [[unlikely]] {
     return false;

@@ -31,11 +31,13 @@ class Reservation {
 
   void reserve() { hold(service_->calls().reserve(service_->label())); }
 
-  /// It makes no new records.
-  [[nodiscard]] bool try_reserve() {
+  /// Reserves a record and begins an attempt, unless that would take new records.
+  [[nodiscard, gnu::flatten]] bool try_begin(const CallTerms& terms) {
     const std::optional<std::uint32_t> index = service_->calls().try_reserve();
-    if (index) hold(*index);
-    return held_;
+    if (!index) return false;
+    hold(*index);
+    begin_attempt(terms);
+    return true;
   }
 
   /// Begins an attempt. It is ready to be queued once the request is in its `parcel`, with leases

@@ -77,7 +77,7 @@ class Participants {
 
   /// Probes everyone, unless somebody has within the last tick. Whoever waits, or works on for
   /// long, calls this.
-  void keep_watch(nanoseconds time) const noexcept {
+  [[gnu::always_inline]] void keep_watch(nanoseconds time) const noexcept {
     if (until_probe(header_->lookout.next_probe.load(), time) == over) [[unlikely]]
       take_turn_to_probe();
     watch_processes(time);

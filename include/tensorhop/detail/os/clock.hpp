@@ -48,17 +48,17 @@ class TENSORHOP_PER_COPY ClockShift {
   static inline constinit std::atomic<std::int64_t> shift_{0};
 };
 
-/// The machine's monotonic clock. Reading it takes no system call.
-inline nanoseconds now() noexcept {
-  return std::chrono::steady_clock::now().time_since_epoch() - ClockShift::get();
-}
-
-/// The same clock, up to a few milliseconds behind, and cheaper.
-inline nanoseconds roughly_now() noexcept {
+inline nanoseconds read_clock(clockid_t clock) noexcept {
   timespec time{};
-  ::clock_gettime(CLOCK_MONOTONIC_COARSE, &time);
+  ::clock_gettime(clock, &time);
   return std::chrono::seconds(time.tv_sec) + nanoseconds(time.tv_nsec) - ClockShift::get();
 }
+
+/// The machine's monotonic clock. Reading it takes no system call.
+inline nanoseconds now() noexcept { return read_clock(CLOCK_MONOTONIC); }
+
+/// The same clock, up to a few milliseconds behind, and cheaper.
+inline nanoseconds roughly_now() noexcept { return read_clock(CLOCK_MONOTONIC_COARSE); }
 
 /// A time of `now()`, as this process's own code would read it. It saturates.
 inline std::chrono::steady_clock::time_point to_steady(nanoseconds time) noexcept {

@@ -160,7 +160,7 @@ class BlockCache {
     if (bin.count > looks) prefetch_next(bin);
   }
 
-  [[gnu::noinline]] BlockId take_oldest(Bin& bin) const noexcept {
+  BlockId take_oldest(Bin& bin) const noexcept {
     for (unsigned index = 0; index < std::min<unsigned>(bin.count, looks);) {
       const BlockId block = bin[index];
       if (try_take(block, bin.units)) {

@@ -52,7 +52,7 @@ class Acceptor final : public Source, public std::enable_shared_from_this<Accept
   void close() noexcept;
 
   /// Claims a call. False if the deadline ends first, or the host asks this worker to stop.
-  [[nodiscard]] bool claim(Deadline& deadline, Claim& claim) {
+  [[nodiscard, gnu::flatten]] bool claim(Deadline& deadline, Claim& claim) {
     start_serving();
     bool claimed = false;
     bool waited = false;

@@ -59,14 +59,14 @@ TENSORHOP_COLD void Acceptor::take_desk() noexcept {
   state().roster.fetch_add(1);
 }
 
-TENSORHOP_COLD void Acceptor::leave_desk() noexcept {
+[[gnu::noinline]] TENSORHOP_COLD void Acceptor::leave_desk() noexcept {
   if (!desk().server.replace(id_, id_ >> Desk::use_shift << Desk::use_shift)) return;
   state().roster.fetch_add(1);
   pool().participants.note_change();
   if (service_.has(ServicePart::routes)) pool().ready_sets.notify_all(state().filled);
 }
 
-TENSORHOP_COLD bool Acceptor::wait(Deadline& deadline) {
+[[gnu::noinline]] TENSORHOP_COLD bool Acceptor::wait(Deadline& deadline) {
   const auto tag = static_cast<std::uint32_t>(own_futex_tag());
   if ((desk().tags.load() & tag) == 0) desk().tags.fetch_or(tag);
   return waiter_.wait(

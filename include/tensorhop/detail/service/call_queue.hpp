@@ -36,7 +36,7 @@ class CallQueue {
   }
 
   /// For such a call. Returns false if the lane is full.
-  [[nodiscard]] bool push_plain(std::uint32_t call, CallState flags) const {
+  [[nodiscard, gnu::flatten]] bool push_plain(std::uint32_t call, CallState flags) const {
     return lane_on(service_->state().lane, normal).push(call, flags);
   }
 

@@ -14,7 +14,8 @@ TENSORHOP_COLD std::optional<std::uint32_t> CallTable::reserve_in(std::uint32_t 
   return std::nullopt;
 }
 
-TENSORHOP_COLD std::optional<std::uint32_t> CallTable::reserve_vacant(std::uint32_t start) const {
+[[gnu::noinline]] TENSORHOP_COLD std::optional<std::uint32_t> CallTable::reserve_vacant(
+    std::uint32_t start) const {
   if (const std::uint64_t deaths = pool_->participants.deaths();
       own_->deaths_seen.load() != deaths) {
     for (std::uint32_t place = 0; place < ServiceSlabs::most; ++place) {

@@ -303,7 +303,7 @@ template <class T>
   ParcelStore store;
   Reader in(pool);
   in.take(store, from, room, owner, Rivals::possible);
-  decode(in, message);
+  decode_new(in, message);
 }
 
 }  // namespace tensorhop::detail
