@@ -278,6 +278,7 @@ def tasks(results: Results) -> str:
         "Map, one operation": "pool_map/6MiB cpu",
         "Map, five operations": "pool_map/chain cpu",
         "24 tasks sharing 200 MB": "joblib/200MB cpu",
+        "The same, given as a list": "joblib/listed cpu",
     }
     idle, warm = (results.text("pool_map/after_idle cpu", entry) for entry in ("tensorhop", "warm"))
     pause = f"After 3 s of idleness an item of the one-operation map takes {idle}, against {warm}."

@@ -98,6 +98,7 @@ std::vector<Job> tasks() {
       {"pool_map", "stages", {"threads"}, {}},
       {"pool_map", "after_idle", {"warm"}, {idle}, {}, 5},
       {"joblib", "200MB", {"joblib"}, {shared}, {"joblib"}},
+      {"joblib", "listed", {"joblib"}, {shared}, {"joblib"}},
       {"job", "array_map", mappers, ahead_of(mappers), {}, 5},
   };
 }

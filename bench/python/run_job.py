@@ -48,6 +48,7 @@ JOBS = {
     "pool_map/stages": Job("threads", tasks.stages),
     "pool_map/after_idle": Job("warm", lambda entry: tasks.array_map(entry, np.negative), pause=3),
     "joblib/200MB": Job("joblib", tasks.shared_argument),
+    "joblib/listed": Job("joblib", lambda entry: tasks.shared_argument(entry, listed=True)),
     "loader/224px": loader((3, 224, 224), "float32", 32, 16),
     "loader/32px": loader((3, 32, 32), "float32", 128, 64),
     "loader/tokens": loader((1024,), "int64", 8, 256),

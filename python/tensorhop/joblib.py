@@ -30,15 +30,16 @@ from ._process_pool.pool import ProcessPool
 
 __all__ = ["TensorhopBackend"]
 
-_LOKY_MAPS_FROM = 1 << 20
+_WORTH_A_PROMISE = 1 << 20
+_RUNS_NO_CODE = type(iter([])), type(iter(()))
 _promises = itertools.count(1)
 
 
 class _WithMemmaps(ByValue):
     """An array that lies in a mapped file stays there, as under joblib's own backends.
 
-    Within one call, loky sends any other large array as it was when it first met that. So here too
-    such an array is not compared with its copy for each task.
+    Any other large array is compared with its waiting copy only when it is not in `met`, which the
+    backend clears whenever the caller's code is about to make more tasks.
     """
 
     def __init__(self) -> None:
@@ -46,7 +47,7 @@ class _WithMemmaps(ByValue):
         self.met: dict[int, tuple[weakref.ref[Any], int]] = {}
 
     def promise_for(self, array: Any) -> int:
-        if array.nbytes <= _LOKY_MAPS_FROM:
+        if array.nbytes <= _WORTH_A_PROMISE:
             return 0
         met = self.met.get(id(array))
         if met is None or met[0]() is not array:
@@ -173,7 +174,14 @@ class TensorhopBackend(_parallel_backends.AutoBatchingMixin, joblib.ParallelBack
         # The first call comes again, where the packer looks for what tasks have in common.
         arguments = (_utils._TracebackCapturingWrapper(func), *getattr(func, "items", ())[:1])
         on_error = callback and (lambda error: callback(_as_lokys(error)))
-        return self._get_pool().apply_async(_run, arguments, {}, callback, on_error)
+        workers = self._get_pool()
+        try:
+            return workers.apply_async(_run, arguments, {}, callback, on_error)
+        finally:
+            # joblib reads several batches at once, and reads on when it has sent the last of them.
+            tasks, unsent = self.parallel._original_iterator, self.parallel._ready_batches
+            if unsent.empty() and not isinstance(tasks, _RUNS_NO_CODE):
+                workers.dialect.met.clear()
 
     def retrieve_result_callback(self, out: Any) -> Any:
         """A batch's results. It raises what a call raised, with the worker's traceback."""

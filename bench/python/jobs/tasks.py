@@ -119,7 +119,7 @@ def sum_of_row(table: Any, row: int) -> int:
 
 
 @contextlib.contextmanager
-def shared_argument(entry: str) -> Iterator[Pass]:
+def shared_argument(entry: str, listed: bool = False) -> Iterator[Pass]:
     """Each of 24 tasks gets the same table of 200 MB, and reads its own part of it."""
     joblib = importlib.import_module("joblib")
     if entry == "tensorhop":
@@ -129,7 +129,8 @@ def shared_argument(entry: str) -> Iterator[Pass]:
 
     def run() -> int:
         parallel = joblib.Parallel(WORKERS, backend="tensorhop" if entry == "tensorhop" else "loky")
-        check(parallel(joblib.delayed(sum_of_row)(table, row) for row in range(24)) == expected)
+        calls = (joblib.delayed(sum_of_row)(table, row) for row in range(24))
+        check(parallel(list(calls) if listed else calls) == expected)
         return len(table)
 
     yield run

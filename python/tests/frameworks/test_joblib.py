@@ -81,6 +81,16 @@ def test_arrays_are_values_and_a_memmap_stays_shared(tmp_path):
     assert all(set(each) == {1} for each in results) and len(set(pids)) <= 2
 
 
+def test_an_array_that_the_generator_of_tasks_changes_arrives_changed():
+    def calls():
+        table = np.zeros(1 << 18)
+        for phase in range(5):
+            table[1] = phase
+            yield from [joblib.delayed(np.sum)(table)] * 8
+
+    assert on_ours(calls()) == np.arange(5).repeat(8).tolist()
+
+
 def test_each_call_sees_an_array_as_it_is_and_a_new_one_is_not_taken_for_an_old():
     def marked(number):
         array = np.zeros(1 << 18)
