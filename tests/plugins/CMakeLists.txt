@@ -24,6 +24,8 @@ add_plugin(plugin_old_abi libraries/old_abi.cpp)
 target_compile_definitions(plugin_old_abi PRIVATE _GLIBCXX_USE_CXX11_ABI=0)
 set_target_properties(plugin_old_abi PROPERTIES CXX_VISIBILITY_PRESET hidden)
 
+add_plugin(plugin_initialiser libraries/initialiser.cpp)
+
 # A build in which one limit differs, and with it the layout. It exports everything too.
 set(limits tensorhop/detail/basics/limits.hpp)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/include/${limits})

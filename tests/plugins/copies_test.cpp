@@ -185,6 +185,10 @@ const Role old_abi("old_abi", [](const Arguments&) {
 
 TEST(OtherCopy, ForAnotherStandardLibraryStillSharesTimersAndHandlers) { run_worker(old_abi); }
 
+TEST(OtherCopy, MayWaitForAThreadWhileItLoads) {
+  EXPECT_EQ(Plugin("initialiser").find<std::size_t()>("tensors_at_load")(), 1U);
+}
+
 TEST(OtherCopy, WithAnotherLayoutIsRefusedBothWaysAndKeepsToItself) {
   static const std::string own = hop::detail::pool_stamp().text();
   const auto pool = small_pool();

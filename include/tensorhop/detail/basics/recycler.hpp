@@ -1,8 +1,10 @@
 #pragma once
 
+#include <pthread.h>
+
 #include <cstddef>
 #include <new>
-#include <tensorhop/detail/basics/per_copy.hpp>
+#include <tensorhop/detail/basics/process_wide.hpp>  // It keeps `sweep` loaded.
 
 #if defined(__SANITIZE_ADDRESS__)
 #define TENSORHOP_DETAIL_CHECKS_HEAP
@@ -59,24 +61,28 @@ class TENSORHOP_PER_COPY Recycler {
   /// It has no destructor, so using it takes no check, and is safe while the thread ends.
   struct Kept {
     Piece* first;
-    unsigned room;  // 0 until the thread has a `Sweeper`, and again after that
+    unsigned room;  // 0 until the thread is due a `sweep`, and again after that
     bool opened;
   };
 
-  struct Sweeper {
-    ~Sweeper() {
-      while (void* memory = take_kept()) ::operator delete(memory);
-      kept_.room = 0;
-    }
-  };
+  static void sweep(void* /*kept*/) noexcept {
+    while (void* memory = take_kept()) ::operator delete(memory);
+    kept_.room = 0;
+  }
 
+  /// A key has the thread swept as it ends. To register the destructor of a `thread_local` takes
+  /// the loader's lock, under which a plug-in's initialiser may be waiting for this very thread.
   [[gnu::noinline]] static void free_to_heap(void* memory) noexcept {
     ::operator delete(memory);
     if (kept_.opened) return;
-    static thread_local const Sweeper sweeper;
-    kept_ = {nullptr, most, true};
+    kept_.opened = true;
+    ::pthread_once(&once_, [] { has_key_ = ::pthread_key_create(&key_, sweep) == 0; });
+    if (has_key_ && ::pthread_setspecific(key_, &kept_) == 0) kept_.room = most;
   }
 
+  static inline constinit pthread_once_t once_ = PTHREAD_ONCE_INIT;
+  static inline constinit pthread_key_t key_{};
+  static inline constinit bool has_key_ = false;
   static inline constinit thread_local Kept kept_{};
 };
 
