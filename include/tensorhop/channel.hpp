@@ -17,10 +17,10 @@ namespace tensorhop {
 /// The options of a channel. An unset one adopts the channel's. Two explicit values that differ are
 /// `incompatible`.
 struct ChannelOptions {
-  /// How many messages it holds. The default of 64 gives way until the first send.
+  /// How many messages it holds. It is 64, unless some end sets it before the first send.
   std::optional<std::size_t> depth{};
-  /// How many producers must `close()` to end the stream. The default of 1 gives way until the
-  /// first `close()`.
+  /// How many producers must `close()` to end the stream. It is 1, unless some end sets it before
+  /// the first `close()`.
   std::optional<std::size_t> producers{};
   /// How long this endpoint spins before it sleeps. Unset, it adapts.
   std::optional<std::chrono::nanoseconds> spin{};

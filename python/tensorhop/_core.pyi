@@ -86,7 +86,7 @@ class Tensor:
         """Whether its elements are row-major with no gaps."""
     @property
     def writable(self) -> bool:
-        """Whether it may be written to now. Sharing it with another makes it read-only."""
+        """Whether it may be written to now. A send that shares its buffer can change that."""
     @property
     def raw(self) -> int:
         """The address of the first element."""

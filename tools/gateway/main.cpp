@@ -1,4 +1,4 @@
-// tensorhop-gateway: joins a pool to other machines. docs/gateway.md is its manual.
+// tensorhop-gateway: joins a pool to other machines. docs/operating/gateway.md is its manual.
 #include <absl/synchronization/mutex.h>
 #include <malloc.h>
 #include <sys/resource.h>

@@ -26,9 +26,9 @@ class Producer(Sender):
     - `message`: what the channel carries. `Tensor` is one array, `dict` is a dict of arrays, and
       `object` is any value that can be pickled. Another type than the channel's raises
       TypeMismatchError.
-    - `depth`: how many messages it holds. The default of 64 gives way until the first send.
-    - `producers`: how many must close to end the stream. The default of 1 gives way until the first
-      close().
+    - `depth`: how many messages it holds. It is 64, unless some end sets it before the first send.
+    - `producers`: how many must close to end the stream. It is 1, unless some end sets it before
+      the first close().
     - `spin`: how long this end spins before it sleeps. By default it adapts.
     - `temporary`: the channel goes, with its messages, when its last end does.
 

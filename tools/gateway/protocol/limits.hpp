@@ -4,7 +4,7 @@
 #include <cstddef>
 #include <tensorhop/detail/basics/limits.hpp>
 
-/// The limits that no option changes. docs/gateway.md lists them.
+/// The limits that no option changes. docs/reference/gateway.md lists them.
 namespace tensorhop::gateway {
 
 using detail::max_parameter_bytes;

@@ -81,7 +81,8 @@ class Endpoint final : public End {
   static constexpr nanoseconds head_start{1500};
   TENSORHOP_PER_COPY static constexpr Words words{
       "producer", ApiName{"ChannelOptions::producers"},
-      "and none remains. Start another, or call close() to end the stream.", "remove_channel()"};
+      "and none remains. Start another, or have each producer close() when it is done.",
+      "remove_channel()"};
 
   [[nodiscard]] static OpenBlock open(Attachment& pool, std::string_view name,
                                       std::string_view signature, const Wishes& wishes);
