@@ -31,7 +31,7 @@ from ._process_pool.pool import ProcessPool
 __all__ = ["TensorhopBackend"]
 
 _WORTH_A_PROMISE = 1 << 20
-_RUNS_NO_CODE = type(iter([])), type(iter(()))
+_RUNS_NO_CODE: tuple[type, ...] = type(iter([])), type(iter(()))
 _promises = itertools.count(1)
 
 
@@ -39,15 +39,17 @@ class _WithMemmaps(ByValue):
     """An array that lies in a mapped file stays there, as under joblib's own backends.
 
     Any other large array is compared with its waiting copy only when it is not in `met`, which the
-    backend clears whenever the caller's code is about to make more tasks.
+    backend clears whenever the caller's code is about to make more tasks. A result is always
+    compared, since a task may have changed what the last one returned.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, is_in_worker: bool = False) -> None:
         super().__init__({})
+        self._is_in_worker = is_in_worker
         self.met: dict[int, tuple[weakref.ref[Any], int]] = {}
 
     def promise_for(self, array: Any) -> int:
-        if array.nbytes <= _WORTH_A_PROMISE:
+        if self._is_in_worker or array.nbytes <= _WORTH_A_PROMISE:
             return 0
         met = self.met.get(id(array))
         if met is None or met[0]() is not array:
@@ -60,7 +62,7 @@ class _WithMemmaps(ByValue):
         return super().pickler(file, table, is_inline)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _WithMemmaps, ()
+        return _WithMemmaps, (True,)
 
 
 def _reduce_array(otherwise: Any, array: Any) -> Any:

@@ -105,6 +105,17 @@ def test_each_call_sees_an_array_as_it_is_and_a_new_one_is_not_taken_for_an_old(
         assert parallel(joblib.delayed(np.sum)(marked(n)) for n in range(30)) == list(range(30))
 
 
+def test_a_worker_may_return_one_buffer_again_and_again():
+    def reuse(number):
+        buffer = vars(sys).setdefault("reused_by_a_test", np.zeros(1 << 18))
+        buffer[1] = number
+        return buffer
+
+    parallel = joblib.Parallel(2, backend="tensorhop", batch_size=1, pre_dispatch="all")
+    results = parallel(joblib.delayed(reuse)(number) for number in range(50))
+    assert [each[1] for each in results] == list(range(50))
+
+
 def test_a_death_is_lokys_error_and_a_task_may_have_children():
     def nest():
         import multiprocessing
