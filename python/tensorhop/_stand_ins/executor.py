@@ -87,6 +87,8 @@ class Manager(standard._ExecutorManagerThread):  # type: ignore[misc]
 
     def wait_result_broken_or_wakeup(self) -> tuple[_Answer | None, bool, Any]:
         """The standard wait builds a selector each time, so it gets only the other news."""
+        if not self.pending_work_items and self.is_shutting_down():
+            return None, False, None  # The last call could not be sent, so nothing will come.
         if self._poll is None:
             self._poll = self._new_poll()
         if self._poll() != self._only_arrived:

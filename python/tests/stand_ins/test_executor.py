@@ -124,6 +124,15 @@ def test_what_cannot_be_pickled_fails_its_own_future():
         assert executor.submit(dict, key=1).result(PATIENCE) == {"key": 1}
 
 
+def test_a_shutdown_ends_when_the_last_call_cannot_be_pickled():
+    """It is Python before 3.10.11 and 3.11.3 that needs help with this."""
+    for _ in range(10):
+        with ProcessPoolExecutor(1, fork) as executor:
+            executor.submit(int).result(PATIENCE)
+            future = executor.submit(id, threading.Lock())
+        assert isinstance(future.exception(0), TypeError)
+
+
 @pytest.mark.parametrize("size", [1, LARGE])
 def test_a_proxy_outlasts_the_call_that_it_is_an_argument_of(size):
     gate = fork.Event()
