@@ -44,6 +44,7 @@ class ProcessPoolExecutor(concurrent.futures.ProcessPoolExecutor):
     _call_queue: Any
     _executor_manager_thread: Any
     _executor_manager_thread_wakeup: Any
+    _idle_worker_semaphore: Any
     _initializer: Any
     _max_workers: int
     _pending_work_items: Any
@@ -156,9 +157,14 @@ class ProcessPoolExecutor(concurrent.futures.ProcessPoolExecutor):
             self._executor_manager_thread_wakeup.wakeup()  # It must watch the new process.
 
     def _adjust_process_count(self) -> None:
-        """The standard one may count a worker that has retired as idle, and not replace it."""
+        """The standard one may count a worker that has retired as idle, and not replace it.
+
+        Before Python 3.10.5 it also starts a standard worker, which cannot read our calls.
+        """
         starter = self._starter
         if starter is None or not isinstance(threading.current_thread(), Manager):
-            super()._adjust_process_count()
-        elif len(starter._processes) < starter._max_workers:
+            if self._idle_worker_semaphore.acquire(blocking=False):
+                return
+            starter = self
+        if len(starter._processes) < starter._max_workers:
             starter._spawn_process()
