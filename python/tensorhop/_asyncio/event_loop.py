@@ -108,7 +108,8 @@ class _Bridge:
             for key in self.sources._take_news():
                 if key not in lines:
                     self.sources.remove(key)
-                elif first is None:
+                # Under nest_asyncio a task may run the loop, which cannot enter a callback twice.
+                elif first is None and not hasattr(self.loop, "_nest_patched"):
                     first = next(iter(lines[key]))
                 else:
                     resolve(next(iter(lines[key])))
@@ -136,7 +137,8 @@ class _Bridge:
 
     def linger(self) -> None:
         self.used = False
-        self.timer = self.loop.call_later(_LINGER, self.close_if_unused)
+        # A cycle through the timer would keep the thread and the pool after the loop has closed.
+        self.timer = self.loop.call_later(_LINGER, _Bridge.close_if_unused, weakref.proxy(self))
 
     def close_if_unused(self) -> None:
         self.timer = None

@@ -8,6 +8,7 @@ import threading
 
 import numpy as np
 import pytest
+import support
 from support import PATIENCE, python, started
 
 import tensorhop as hop
@@ -238,3 +239,39 @@ def test_a_loop_lets_go_of_its_thread_after_its_last_wake(pool):
             await asyncio.sleep(0.01)
 
     run(main())
+
+
+def test_a_closed_loop_lets_go_of_its_descriptor_with_no_garbage_collection():
+    script = """
+        import asyncio, gc
+
+        async def main():
+            asyncio.get_running_loop().call_later(0.005, out.send, np.array([1]))
+            await into.receive_async()
+
+        gc.disable()
+        pool = hop.Pool.create(capacity=1 << 20)
+        out, into = hop.Producer(pool, "numbers"), hop.Consumer(pool, "numbers")
+        for _ in range(5):
+            asyncio.run(main())
+            print(len(os.listdir("/proc/self/fd")))
+    """
+    assert len(set(support.run(python(script)).split()[2:])) == 1
+
+
+def test_a_woken_task_may_run_its_loop_again_as_under_nest_asyncio(pool):
+    class Nesting(asyncio.SelectorEventLoop):
+        _nest_patched = True
+
+    async def nest():
+        await into.receive_async()
+        out.send(np.array([2]))
+        loop._run_once()
+
+    out, into, errors = hop.Producer(pool, "numbers"), hop.Consumer(pool, "numbers"), []
+    with contextlib.closing(Nesting()) as loop:
+        loop.set_exception_handler(lambda _, context: errors.append(context))
+        task = loop.run_until_complete(asleep(nest()))
+        out.send(np.array([1]))
+        loop.run_until_complete(task)
+    assert errors == []
