@@ -2,6 +2,7 @@
 
 import re
 from pathlib import Path
+from typing import Any
 
 from conan import ConanFile
 from conan.errors import ConanInvalidConfiguration
@@ -14,13 +15,13 @@ from conan.tools.files import copy, rmdir
 required_conan_version = ">=2.10"
 
 
-class Tensorhop(ConanFile):
+class Tensorhop(ConanFile):  # type: ignore[misc]
     name = "tensorhop"
     description = "Zero-copy, crash-safe tensor transport between processes"
     license = "MIT"
     topics = ("tensor", "shared-memory", "ipc", "header-only")
-    settings = "os", "arch", "compiler", "build_type"
-    options = {"with_c": [True, False]}
+    settings: Any = "os", "arch", "compiler", "build_type"
+    options: Any = {"with_c": [True, False]}
     default_options = {"with_c": False}
     options_description = {"with_c": "Also build libtensorhop_c, the C interface"}
 

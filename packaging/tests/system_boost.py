@@ -3,7 +3,7 @@
 from conan import ConanFile
 
 
-class SystemBoost(ConanFile):
+class SystemBoost(ConanFile):  # type: ignore[misc]
     name = "boost"
     version = "1.74.0"
     package_type = "header-library"
