@@ -55,13 +55,20 @@ def job(case: str, entry: str) -> Iterator[Round]:
         yield lambda: dict(zip(("wall", "cpu"), ask(0.1), strict=True))
 
 
+def remove_shared_memory(prefix: str) -> None:
+    """iceoryx2 leaves a file there, whose name starts as its folder's does."""
+    for file in Path("/dev/shm").glob(f"{prefix}*"):
+        file.unlink()
+
+
 @contextlib.contextmanager
 def round_trip(case: str, entry: str) -> Iterator[Round]:
     cpus = sorted(os.sched_getaffinity(0))
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        program("round_trip.py", entry, Path(folder, Path(folder).name), cpus[0], cpus[-1]) as ask,
-    ):
+    with contextlib.ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        stack.callback(remove_shared_memory, folder.name)
+        arguments = entry, folder / folder.name, cpus[0], cpus[-1]
+        ask = stack.enter_context(program("round_trip.py", *arguments))
         ask(0, *ROUND_TRIPS[case])
         trips = int(0.03 * 10 / ask(1, 10, 10)[0]) + 2
         yield lambda: {"wall": ask(1, trips, trips // 8 + 1)[0] / trips}

@@ -2,6 +2,7 @@ import os
 import signal
 import threading
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 import pytest
@@ -13,6 +14,20 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 # A shell's background job starts with SIGINT ignored, and so would its children.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_files_of_openmp() -> Iterator[None]:
+    """LLVM's OpenMP, which PyTorch may bring, leaves one for each forked or killed process."""
+
+    def files() -> set[Path]:
+        return set(Path("/dev/shm").glob(f"__KMP_REGISTERED_LIB_*_{os.getuid()}"))
+
+    before = files()
+    yield
+    for file in files() - before:
+        if not Path("/proc", file.name.split("_")[-2]).exists():
+            file.unlink(missing_ok=True)
 
 
 @pytest.fixture
