@@ -32,9 +32,9 @@ struct Address {
   std::array<char, 16> digits{};
 };
 
-inline File open(Pieces doing) {
+inline int open() noexcept {
   const long made = ::syscall(SYS_socket, unix_family, datagrams | O_NONBLOCK | O_CLOEXEC, 0);
-  return File::checked(static_cast<int>(made), doing);
+  return static_cast<int>(made);
 }
 
 inline bool knock(int socket, const Address& address) noexcept {
@@ -48,7 +48,7 @@ inline bool knock(int socket, const Address& address) noexcept {
 /// It is readable from a knock until `answer`.
 class Door {
  public:
-  Door() : socket_(sockets::open({failure})) {
+  Door() : socket_(File::checked(sockets::open(), {failure})) {
     const sockets::Address address(number_);
     if (::syscall(SYS_bind, descriptor(), &address, sizeof address) != 0) {
       fail_system(errno, {failure});
@@ -89,8 +89,10 @@ class Knocker {
 
  private:
   [[gnu::cold, gnu::noinline]] void open() const noexcept {
+    const int descriptor = sockets::open();
+    if (descriptor < 0) return;  // Where that lasts, each knock would pay for an exception.
     try {
-      File made = sockets::open({"cannot knock"});
+      File made = File::checked(descriptor, {"cannot knock"});
       int none = -1;
       if (descriptor_.compare_exchange_strong(none, made.descriptor())) socket_ = std::move(made);
     } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the knock then fails
