@@ -1,11 +1,14 @@
-// What a sandbox is most likely to get wrong: a named pool, a death, the count of memory, and trim.
+// What a sandbox is most likely to get wrong: a named pool, a death, the count of memory, trim, and
+// the descriptor of a wait set.
 
+#include <poll.h>
 #include <sys/wait.h>
 
 #include <csignal>
 #include <iostream>
 #include <tensorhop/channel.hpp>
 #include <tensorhop/tensor.hpp>
+#include <tensorhop/wait_set.hpp>
 
 namespace hop = tensorhop;
 
@@ -52,10 +55,25 @@ void use_a_named_pool() {
   require(pool.stats().committed_bytes == before - trimmed, "trim tells what it gave back");
 }
 
+void poll_a_wait_set() {
+  const auto pool = hop::Pool::create();
+  hop::Producer<int> out(pool, "numbers");
+  hop::Consumer<int> in(pool, "numbers");
+  hop::WaitSet sources(pool);
+  sources.add(in, 1);
+  pollfd watched{.fd = sources.fd(), .events = POLLIN, .revents = 0};
+  for (int number = 0; number < 3; ++number) {
+    require(sources.try_wait().empty() && poll(&watched, 1, 0) == 0, "an idle set is quiet");
+    out.send(number);
+    require(poll(&watched, 1, 20'000) == 1 && in.receive() == number, "a send wakes the set");
+  }
+}
+
 }  // namespace
 
 int main() try {
   use_a_named_pool();
+  poll_a_wait_set();
   require(hop::detail::names_in("/dev/shm").size() == 2, "nothing is left in /dev/shm");
   std::cout << "all is well\n";
 } catch (const std::exception& error) {

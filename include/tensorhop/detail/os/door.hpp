@@ -32,13 +32,27 @@ struct Address {
   std::array<char, 16> digits{};
 };
 
+/// An `iovec`.
+struct Room {
+  char* bytes;
+  std::size_t size;
+};
+
+/// An `mmsghdr`.
+struct Header {
+  std::array<std::uint64_t, 2> sender{};
+  Room* rooms = nullptr;
+  std::size_t room_count = 0;
+  std::array<std::uint64_t, 4> rest{};
+};
+
 inline int open() noexcept {
   const long made = ::syscall(SYS_socket, unix_family, datagrams | O_NONBLOCK | O_CLOEXEC, 0);
   return static_cast<int>(made);
 }
 
 inline bool knock(int socket, const Address& address) noexcept {
-  const long sent = ::syscall(SYS_sendto, socket, "", 0UL, no_signal, &address, sizeof address);
+  const long sent = ::syscall(SYS_sendto, socket, "", 1UL, no_signal, &address, sizeof address);
   step();
   return sent == 0;
 }
@@ -66,8 +80,12 @@ class Door {
 
   /// After a flood of knocks, the door stays readable.
   void answer() const noexcept {
-    std::array<std::array<std::uint64_t, 8>, 8> empty_headers{};  // Each is an `mmsghdr`.
-    ::syscall(SYS_recvmmsg, descriptor(), empty_headers.data(), empty_headers.size(), 0, nullptr);
+    // QEMU takes no message out for a header that has no room.
+    char byte = 0;
+    sockets::Room room{&byte, 1};
+    std::array<sockets::Header, 8> headers;
+    headers.fill({.rooms = &room, .room_count = 1});
+    ::syscall(SYS_recvmmsg, descriptor(), headers.data(), headers.size(), 0, nullptr);
   }
 
  private:
