@@ -54,7 +54,7 @@ inline int open() noexcept {
 inline bool knock(int socket, const Address& address) noexcept {
   const long sent = ::syscall(SYS_sendto, socket, "", 1UL, no_signal, &address, sizeof address);
   step();
-  return sent == 0;
+  return sent == 1;
 }
 
 }  // namespace sockets
