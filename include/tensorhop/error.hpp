@@ -24,7 +24,7 @@ enum class Errc {
   not_found,
   /// A live pool or a foreign file has that name.
   already_exists,
-  /// The file is no pool of this layout version, the pool is more open than was asked, or options
+  /// The file is no pool of this build, the pool is more open than was asked, or options
   /// disagree.
   incompatible,
   /// A limit of the library or of the system was reached.
