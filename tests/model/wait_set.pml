@@ -111,7 +111,7 @@ inline answer() {
   atomic { if :: is(turn_before_door) -> empty_door :: else -> make_even fi; mutex = false }
 }
 
-// It empties the door first, which nobody can tell once it has knocked.
+// The loop empties the door first, which nobody can tell once it has knocked. The sentry does not.
 inline raise() {
   atomic { take_mutex; knock_on_door }
   atomic { make_odd; mutex = false }

@@ -32,8 +32,7 @@ class Sentry {
   void raise() noexcept {
     const std::lock_guard lock(mutex_);
     door_.answer();
-    const std::uint64_t turn = set_->turn.load() | 1;
-    set_->turn.exchange(door_.knock() ? turn : turn + 1);
+    knock(lock);
   }
 
   /// It raises it again at once if the selector has had news meanwhile.
@@ -43,6 +42,11 @@ class Sentry {
   }
 
  private:
+  void knock(const std::lock_guard<std::mutex>& /*lock*/) noexcept {
+    const std::uint64_t turn = set_->turn.load() | 1;
+    set_->turn.exchange(door_.knock() ? turn : turn + 1);
+  }
+
   void run(const std::stop_token& stop) {
     const Wait until_stopped(stop);
     Deadline deadline(until_stopped);
@@ -54,7 +58,9 @@ class Sentry {
         return !set_->has_knock() && (is_due || selector_->has_news());
       };
       if (must_knock()) {
-        raise();
+        // It asks again under the lock, and takes no knock away, so that a loop finds the door as
+        // its own last wait or a sender has left it.
+        if (const std::lock_guard lock(mutex_); must_knock()) knock(lock);
         if (must_knock()) std::this_thread::sleep_for(tick / 40);  // The knock may have failed.
       } else {
         waiter.wait(
