@@ -13,6 +13,13 @@ unset PYTHONDONTWRITEBYTECODE # or each process of the tests would compile NumPy
 say() { echo "$speaker: $*" >&2; }
 die() { say "$@" && exit 1; }
 
+# copy_work_tree FOLDER: with what is not yet committed, and without what git ignores.
+copy_work_tree() (
+  mkdir "$1"
+  git -C "$root" ls-files -z --cached --others --exclude-standard |
+    tar -C "$root" --null --ignore-failed-read -cf - -T - | tar -xf - -C "$1"
+)
+
 # Debian
 
 # need PACKAGE...: fails if one is still missing afterwards, or if there is no apt to ask. Two runs
