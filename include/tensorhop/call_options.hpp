@@ -34,8 +34,8 @@ struct CallOptions {
   /// The time from submission to the reply, or to a stream's end, across retries. Unset, there is
   /// no limit.
   std::optional<std::chrono::nanoseconds> timeout{};
-  /// How often to send it again after its server has died. The handler may then run twice, and must
-  /// not write to its request.
+  /// How often to send it again after its server has died. The handler may then run twice, so its
+  /// request is read-only.
   std::size_t retries = 0;
   /// A stop on this token cancels the call.
   std::stop_token stop{};
